@@ -1,0 +1,95 @@
+//! A node from hwloc: its cores, caches and memory here, and its devices in `devices`.
+
+mod devices;
+
+use std::path::Path;
+
+use gpurun::hardware::{Cpu, CpuSet, Node, Numa, NumaId};
+use hwlocality::Topology;
+use hwlocality::object::TopologyObject;
+use hwlocality::object::attributes::ObjectAttributes;
+use hwlocality::object::types::ObjectType;
+use hwlocality::topology::builder::{BuildFlags, TypeFilter};
+
+use crate::Result;
+
+/// The dump of the largest nodes is under 2 MiB.
+const DUMP_LIMIT: u64 = 64 << 20;
+
+pub fn read(dump: Option<&Path>) -> Result<Node> {
+    let builder = Topology::builder().with_io_type_filter(TypeFilter::KeepAll)?;
+    let topology = match dump {
+        // gpurun reads the whole node whatever its cpuset, and so must the second opinion.
+        None => builder.with_flags(BuildFlags::INCLUDE_DISALLOWED)?.build()?,
+        Some(dump) => {
+            let refuse =
+                |why: String| format!("cannot read {}: {why}. Make a dump with `lstopo FILE.xml`", dump.display());
+            if dump.metadata().map_err(|why| refuse(why.to_string()))?.len() > DUMP_LIMIT {
+                return Err(refuse("it is over the limit of 64 MiB".into()).into());
+            }
+            let text = std::fs::read_to_string(dump).map_err(|why| refuse(why.to_string()))?;
+            // hwloc's own XML reader knows neither a byte-order mark nor CRLF.
+            let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+            let built = builder.from_xml(&text).ok().and_then(|builder| builder.build().ok());
+            built.ok_or_else(|| {
+                refuse(format!("it is not XML that hwloc {} can read", hwlocality::hwloc_api_version() >> 16))
+            })?
+        }
+    };
+    let groups = |kind| topology.objects_with_type(kind).map(cpus).collect::<Result<Vec<_>>>();
+    let mut cores = groups(ObjectType::Core)?;
+    if cores.is_empty() {
+        cores = groups(ObjectType::PU)?;
+    }
+    let mut l3 = groups(ObjectType::L3Cache)?;
+    [&mut cores, &mut l3].into_iter().for_each(|groups| groups.retain(|group| !group.is_empty()));
+    let mut node = Node { cores, l3, numa: numa(&topology)?, ..Node::default() }.sorted();
+    devices::add(&topology, &mut node)?;
+    Ok(node)
+}
+
+fn cpus(object: &TopologyObject) -> Result<CpuSet> {
+    let Some(set) = object.cpuset() else { return Ok(CpuSet::default()) };
+    Ok(set.iter_set().map(|cpu| Cpu::try_from(usize::from(cpu))).collect::<std::result::Result<_, _>>()?)
+}
+
+/// hwloc gives a NUMA node the CPUs that are near it. The kernel gives each CPU to one node, as this does.
+fn numa(topology: &Topology) -> Result<Vec<Numa>> {
+    let mut objects: Vec<_> = topology.objects_with_type(ObjectType::NUMANode).collect();
+    objects.sort_by_key(|object| object.os_index());
+    let distances = topology.distances_with_type(Default::default(), ObjectType::NUMANode).unwrap_or_default();
+    let distance = |from, to| Some(distances.first()?.object_pair_distance((from, to))?.0 as u32);
+    let mut nodes = Vec::new();
+    for &object in &objects {
+        let bytes = match object.attributes() {
+            Some(ObjectAttributes::NUMANode(memory)) => memory.local_memory().map(u64::from),
+            _ => None,
+        };
+        let id = NumaId::try_from(object.os_index().unwrap_or(0))?;
+        let distances = objects.iter().map(|&other| distance(object, other)).collect::<Option<_>>().unwrap_or_default();
+        nodes.push(Numa { id, cpus: cpus(object)?, has_memory: bytes.is_some(), bytes, distances });
+    }
+    // A synthetic topology states no sizes at all.
+    if nodes.iter().all(|numa| !numa.has_memory) {
+        nodes.iter_mut().for_each(|numa| numa.has_memory = true);
+    }
+
+    let mut narrowest_first: Vec<_> = nodes.iter_mut().collect();
+    narrowest_first.sort_by_key(|numa| numa.cpus.len());
+    let mut taken = CpuSet::default();
+    for numa in narrowest_first {
+        numa.cpus = &numa.cpus - &taken;
+        taken = &taken | &numa.cpus;
+    }
+    // Version 1 dumps lose NUMA nodes that have no memory, and leave a group of CPUs in the place of each.
+    for group in topology.objects_with_type(ObjectType::Group).chain([topology.root_object()]) {
+        let cpus = &cpus(group)? - &taken;
+        let id = (0..).map(NumaId).find(|&id| nodes.iter().all(|numa| numa.id != id));
+        if let Some(id) = id.filter(|_| !cpus.is_empty()) {
+            taken = &taken | &cpus;
+            nodes.iter_mut().for_each(|numa| numa.distances.clear());
+            nodes.push(Numa { id, cpus, has_memory: false, bytes: None, distances: Vec::new() });
+        }
+    }
+    Ok(nodes)
+}

@@ -1,0 +1,29 @@
+//! IBM's `jsrun`.
+
+use super::{Launcher, Traits, View};
+use crate::gpu::Visible;
+use crate::grant::{GpuGrant, Sharing};
+
+pub struct Jsrun;
+
+impl Launcher for Jsrun {
+    fn traits(&self) -> &'static Traits {
+        &Traits {
+            name: "jsrun",
+            daemons: &["jsmd"],
+            local_rank: &["JSM_NAMESPACE_LOCAL_RANK"],
+            local_size: &["JSM_NAMESPACE_LOCAL_SIZE"],
+            rank: &["JSM_NAMESPACE_RANK"],
+            size: &["JSM_NAMESPACE_SIZE"],
+            gpu_flag: "jsrun -g",
+            cpu_flag: "jsrun -c N",
+            ..Traits::PLAIN
+        }
+    }
+
+    /// A list shorter than the node's belongs to one resource set.
+    fn gpus(&self, view: &View<'_>, visible: Vec<Visible>) -> GpuGrant {
+        let sharing = if visible.len() == view.node.gpus.len() { Sharing::Common } else { Sharing::Private };
+        GpuGrant { visible, sharing, ..GpuGrant::default() }
+    }
+}

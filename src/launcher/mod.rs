@@ -1,0 +1,307 @@
+//! Launchers: which one started this process, its rank, and what it was granted.
+
+mod flux;
+mod hydra;
+mod jsrun;
+mod mvapich;
+mod open_mpi;
+mod pals;
+mod pmi;
+mod slurm;
+#[cfg(test)]
+mod tests;
+mod torchrun;
+mod view;
+
+use std::str::FromStr;
+
+use self::view::View;
+use crate::environment::Environment;
+use crate::error::{Error, Result};
+use crate::gpu::Visible;
+use crate::grant::{CpuGrant, GpuGrant, Grant, Sharing};
+use crate::ids::{GlobalRank, Id, LocalRank};
+use crate::node::Node;
+use crate::process::{Ancestor, Process};
+
+/// Most likely to be innermost first, for when the process tree cannot tell.
+const LAUNCHERS: [&dyn Launcher; 8] = [
+    &torchrun::Torchrun,
+    &open_mpi::OpenMpi,
+    &mvapich::Mvapich,
+    &hydra::Hydra,
+    &jsrun::Jsrun,
+    &flux::Flux,
+    &pals::Pals,
+    &slurm::Slurm,
+];
+
+/// What is constant about a launcher.
+pub struct Traits {
+    pub name: &'static str,
+    /// How the names of the processes that fork its ranks begin.
+    daemons: &'static [&'static str],
+    /// Where it puts a rank's numbers. Of several variables, the first that is set counts.
+    local_rank: &'static [&'static str],
+    local_size: &'static [&'static str],
+    rank: &'static [&'static str],
+    size: &'static [&'static str],
+    job: &'static [&'static str],
+    step: &'static [&'static str],
+    /// Whether it lets jobs share a node with nothing but the GPU variables to keep them apart.
+    pub shares_devices: bool,
+    /// How a user asks it for GPUs, and for N CPUs a rank, to finish the sentence "Ask for them with".
+    pub gpu_flag: &'static str,
+    pub cpu_flag: &'static str,
+}
+
+impl Traits {
+    const PLAIN: Self = Self {
+        name: "none",
+        daemons: &[],
+        local_rank: &[],
+        local_size: &[],
+        rank: &[],
+        size: &[],
+        job: &[],
+        step: &[],
+        shares_devices: false,
+        gpu_flag: "the job's GPU request (Slurm: --gpus-per-node; Flux: --gpus-per-task)",
+        cpu_flag: "the job's CPU request (Slurm: --cpus-per-task N; Flux: --cores-per-task N)",
+    };
+}
+
+pub trait Launcher: Sync {
+    fn traits(&self) -> &'static Traits;
+
+    /// Whether its variables are set. They may be stale ones, from an outer launch.
+    fn is_present(&self, env: &Environment) -> bool {
+        self.traits().local_rank.iter().any(|name| env.has(name))
+    }
+
+    fn runs_as(&self, process_name: &str) -> bool {
+        self.traits().daemons.iter().any(|daemon| process_name.starts_with(daemon))
+    }
+
+    /// Whether the variables prove that it forked this very process.
+    fn forked(&self, _process: &Process) -> bool {
+        false
+    }
+
+    /// The number of ranks on this node.
+    fn local_size(&self, env: &Environment, _global: Option<GlobalRank>) -> Result<Option<usize>> {
+        Ok(first::<Size<LocalRank>>(env, self.traits().local_size)?.map(Size::get))
+    }
+
+    /// The number of ranks in the job.
+    fn size(&self, env: &Environment, _local_size: Option<usize>) -> Result<Option<usize>> {
+        Ok(first::<Size<GlobalRank>>(env, self.traits().size)?.map(Size::get))
+    }
+
+    /// The name of the node that runs rank 0.
+    fn first_host(&self, _env: &Environment) -> Option<String> {
+        None
+    }
+
+    /// By default a mask is common to all ranks if it is still the launcher's own.
+    fn cpus(&self, view: &View<'_>) -> CpuGrant {
+        view.pool_if_unbound()
+    }
+
+    /// By default a launcher does not touch the GPU list, so all ranks see the same.
+    fn gpus(&self, _view: &View<'_>, visible: Vec<Visible>) -> GpuGrant {
+        GpuGrant { visible, ..GpuGrant::default() }
+    }
+}
+
+/// No launcher at all.
+struct Alone;
+
+impl Launcher for Alone {
+    fn traits(&self) -> &'static Traits {
+        &Traits::PLAIN
+    }
+
+    fn runs_as(&self, _process_name: &str) -> bool {
+        true
+    }
+
+    fn local_size(&self, _env: &Environment, _global: Option<GlobalRank>) -> Result<Option<usize>> {
+        Ok(Some(1))
+    }
+
+    fn size(&self, _env: &Environment, local_size: Option<usize>) -> Result<Option<usize>> {
+        Ok(local_size)
+    }
+}
+
+/// A number of ranks: at least one, and no more than `T` can number.
+#[derive(Clone, Copy, Debug)]
+pub struct Size<T>(T);
+
+impl<T: Id> Size<T> {
+    pub fn get(self) -> usize {
+        self.0.get() + 1
+    }
+}
+
+impl<T: Id> FromStr for Size<T> {
+    type Err = String;
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
+        let size = text.trim().parse().ok().filter(|size| (1..=T::LIMIT).contains(size));
+        size.map(|size: usize| Self(T::new(size - 1))).ok_or_else(|| format!("expected a count from 1 to {}", T::LIMIT))
+    }
+}
+
+fn first<T: FromStr<Err = String>>(env: &Environment, names: &[&'static str]) -> Result<Option<T>> {
+    names.iter().find(|name| env.has(name)).map_or(Ok(None), |name| env.parse(name))
+}
+
+/// What the user may say instead of the launcher.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Rank")]
+pub struct Overrides {
+    /// Whose variables to read: slurm, flux, openmpi, hydra, pals, mvapich, jsrun, torchrun or none
+    #[arg(long, env = "GPURUN_LAUNCHER", value_name = "NAME")]
+    pub launcher: Option<Name>,
+    /// This rank's number on its node
+    #[arg(long, env = "GPURUN_LOCAL_RANK", value_name = "N")]
+    pub local_rank: Option<LocalRank>,
+    /// The number of ranks on this node
+    #[arg(long, env = "GPURUN_LOCAL_SIZE", value_name = "N")]
+    pub local_size: Option<Size<LocalRank>>,
+}
+
+/// The name of a launcher, or `none`.
+#[derive(Clone, Copy, Debug)]
+pub struct Name(pub &'static str);
+
+impl FromStr for Name {
+    type Err = String;
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
+        let names = || LAUNCHERS.iter().map(|launcher| launcher.traits().name).chain([Traits::PLAIN.name]);
+        let unknown = || Error::unknown("launcher", text, names()).to_string();
+        names().find(|name| name.eq_ignore_ascii_case(text)).map(Self).ok_or_else(unknown)
+    }
+}
+
+crate::reading::deserialize_by_parsing!(Name);
+
+/// This process's rank in the job, for a message, even if other variables make no sense.
+pub fn rank_for_message(process: &Process, overrides: &Overrides) -> Option<GlobalRank> {
+    first(&process.env, innermost(process, overrides).traits().rank).ok()?
+}
+
+/// The launchers whose variables are set.
+pub fn candidates(env: &Environment) -> Vec<&'static dyn Launcher> {
+    LAUNCHERS.into_iter().filter(|launcher| launcher.is_present(env)).collect()
+}
+
+/// The innermost launcher. No fixed order would do: srun runs under mpirun, and mpirun under srun.
+pub fn innermost(process: &Process, overrides: &Overrides) -> &'static dyn Launcher {
+    if let Some(name) = &overrides.launcher {
+        return LAUNCHERS.into_iter().find(|launcher| launcher.traits().name == name.0).unwrap_or(&Alone);
+    }
+    let candidates = candidates(&process.env);
+    let forked = candidates.iter().find(|launcher| launcher.forked(process));
+    let nearest =
+        || process.ancestors.iter().find_map(|it| candidates.iter().find(|launcher| launcher.runs_as(&it.name)));
+    forked.or_else(nearest).or(candidates.first()).copied().unwrap_or(&Alone)
+}
+
+/// This process's place in the job.
+#[derive(Clone, Copy)]
+pub struct Rank {
+    pub launcher: &'static dyn Launcher,
+    pub local: LocalRank,
+    pub local_size: Option<usize>,
+    pub global: Option<GlobalRank>,
+    pub size: Option<usize>,
+}
+
+impl Rank {
+    pub fn detect(process: &Process, overrides: &Overrides) -> Result<Self> {
+        let (launcher, env) = (innermost(process, overrides), &process.env);
+        let (traits, alone) = (launcher.traits(), launcher.traits().local_rank.is_empty());
+        let local = match overrides.local_rank {
+            Some(local) => local,
+            None if alone => LocalRank(0),
+            None => first(env, traits.local_rank)?.ok_or_else(|| {
+                let (name, variable) = (traits.name, traits.local_rank[0]);
+                Error::Usage(format!(
+                    "--launcher {name} was given, but {variable} is not set. Start under {name}, or give --local-rank"
+                ))
+            })?,
+        };
+        // A user who gave the local rank may be working round broken variables.
+        let lenient = overrides.local_rank.is_some();
+        let global = excused(first(env, traits.rank), lenient)?.or(alone.then_some(GlobalRank(local.0)));
+        let local_size = match overrides.local_size {
+            Some(size) => Some(size.get()),
+            None if alone && lenient => None,
+            None => launcher.local_size(env, global)?,
+        };
+        if let Some(size) = local_size.filter(|&size| local.0 >= size) {
+            let why = format!("local rank {local} is not below the local size, {size}");
+            return Err(match traits.local_rank.iter().find(|name| env.has(name)) {
+                Some(name) if !lenient => env.nonsense(name, why),
+                _ => Error::Usage(format!("{why}. Correct --local-rank or --local-size")),
+            });
+        }
+        Ok(Self { launcher, local, local_size, global, size: excused(launcher.size(env, local_size), lenient)? })
+    }
+
+    /// A rank of a one-node job that is only being previewed.
+    pub fn previewed(launcher: &'static dyn Launcher, ranks: usize) -> Self {
+        Self { launcher, local: LocalRank(0), local_size: Some(ranks), global: Some(GlobalRank(0)), size: Some(ranks) }
+    }
+
+    pub fn has_launcher(&self) -> bool {
+        !self.launcher.traits().local_rank.is_empty()
+    }
+
+    pub fn is_one_node_job(&self) -> bool {
+        self.size.is_some() && self.size == self.local_size
+    }
+
+    /// Names for the job and its step that all ranks share.
+    pub fn job<'a>(&self, env: &'a Environment) -> (&'a str, Option<&'a str>) {
+        let traits = self.launcher.traits();
+        let any = ["FLUX_JOB_ID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PMIX_NAMESPACE", "TORCHELASTIC_RUN_ID"];
+        let job = traits.job.iter().chain(&any).find_map(|name| env.filled(name));
+        // Only its own: under mpirun, some nodes' ranks inherit a Slurm step and others do not.
+        (job.unwrap_or("none"), traits.step.iter().find_map(|name| env.filled(name)))
+    }
+
+    /// How many GPUs the step has on this node, as far as can be told.
+    pub fn gpus_on_node(&self, node: &Node, grant: &Grant) -> Option<usize> {
+        let is_ours =
+            !self.launcher.traits().shares_devices || (&node.cpus() - &node.reserved).is_subset(&grant.cpus.step);
+        grant.gpus.on_node.or_else(|| is_ours.then(|| node.gpus.iter().filter(|gpu| gpu.accessible).count()))
+    }
+
+    /// The launcher's process on this node, where it can be seen.
+    pub fn daemon<'a>(&self, process: &'a Process) -> Option<&'a Ancestor> {
+        process.ancestors.iter().find(|ancestor| self.launcher.runs_as(&ancestor.name))
+    }
+
+    pub fn grant(&self, process: &Process, node: &Node, visible: Vec<Visible>) -> Grant {
+        let view = View { process, node, rank: self };
+        let (mut cpus, mut gpus) = (self.launcher.cpus(&view), self.launcher.gpus(&view, visible));
+        // MVAPICH's mapping applies under any launcher, and later than ours.
+        if let Some(mapped) = mvapich::user_mapping(&view) {
+            cpus = mapped;
+        }
+        if self.local_size == Some(1) {
+            cpus.masks.get_or_insert_with(|| vec![cpus.own.clone()]);
+            if gpus.sharing != Sharing::Unknown {
+                gpus.sharing = Sharing::Common;
+            }
+        }
+        Grant { cpus, gpus }
+    }
+}
+
+fn excused<T>(result: Result<Option<T>>, lenient: bool) -> Result<Option<T>> {
+    if lenient { Ok(result.unwrap_or(None)) } else { result }
+}

@@ -1,0 +1,28 @@
+//! HPE's PALS `mpiexec`.
+
+use super::{Launcher, Traits};
+use crate::environment::Environment;
+
+pub struct Pals;
+
+impl Launcher for Pals {
+    fn traits(&self) -> &'static Traits {
+        &Traits {
+            name: "pals",
+            daemons: &["palsd"],
+            local_rank: &["PALS_LOCAL_RANKID", "PMI_LOCAL_RANK"],
+            local_size: &["PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE"],
+            rank: &["PALS_RANKID", "PMI_RANK"],
+            size: &["PMI_SIZE"],
+            step: &["PALS_APID"],
+            cpu_flag: "mpiexec --depth N --cpu-bind depth",
+            ..Traits::PLAIN
+        }
+    }
+
+    /// Slurm's and Flux's Cray plugins imitate PALS, all but PALS_LOCAL_SIZE.
+    fn is_present(&self, env: &Environment) -> bool {
+        let maybe_imitated = env.has("SLURM_LOCALID") || env.has("FLUX_TASK_LOCAL_ID");
+        self.traits().local_rank.iter().any(|name| env.has(name)) && (env.has("PALS_LOCAL_SIZE") || !maybe_imitated)
+    }
+}

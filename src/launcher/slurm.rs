@@ -1,0 +1,210 @@
+//! Slurm's `srun`, and a batch script as its own rank 0 of 1.
+
+use super::{Launcher, Size, Traits, View};
+use crate::environment::Environment;
+use crate::error::Result;
+use crate::gpu::Visible;
+use crate::grant::{Control, CpuGrant, GpuGrant, Sharing};
+use crate::hosts;
+use crate::ids::{Cpu, CpuSet, GlobalRank, Id, LocalRank};
+use crate::process::Process;
+
+pub struct Slurm;
+
+impl Launcher for Slurm {
+    fn traits(&self) -> &'static Traits {
+        &Traits {
+            name: "slurm",
+            daemons: &["slurmstepd"],
+            local_rank: &["SLURM_LOCALID"],
+            rank: &["SLURM_PROCID"],
+            job: &["SLURM_JOB_ID"],
+            step: &["SLURM_STEP_ID"],
+            gpu_flag: "srun --gpus-per-node or --gres=gpu:N",
+            cpu_flag: "srun -c N",
+            ..Traits::PLAIN
+        }
+    }
+
+    fn forked(&self, process: &Process) -> bool {
+        number(&process.env, "SLURM_TASK_PID") == usize::try_from(process.pid).ok()
+    }
+
+    /// SLURM_GTIDS comes first: a batch script inherits the step variables of whatever submitted it.
+    fn local_size(&self, env: &Environment, _global: Option<GlobalRank>) -> Result<Option<usize>> {
+        let Some(tasks) = env.get("SLURM_GTIDS") else { return tasks_in_step(env) };
+        let tasks = tasks.to_string_lossy();
+        let count = tasks.split(',').try_fold(0, |count, task| task.parse::<GlobalRank>().map(|_| count + 1));
+        match count {
+            Ok(count) if count <= LocalRank::LIMIT => Ok(Some(count)),
+            Ok(_) => Err(env.nonsense("SLURM_GTIDS", format!("a node has at most {} ranks", LocalRank::LIMIT))),
+            Err(why) => Err(env.nonsense("SLURM_GTIDS", why)),
+        }
+    }
+
+    fn size(&self, env: &Environment, local_size: Option<usize>) -> Result<Option<usize>> {
+        let is_script = env.text("SLURM_GTIDS") == Some("0") && tasks_in_step(env)? != local_size;
+        if is_script {
+            return Ok(Some(1));
+        }
+        Ok(super::first::<Size<GlobalRank>>(env, &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"])?.map(Size::get))
+    }
+
+    fn first_host(&self, env: &Environment) -> Option<String> {
+        hosts::first(env.text("SLURM_STEP_NODELIST").or(env.text("SLURM_JOB_NODELIST"))?)
+    }
+
+    fn cpus(&self, view: &View<'_>) -> CpuGrant {
+        let Process { cpus: own, cpuset, .. } = view.process;
+        let binding = Binding::read(view);
+        let masks = binding.as_ref().map(|binding| binding.masks.clone());
+        // Without cgroups, and for overlapping steps, the cpuset holds other people's CPUs too.
+        let confined = number(view.env(), "SLURM_CPUS_ON_NODE").is_some_and(|count| cpuset.len() <= count);
+        let step = if confined { Some(cpuset.clone()) } else { masks.as_ref().map(CpuSet::union) };
+
+        let control = match &binding {
+            Some(binding) if binding.is_slurms_own => Control::Pool,
+            None if confined && own == cpuset => Control::Pool,
+            _ if step.is_some() => Control::Kept,
+            _ => Control::Unknown,
+        };
+        let masks = masks.or_else(|| if own == cpuset { view.by_local_rank(std::slice::from_ref(own)) } else { None });
+
+        // `-c` counts hardware threads or cores, as the site chose. Slurm's masks show how many cores that came to.
+        let asked = number(view.env(), "SLURM_CPUS_PER_TASK").unwrap_or(1).max(1);
+        let given = masks.iter().flatten().map(|mask| view.node.core_count(mask)).min();
+        let per_task = Some(given.map_or(asked, |given| given.clamp(1, asked)));
+        CpuGrant { own: own.clone(), masks, step: step.unwrap_or_else(|| cpuset.clone()), control, per_task }
+    }
+
+    fn gpus(&self, view: &View<'_>, visible: Vec<Visible>) -> GpuGrant {
+        let env = view.env();
+        // Slurm counts an Intel card as one GPU; gpurun counts its tiles.
+        let tiles = view.node.tiles_per_card();
+        let on_node = number(env, "SLURM_GPUS_ON_NODE").map(|count| count.saturating_mul(tiles));
+        let ranks = view.rank.local_size.unwrap_or(0);
+        let binding = GpuBinding::parse(env.text("SLURMD_TRES_BIND").unwrap_or_default(), ranks);
+        let owned = |each: usize| {
+            let each = each.saturating_mul(tiles);
+            if visible.len() == each && each * ranks == view.node.gpus.len() {
+                Sharing::Owned
+            } else {
+                Sharing::Private
+            }
+        };
+        let sharing = match binding {
+            _ if view.node.gpus.is_empty() => Sharing::Common,
+            // `--gpu-bind=none` unsets the list; without a device cgroup nothing says which GPUs are the step's.
+            _ if on_node.is_some_and(|count| visible.len() > count) => Sharing::Unknown,
+            // A script between srun and gpurun has already chosen.
+            GpuBinding::None if visible.len() <= 1 && on_node.is_some_and(|count| count > 1) => Sharing::Private,
+            GpuBinding::None => Sharing::Common,
+            GpuBinding::Closest => Sharing::Closest,
+            GpuBinding::PerTask(each) => owned(each),
+            GpuBinding::DistinctMap => owned(1),
+            GpuBinding::Other => Sharing::Private,
+        };
+        let per_task = match binding {
+            GpuBinding::PerTask(each) => Some(each.saturating_mul(tiles)),
+            GpuBinding::DistinctMap | GpuBinding::Other => Some(visible.len()),
+            GpuBinding::None | GpuBinding::Closest => gpus_per_task(env).map(|each| each.saturating_mul(tiles)),
+        };
+        GpuGrant { visible, sharing, per_task, on_node }
+    }
+}
+
+fn number(env: &Environment, name: &str) -> Option<usize> {
+    env.text(name)?.parse().ok()
+}
+
+fn tasks_in_step(env: &Environment) -> Result<Option<usize>> {
+    const NAME: &str = "SLURM_STEP_TASKS_PER_NODE";
+    let (Some(counts), Some(node)) = (env.text(NAME), env.parse("SLURM_NODEID")?) else { return Ok(None) };
+    let count =
+        nth_count(counts, node).ok_or_else(|| env.nonsense(NAME, format!("it has no count for node {node}")))?;
+    Ok(Some(count))
+}
+
+/// Entry `index` of a run-length coded list such as `4(x2),1`.
+pub(super) fn nth_count(list: &str, mut index: usize) -> Option<usize> {
+    for run in list.split(',') {
+        let (count, repeat) = run.strip_suffix(')').map_or(Some((run, "1")), |run| run.split_once("(x"))?;
+        match index.checked_sub(repeat.parse().ok()?) {
+            Some(rest) => index = rest,
+            None => return count.parse::<Size<LocalRank>>().ok().map(Size::get),
+        }
+    }
+    None
+}
+
+/// `--gpus-per-task`, which sbatch passes on as `[TYPE:]N` and newer sruns as `gres/gpu[:TYPE]=N`.
+fn gpus_per_task(env: &Environment) -> Option<usize> {
+    let tres = || env.text("SLURM_TRES_PER_TASK")?.split(',').find(|entry| entry.contains("gpu"));
+    tres().or(env.text("SLURM_GPUS_PER_TASK"))?.rsplit([':', '=']).next()?.parse().ok()
+}
+
+/// The local tasks' masks, from task/affinity's variables.
+struct Binding {
+    masks: Vec<CpuSet>,
+    is_slurms_own: bool,
+}
+
+impl Binding {
+    /// `None` unless this rank's entry is still its mask.
+    fn read(view: &View<'_>) -> Option<Self> {
+        let (kind, list) = (view.env().text("SLURM_CPU_BIND_TYPE")?, view.env().text("SLURM_CPU_BIND_LIST")?);
+        let entries = list.split(',').take(LocalRank::LIMIT);
+        let parsed: Vec<CpuSet> = match kind.rsplit(',').next()? {
+            "mask_cpu:" => entries.clone().map(CpuSet::from_mask).collect::<Option<_>>()?,
+            "map_cpu:" => {
+                entries.clone().map(|cpu| Some([c_number(cpu)?].into_iter().collect())).collect::<Option<_>>()?
+            }
+            _ => return None,
+        };
+        let masks = view.by_local_rank(&parsed)?;
+        // Slurm writes its own masks in capitals, after 0x, and as wide as the node. It passes a user's on as typed.
+        let width = entries.clone().next()?.len();
+        let in_slurms_hand = |mask: &str| {
+            mask.len() == width && mask.strip_prefix("0x").is_some_and(|hex| !hex.contains(|c: char| c.is_lowercase()))
+        };
+        let is_slurms_own = kind == "mask_cpu:"
+            && (parsed.len() == masks.len() || parsed.len() == 1)
+            && entries.clone().all(in_slurms_hand)
+            && view.process.cpuset.iter().all(|cpu| cpu.0 < (width - 2) * 4);
+        (&masks[view.rank.local.0] & &view.process.cpuset == view.process.cpus).then_some(Self { masks, is_slurms_own })
+    }
+}
+
+/// A CPU in `map_cpu`: decimal, or hexadecimal after `0x`.
+fn c_number(text: &str) -> Option<Cpu> {
+    let number = text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| usize::from_str_radix(hex, 16));
+    number.ok()?.try_into().ok()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum GpuBinding {
+    None,
+    Closest,
+    PerTask(usize),
+    /// A map that gives each local task a different GPU.
+    DistinctMap,
+    Other,
+}
+
+impl GpuBinding {
+    /// Reads SLURMD_TRES_BIND: `gpu:per_task:1` in Slurm 22, `gres/gpu:verbose,map:3,2+gres/nic:closest` since 23.
+    pub(super) fn parse(text: &str, ranks: usize) -> Self {
+        let for_gpus = text.split(['+', ';']).find_map(|entry| entry.trim_start_matches("gres/").strip_prefix("gpu:"));
+        let Some(binding) = for_gpus.map(|binding| binding.trim_start_matches("verbose,")) else { return Self::None };
+        match binding.split_once(':').unwrap_or((binding, "")) {
+            ("none" | "verbose", _) => Self::None,
+            ("closest", _) => Self::Closest,
+            ("per_task", count) => count.parse().map_or(Self::Other, Self::PerTask),
+            ("map" | "map_gpu", list) => {
+                let gpus: Option<CpuSet> = list.split(',').take(ranks).map(c_number).collect();
+                if gpus.is_some_and(|gpus| gpus.len() == ranks) { Self::DistinctMap } else { Self::Other }
+            }
+            _ => Self::Other,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The rules for reading a CPU grant that several launchers share.
+
+use super::Rank;
+use crate::environment::Environment;
+use crate::grant::{Control, CpuGrant};
+use crate::ids::CpuSet;
+use crate::node::Node;
+use crate::process::Process;
+
+/// The facts from which a launcher works out the grant.
+pub struct View<'a> {
+    pub process: &'a Process,
+    pub node: &'a Node,
+    pub rank: &'a Rank,
+}
+
+impl View<'_> {
+    pub fn env(&self) -> &Environment {
+        &self.process.env
+    }
+
+    /// The rank's mask is a pool if it is its launcher's, or the whole cpuset. Otherwise it is the rank's own.
+    pub fn pool_if_unbound(&self) -> CpuGrant {
+        let Process { cpus, cpuset, .. } = self.process;
+        let launchers = self.rank.daemon(self.process).map_or(cpuset, |daemon| &daemon.cpus);
+        if cpus == launchers {
+            return CpuGrant::pool(cpus.clone(), self.rank.local_size);
+        }
+        self.kept(None)
+    }
+
+    /// The daemon's mask is the pool: a default of one core a rank is not the job's limit.
+    pub fn daemons_pool(&self) -> CpuGrant {
+        match self.rank.daemon(self.process) {
+            Some(daemon) if daemon.cpus != self.process.cpus => {
+                CpuGrant { step: &daemon.cpus & &self.process.cpuset, control: Control::Pool, ..self.kept(None) }
+            }
+            _ => self.pool_if_unbound(),
+        }
+    }
+
+    /// The rank keeps its mask. `masks` are believed only if they have an entry for each rank and match this one.
+    pub fn kept(&self, masks: Option<Vec<CpuSet>>) -> CpuGrant {
+        let own = self.process.cpus.clone();
+        let masks = masks.filter(|it| Some(it.len()) == self.rank.local_size && it[self.rank.local.0].overlaps(&own));
+        let (step, control) = match self.rank.daemon(self.process) {
+            Some(daemon) => (&daemon.cpus | &own, Control::Kept),
+            None => (self.process.cpuset.clone(), Control::Unknown),
+        };
+        CpuGrant { own, masks, step, control, per_task: None }
+    }
+
+    /// `entries` dealt to the local ranks in turn.
+    pub fn by_local_rank(&self, entries: &[CpuSet]) -> Option<Vec<CpuSet>> {
+        Some(entries.iter().cycle().take(self.rank.local_size?).cloned().collect())
+    }
+
+    /// The arguments of the user's mpirun, which only the node that it runs on can see.
+    pub fn mpirun_arguments(&self) -> Vec<String> {
+        let Some(daemon) = self.rank.daemon(self.process) else { return Vec::new() };
+        if daemon.name.starts_with("hydra_pmi_proxy") {
+            return daemon.parent().map(|mpirun| mpirun.arguments()).unwrap_or_default();
+        }
+        daemon.arguments()
+    }
+}

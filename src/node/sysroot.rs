@@ -1,0 +1,73 @@
+//! The kernel's files, under a root that can be replaced by a captured tree.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use nix::unistd::{AccessFlags, access};
+
+/// Far more than any of the files read here holds.
+const FILE_LIMIT: u64 = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Sysroot(PathBuf);
+
+impl Sysroot {
+    pub fn new(root: Option<&Path>) -> Self {
+        Self(root.unwrap_or(Path::new("/")).into())
+    }
+
+    pub fn is_real(&self) -> bool {
+        self.0 == Path::new("/")
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.0.join(relative)
+    }
+
+    pub fn read(&self, relative: &str) -> io::Result<String> {
+        read_text(&self.path(relative))
+    }
+
+    /// A file's one value, if the file is there and holds one.
+    pub fn value<T: FromStr>(&self, relative: &str) -> Option<T> {
+        self.read(relative).ok()?.trim().parse().ok()
+    }
+
+    pub fn exists(&self, relative: &str) -> bool {
+        self.path(relative).exists()
+    }
+
+    /// The names in a directory, sorted. A missing directory has none.
+    pub fn list(&self, relative: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(relative)).into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        names.sort();
+        names
+    }
+
+    /// The numbers of the entries named `prefix` and a number, ascending.
+    pub fn numbered<T: FromStr + Ord>(&self, relative: &str, prefix: &str) -> Vec<T> {
+        let names = self.list(relative);
+        let mut numbers: Vec<T> = names.iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect();
+        numbers.sort();
+        numbers
+    }
+
+    /// Whether a device cgroup and the file's mode allow its use. Opening it instead would wake an idle GPU.
+    pub fn can_use(&self, device: &str) -> bool {
+        access(&self.path(device), AccessFlags::R_OK | AccessFlags::W_OK).is_ok()
+    }
+}
+
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let mut text = String::with_capacity(2048);
+    File::open(path)?.take(FILE_LIMIT).read_to_string(&mut text)?;
+    Ok(text)
+}
+
+/// The rest of the first line of `text` that starts with `key`.
+pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
+}

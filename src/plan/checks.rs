@@ -1,0 +1,162 @@
+//! What a user should know about a plan.
+
+use super::{Plan, Planner, Request, Unit, is_far};
+use crate::grant::{Control, Sharing};
+use crate::ids::{CpuSet, GpuSet, IdSet, LocalRank};
+use crate::options::{CpuBind, Visibility};
+use crate::text::count;
+use crate::warning::{Code, Scope, Warnings};
+
+/// The visibility asked for or, where that cannot be had, the next best.
+pub fn possible_visibility(request: &Request<'_>, warnings: &mut Warnings) -> Visibility {
+    let (asked, gpus) = (request.shape.visible.unwrap_or_default(), &request.grant.gpus);
+    let keeps_order = request.node.gpus.first().is_none_or(|gpu| gpu.vendor.keeps_order());
+    let message = match asked {
+        Visibility::All | Visibility::First if gpus.sharing != Sharing::Common && !gpus.visible.is_empty() => {
+            "the launcher gave each rank a GPU list of its own, which --visible cannot widen; each rank sees only its \
+             own. Ask for GPUs by the node (Slurm: --gpus-per-node, and no --gpu-bind or --gpus-per-task)"
+        }
+        Visibility::First if !keeps_order => {
+            "Intel's runtime cannot reorder GPUs, so under --visible first each rank sees only its own. \
+             Use --visible all for a program that needs the others"
+        }
+        _ => return asked,
+    };
+    warnings.add(Code::VisibleUnmet, Scope::Job, message);
+    Visibility::Own
+}
+
+impl Planner<'_> {
+    pub(super) fn check(&self, plan: &Plan, warnings: &mut Warnings) {
+        let scope = if plan.seats.len() == self.ranks { Scope::Node } else { Scope::Rank };
+        let findings = [
+            (Code::LocalSizeUnknown, Scope::Node, self.unknown_size()),
+            (Code::NoGpu, Scope::Node, self.no_gpu()),
+            (Code::GpusUnknown, Scope::Node, self.unknown_gpus()),
+            (Code::CpusUnknown, Scope::Node, self.unknown_cpus(plan)),
+            (Code::PeersHidden, Scope::Job, self.hidden_peers()),
+            (Code::GpuFar, scope, self.far_gpus(plan)),
+            (Code::GpuIdle, scope, self.idle_gpus(plan)),
+            (Code::CoresShared, scope, self.shared_cores(plan)),
+        ];
+        for (code, scope, message) in findings {
+            message.into_iter().for_each(|message| warnings.add(code, scope, message));
+        }
+    }
+
+    fn unknown_size(&self) -> Option<String> {
+        let assumption = if self.gpus.is_empty() { "keeping the CPUs" } else { "assuming a rank for each GPU" };
+        let message = || format!("the number of ranks on this node is unknown; {assumption}. Give --local-size");
+        self.request.local_size.is_none().then(message)
+    }
+
+    fn no_gpu(&self) -> Option<String> {
+        (self.gpus.is_empty() && !self.node.gpus.is_empty()).then(|| {
+            let (all, flag) = (count(self.node.gpus.len(), "GPU"), self.request.launcher.gpu_flag);
+            format!("this node has {all}, but the launcher granted none. Ask for them with {flag}")
+        })
+    }
+
+    fn unknown_gpus(&self) -> Option<String> {
+        let grant = &self.request.grant.gpus;
+        (grant.sharing == Sharing::Unknown && self.request.shape.gpu_map.is_none()).then(|| {
+            format!(
+                "cannot tell which of GPUs {} are this rank's to choose from, so GPUs and cores stay as they were. \
+                 Give --gpu-map, or have the launcher list the job's GPUs (Slurm: drop --gpu-bind=none; Flux: put flux on PATH)",
+                grant.set()
+            )
+        })
+    }
+
+    /// Ranks left to roam lose nothing on a node with one NUMA node.
+    fn unknown_cpus(&self, plan: &Plan) -> Option<String> {
+        let Request { grant, shape, .. } = self.request;
+        let roams = self.node.numa_of(&grant.cpus.own).len() > 1 && !plan.rebinds;
+        let could_have_moved = grant.cpus.control == Control::Unknown
+            || grant.cpus.control == Control::Pool
+                && grant.cpus.own == grant.cpus.step
+                && grant.gpus.sharing == Sharing::Private;
+        (roams && could_have_moved && shape.cpu_bind != Some(CpuBind::Keep)).then(|| {
+            format!(
+                "cannot tell which of CPUs {} other ranks or jobs will use, so ranks stay free to run on all of them. \
+                 Have the launcher bind them (Slurm: --cpu-bind=cores), ask for whole nodes, or give --cpu-map",
+                grant.cpus.own
+            )
+        })
+    }
+
+    fn hidden_peers(&self) -> Option<String> {
+        let grant = &self.request.grant.gpus;
+        let accessible = self.node.gpus.iter().filter(|gpu| gpu.accessible).count();
+        let hidden =
+            grant.sharing != Sharing::Common && grant.on_node.is_some_and(|all| (1..all).contains(&accessible));
+        hidden.then(|| {
+            "Slurm's per-task device cgroup hides the other ranks' GPUs, which can break GPU-to-GPU transfers \
+             (cuIpcOpenMemHandle fails). Add --gres-flags=allow-task-sharing or --gpu-bind=none to srun"
+                .into()
+        })
+    }
+
+    fn far_gpus(&self, plan: &Plan) -> Option<String> {
+        let far: Vec<_> = plan.seats.iter().filter(|seat| is_far(self.node, &seat.gpus, &seat.cpus)).collect();
+        let first = far.first()?;
+        let Request { shape, grant, launcher, .. } = self.request;
+        let remedy = if shape.cpu_map.is_some() || shape.gpu_map.is_some() {
+            "Correct --cpu-map or --gpu-map, or drop one".into()
+        } else if plan.rebinds {
+            format!(
+                "The grant has too few cores beside it: ask for whole nodes, or change --cores or {}",
+                launcher.cpu_flag
+            )
+        } else if grant.gpus.sharing == Sharing::Common {
+            "The ranks' CPUs were kept: drop the launcher's binding (or --cpu-bind keep), or list CPUs beside each GPU"
+                .into()
+        } else {
+            "The launcher chose both: ask for GPUs by the node (Slurm: --gpus-per-node) and let gpurun choose".into()
+        };
+        let ranks: IdSet<LocalRank> = far.iter().map(|seat| seat.local_rank).collect();
+        Some(format!(
+            "local ranks far from their GPU: {ranks}. Rank {} has CPUs {} (NUMA {}) and GPU {} (NUMA {}). {remedy}",
+            first.local_rank,
+            first.cpus,
+            self.node.numa_of(&first.cpus),
+            first.gpus.iter().copied().collect::<GpuSet>(),
+            self.node.numa_of(&Unit::new(self.node, &first.gpus).near),
+        ))
+    }
+
+    fn idle_gpus(&self, plan: &Plan) -> Option<String> {
+        let grant = &self.request.grant.gpus;
+        let used: GpuSet = plan.seats.iter().flat_map(|seat| &seat.gpus).copied().collect();
+        // A program that is shown them all may well use them all.
+        if used.is_empty() || self.ranks == 1 && self.visibility != Visibility::Own {
+            return None;
+        }
+        let granted = if grant.sharing == Sharing::Common { self.gpus.len() } else { grant.on_node? };
+        let busy = if plan.seats.len() == self.ranks { used.len() } else { self.ranks * used.len() };
+        (busy < granted).then(|| {
+            let (ranks, idle) = (count(self.ranks, "rank"), granted - busy);
+            format!("{idle} of this node's {granted} granted GPUs stay idle under {ranks}. Run more ranks, or give --gpus-per-rank all")
+        })
+    }
+
+    fn shared_cores(&self, plan: &Plan) -> Option<String> {
+        let grant = &self.request.grant.cpus;
+        let masks: Vec<&CpuSet> = match &grant.masks {
+            _ if plan.seats.len() == self.ranks => plan.seats.iter().map(|seat| &seat.cpus).collect(),
+            Some(masks) if !plan.rebinds => masks.iter().collect(),
+            _ => return None,
+        };
+        let all = CpuSet::union(masks.iter().copied());
+        let cores = self.node.core_count(&all);
+        let room = if self.request.shape.smt == Some(true) { all.len() } else { cores };
+        (self.ranks > room && room > 0).then(|| {
+            format!(
+                "{} share {} (CPUs {all}). Ask for more with {}, or give --smt if a hardware thread each is meant",
+                count(self.ranks, "rank"),
+                count(cores, "core"),
+                self.request.launcher.cpu_flag
+            )
+        })
+    }
+}

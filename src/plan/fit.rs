@@ -1,0 +1,113 @@
+//! Fitting GPUs to ranks whose cores stay as they are.
+
+use pathfinding::kuhn_munkres::kuhn_munkres_min;
+use pathfinding::matrix::Matrix;
+
+use super::Planner;
+use super::cores::{Demand, Pool};
+use super::deal::classes;
+use super::unit::{self, Unit};
+use crate::ids::CpuSet;
+use crate::node::Node;
+use crate::options::Visibility;
+use crate::warning::{Code, Scope, Warnings};
+
+/// Each outweighs any sum of the costs before it, over as many ranks as a node can have.
+const PARTLY_NEAR: i64 = 1 << 13;
+const FAR: i64 = 1 << 26;
+const ONE_MORE_RANK: i64 = 1 << 39;
+
+impl Planner<'_> {
+    /// Each rank's GPUs, given every rank's mask.
+    pub(super) fn fit(&self, masks: &[CpuSet]) -> Vec<Unit> {
+        if masks.iter().all(|mask| *mask == masks[0]) {
+            return self.deal(self.node, &masks[0], self.ranks);
+        }
+        let units = unit::candidates(self.node, &self.gpus, self.gpus_each, self.ranks);
+        // Under `--visible all`, ranks i and i + G take the same entry, so they are fitted as one.
+        let period = if self.visibility == Visibility::All { units.len().min(masks.len()) } else { masks.len() };
+        let joint: Vec<_> = (0..period).map(|first| CpuSet::union(masks[first..].iter().step_by(period))).collect();
+        let chosen = assign(self.node, &joint, &units, &vec![0; units.len()]);
+        chosen.iter().cycle().take(masks.len()).map(|&unit| units[unit].clone()).collect()
+    }
+
+    /// This rank's GPUs, when the other ranks' masks cannot be known.
+    ///
+    /// The GPU that the default plan gives this local rank collides with nobody, wherever the ranks sit. A rank
+    /// forgoes it only if its mask begins another GPU's share of the cores, as in a list written to match the GPUs.
+    pub(super) fn fit_alone(&self, warnings: &mut Warnings) -> Unit {
+        let (node, grant) = (self.node, &self.request.grant.cpus);
+        let by_rank = self.deal(node, &grant.step, self.ranks).swap_remove(self.row);
+        if self.visibility == Visibility::All {
+            return by_rank;
+        }
+        let units = self.deal(node, &grant.step, self.ranks.max(self.gpus.len() / self.gpus_each));
+        let demand = Demand { least: 1, exact: false, one_numa: false };
+        let shares = Pool::new(node, &grant.step, units.len(), false).share(node, &units, demand);
+        let own = node.whole_cores(&grant.own);
+        // Its first or second core, as many sites leave the first to the system.
+        let begins = |share: &CpuSet| share.iter().take(2).any(|cpu| own.contains(cpu));
+        let claimed = units.iter().zip(&shares).filter(|(_, share)| begins(share));
+        let claimed = claimed.min_by_key(|(unit, _)| (cost(node, &own, unit), **unit != by_rank));
+        match claimed {
+            Some((unit, share))
+                if cost(node, &own, unit) < cost(node, &own, &by_rank) && !self.is_packed(share.len()) =>
+            {
+                if (share & &own).len() * 2 <= share.len() {
+                    let message = format!(
+                        "the launcher does not show the other ranks' CPUs, so local rank {} took the GPU beside its own \
+                         ({}) without proof that it is free. Give the list to gpurun instead, as --cpu-map",
+                        self.request.me, grant.own
+                    );
+                    warnings.add(Code::GpuUnproven, Scope::Rank, message);
+                }
+                unit.clone()
+            }
+            _ => by_rank,
+        }
+    }
+
+    /// Whether this rank sits where it would if ranks were laid in order, closer together than `spacing` cores.
+    /// They then crowd the first GPUs, and nearness would put several on each.
+    fn is_packed(&self, spacing: usize) -> bool {
+        let grant = &self.request.grant.cpus;
+        let step = self.node.cores.iter().filter(|core| core.overlaps(&grant.step));
+        let before = step.take_while(|core| !core.overlaps(&grant.own)).count();
+        let width = self.node.core_count(&grant.own);
+        self.row > 0 && (width..spacing).any(|stride| (self.row * stride..=self.row * stride + 1).contains(&before))
+    }
+}
+
+fn cost(node: &Node, mask: &CpuSet, unit: &Unit) -> i64 {
+    let outside_l3 = i64::from(!unit.closest.is_empty() && !mask.overlaps(&unit.closest));
+    if unit.near.is_empty() || mask.is_subset(&unit.near) {
+        outside_l3
+    } else if mask.overlaps(&unit.near) {
+        PARTLY_NEAR + outside_l3
+    } else {
+        FAR + i64::from(node.separation(mask, &unit.near).min(255))
+    }
+}
+
+/// The unit of each mask: loads as even as the `earlier` ones allow, and then as many ranks near as can be.
+pub fn assign(node: &Node, masks: &[CpuSet], units: &[Unit], earlier: &[usize]) -> Vec<usize> {
+    let levels = (masks.len() + earlier.iter().sum::<usize>()).div_ceil(units.len());
+    let places: Vec<_> =
+        (0..units.len()).flat_map(|unit| (earlier[unit]..levels).map(move |load| (unit, load))).collect();
+    let costs: Vec<Vec<_>> =
+        masks.iter().map(|mask| units.iter().map(|unit| cost(node, mask, unit)).collect()).collect();
+    let weights = Matrix::from_fn(masks.len(), places.len(), |(rank, place)| {
+        let (unit, load) = places[place];
+        costs[rank][unit] + load as i64 * ONE_MORE_RANK
+    });
+    let mut chosen: Vec<_> = kuhn_munkres_min(&weights).1.into_iter().map(|place| places[place].0).collect();
+
+    // Among ranks that are placed alike, lower ranks take earlier GPUs.
+    let class = classes(costs.iter());
+    let mut ranks: Vec<_> = (0..masks.len()).collect();
+    ranks.sort_by_key(|&rank| class[rank]);
+    let mut taken: Vec<_> = class.iter().copied().zip(chosen.iter().copied()).collect();
+    taken.sort_unstable();
+    ranks.into_iter().zip(taken).for_each(|(rank, (_, unit))| chosen[rank] = unit);
+    chosen
+}

@@ -1,0 +1,314 @@
+//! The planner: from a node, a grant and a shape, every rank's cores, GPUs, memory and NIC. It does no I/O.
+//!
+//! Ranks agree because each runs this on the same facts. Where a fact is a rank's alone, the plan has
+//! only that rank's seat, and is made so that it cannot collide with what the others decide.
+
+mod checks;
+mod cores;
+mod deal;
+mod fit;
+pub mod nic;
+mod own;
+#[cfg(test)]
+mod tests;
+mod unit;
+
+use self::cores::{Demand, Pool};
+use self::unit::Unit;
+pub use self::unit::is_far;
+use crate::error::{Error, Result};
+use crate::grant::{Control, Grant, Sharing};
+use crate::ids::{CpuSet, GpuIndex, GpuSet, LocalRank};
+use crate::launcher::Traits;
+use crate::memory::{Memory, MemoryGrant};
+use crate::node::{Nic, Node};
+use crate::options::{CpuBind, GpusPerRank, Order, Placement, Visibility};
+use crate::warning::Warnings;
+
+pub struct Request<'a> {
+    pub node: &'a Node,
+    pub grant: &'a Grant,
+    pub memory: &'a MemoryGrant,
+    pub shape: &'a Placement,
+    /// Keep each rank inside one NUMA node, wherever the counts allow.
+    pub one_numa: bool,
+    /// A profile's node, whose GPUs stand in for ones that the kernel does not show.
+    pub model: Option<&'a Node>,
+    pub launcher: &'a Traits,
+    pub me: LocalRank,
+    pub local_size: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Seat {
+    pub local_rank: LocalRank,
+    pub cpus: CpuSet,
+    /// How many threads suit it: fewer than its CPUs where it shares them.
+    pub threads: usize,
+    pub gpus: Vec<GpuIndex>,
+    /// The GPUs that the program is to see, in order. `None` leaves the inherited variables alone.
+    pub shown: Option<Vec<GpuIndex>>,
+    pub memory: Memory,
+    pub nic: Option<Nic>,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    /// Every rank's seat by local rank, or only this rank's where the others cannot be known.
+    pub seats: Vec<Seat>,
+    /// This rank's place in `seats`.
+    mine: usize,
+    /// Whether gpurun chose the cores.
+    pub rebinds: bool,
+}
+
+impl Plan {
+    pub fn mine(&self) -> &Seat {
+        &self.seats[self.mine]
+    }
+}
+
+/// A rank's cores and GPUs, before what follows from them.
+#[derive(Clone, Debug)]
+struct Row {
+    cpus: CpuSet,
+    unit: Unit,
+}
+
+enum Rows {
+    All(Vec<Row>),
+    Mine(Row),
+}
+
+/// What is settled about the CPUs before any GPU is chosen.
+enum Cpus {
+    Free,
+    Fixed(Vec<CpuSet>),
+    OnlyMineKnown,
+}
+
+struct Planner<'a> {
+    request: &'a Request<'a>,
+    node: &'a Node,
+    /// The granted GPUs, in the inherited order.
+    gpus: Vec<GpuIndex>,
+    ranks: usize,
+    /// This rank's row. With the local size unknown, ranks wrap.
+    row: usize,
+    gpus_each: usize,
+    visibility: Visibility,
+}
+
+pub fn plan(request: &Request<'_>, warnings: &mut Warnings) -> Result<Plan> {
+    let planner = Planner::new(request, warnings)?;
+    let cpus = planner.settled_cpus()?;
+    let (rows, moves) = match request.grant.gpus.sharing {
+        Sharing::Common => (planner.common(&cpus, warnings)?, matches!(cpus, Cpus::Free)),
+        _ => planner.own(&cpus).map(|(row, moves)| (Rows::Mine(row), moves))?,
+    };
+    let plan = planner.seat(rows, moves || request.shape.cpu_map.is_some())?;
+    planner.check(&plan, warnings);
+    Ok(plan)
+}
+
+impl<'a> Planner<'a> {
+    fn new(request: &'a Request<'a>, warnings: &mut Warnings) -> Result<Self> {
+        let Request { node, grant, shape, .. } = request;
+        let gpus: Vec<_> = grant.gpus.visible.iter().map(|visible| visible.gpu).collect();
+        let is_common = grant.gpus.sharing == Sharing::Common;
+        let gpus_each = match shape.gpus_per_rank {
+            Some(GpusPerRank::Count(each)) if each > gpus.len() && !gpus.is_empty() => {
+                return Err(Error::TooFewGpus { each, grant: grant.gpus.set() });
+            }
+            Some(GpusPerRank::Count(each)) => each,
+            Some(GpusPerRank::All) if is_common => request.local_size.map_or(1, |ranks| gpus.len() / ranks),
+            Some(GpusPerRank::All) => gpus.len(),
+            None => grant.gpus.per_task.unwrap_or(1),
+        };
+        let gpus_each = gpus_each.min(gpus.len()).max(1);
+        let tabled = shape.cpu_map.as_ref().map(|map| map.0.len()).or(shape.gpu_map.as_ref().map(|map| map.0.len()));
+        let ranks = request.local_size.or(tabled).unwrap_or((gpus.len() / gpus_each).max(1));
+        let visibility = checks::possible_visibility(request, warnings);
+        Ok(Self { request, node, gpus, ranks, row: request.me.0 % ranks, gpus_each, visibility })
+    }
+
+    fn settled_cpus(&self) -> Result<Cpus> {
+        let Request { grant, shape, local_size, .. } = self.request;
+        if let Some(map) = &shape.cpu_map {
+            let masks = self.entries("--cpu-map", &map.0)?;
+            let named = &CpuSet::union(masks) - grant.cpus.permitted();
+            if !named.is_empty() {
+                return Err(Error::CpusNotGranted { named, grant: grant.cpus.permitted().clone() });
+            }
+            return Ok(Cpus::Fixed(masks.to_vec()));
+        }
+        // With neither a count of ranks nor of GPUs there is nothing to divide by.
+        let can_divide = local_size.is_some() || grant.gpus.sharing == Sharing::Common && !self.gpus.is_empty();
+        let is_pool = grant.cpus.control == Control::Pool && grant.cpus.step.overlaps(&self.node.cpus());
+        Ok(match &grant.cpus.masks {
+            _ if is_pool && can_divide && shape.cpu_bind != Some(CpuBind::Keep) => Cpus::Free,
+            Some(masks) => Cpus::Fixed(masks.clone()),
+            None => Cpus::OnlyMineKnown,
+        })
+    }
+
+    /// The entries of a user's table that this node's ranks take.
+    fn entries<'t, T>(&self, option: &'static str, table: &'t [T]) -> Result<&'t [T]> {
+        let needed = self.ranks.max(self.request.me.0 + 1);
+        let short = Error::ShortMap { option, entries: table.len(), ranks: needed };
+        Ok(&table.get(..needed).ok_or(short)?[..self.ranks])
+    }
+
+    fn require_granted(&self, entries: &[Vec<GpuIndex>]) -> Result<()> {
+        let grant = self.request.grant.gpus.set();
+        let named = &entries.iter().flatten().copied().collect::<GpuSet>() - &grant;
+        if named.is_empty() { Ok(()) } else { Err(Error::GpusNotGranted { named, grant }) }
+    }
+
+    /// Each rank's GPUs, where something other than nearness has already decided them.
+    fn settled_gpus(&self) -> Result<Option<Vec<Unit>>> {
+        let unit = |gpus: &[GpuIndex]| Unit::new(self.node, gpus);
+        if let Some(map) = &self.request.shape.gpu_map {
+            let entries = self.entries("--gpu-map", &map.0)?;
+            self.require_granted(entries)?;
+            return Ok(Some(entries.iter().map(|gpus| unit(gpus)).collect()));
+        }
+        if self.gpus.is_empty() {
+            return Ok(Some(vec![Unit::default(); self.ranks]));
+        }
+        // The program will take its entry of a list whose order gpurun cannot change.
+        let order_is_fixed = match self.visibility {
+            Visibility::Keep => true,
+            Visibility::All => !self.node.gpu(self.gpus[0]).vendor.keeps_order(),
+            Visibility::Own | Visibility::First => false,
+        };
+        if order_is_fixed {
+            return Ok(Some(unit::windows(self.node, &self.gpus, self.gpus_each, self.ranks)));
+        }
+        let from_model =
+            |model: &Node| self.deal(model, &model.cpus(), self.ranks).iter().map(|it| unit(&it.gpus)).collect();
+        Ok(self.request.model.map(from_model))
+    }
+
+    /// All ranks see the same GPUs.
+    fn common(&self, cpus: &Cpus, warnings: &mut Warnings) -> Result<Rows> {
+        let zip =
+            |masks: Vec<CpuSet>, units: Vec<Unit>| masks.into_iter().zip(units).map(|(cpus, unit)| Row { cpus, unit });
+        let own = || self.request.grant.cpus.own.clone();
+        Ok(match (cpus, self.settled_gpus()?) {
+            (Cpus::Free, Some(units)) => Rows::All(zip(self.share_cores(&units)?, units).collect()),
+            (Cpus::Free, None) => {
+                let units = self.deal(self.node, &self.request.grant.cpus.step, self.ranks);
+                Rows::All(zip(self.share_cores(&units)?, units).collect())
+            }
+            (Cpus::Fixed(masks), units) => {
+                Rows::All(zip(masks.clone(), units.unwrap_or_else(|| self.fit(masks))).collect())
+            }
+            (Cpus::OnlyMineKnown, Some(mut units)) => {
+                Rows::Mine(Row { cpus: own(), unit: units.swap_remove(self.row) })
+            }
+            (Cpus::OnlyMineKnown, None) => Rows::Mine(Row { cpus: own(), unit: self.fit_alone(warnings) }),
+        })
+    }
+
+    fn order(&self) -> Order {
+        self.request.shape.order.unwrap_or_default()
+    }
+
+    fn demand(&self) -> Demand {
+        let Request { shape, grant, one_numa, .. } = self.request;
+        let granted = self.node.core_count(&grant.cpus.step);
+        let asked = grant.cpus.per_task.unwrap_or(1).min(granted / self.ranks).max(1);
+        Demand { least: shape.cores.map_or(asked, |cores| cores.0), exact: shape.cores.is_some(), one_numa: *one_numa }
+    }
+
+    /// The step's cores, from which `takers` each want `least`.
+    fn pool(&self, takers: usize, least: usize) -> Result<Pool> {
+        let Request { grant, shape, .. } = self.request;
+        let pool = Pool::new(self.node, &grant.cpus.step, takers * least, shape.smt.unwrap_or(false));
+        if shape.cores.is_some() && takers * least > pool.cores() {
+            let (each, grant) = (self.demand().least, grant.cpus.step.clone());
+            return Err(Error::TooFewCores { each, ranks: self.ranks, cores: pool.cores(), grant });
+        }
+        Ok(pool)
+    }
+
+    fn share_cores(&self, units: &[Unit]) -> Result<Vec<CpuSet>> {
+        let demand = self.demand();
+        Ok(self.pool(units.len(), demand.least)?.share(self.node, units, demand))
+    }
+
+    /// Adds what follows from the cores and GPUs.
+    fn seat(&self, rows: Rows, rebinds: bool) -> Result<Plan> {
+        let Request { node, grant, memory, shape, me, .. } = self.request;
+        let (rows, mine, nics) = match rows {
+            Rows::All(rows) => {
+                let nics = nic::spread(node, rows.iter().map(|row| (&row.unit.gpus[..], &row.cpus)));
+                (rows, self.row, nics)
+            }
+            Rows::Mine(row) => {
+                let nic = nic::alone(node, &row.unit.gpus, &row.cpus, *me);
+                (vec![row], 0, vec![nic])
+            }
+        };
+        let roster = self.roster(&rows)?;
+        let seats = rows.into_iter().zip(nics).enumerate().map(|(place, (Row { cpus, unit }, nic))| {
+            let local_rank = if place == mine { *me } else { LocalRank(place) };
+            let theirs = grant.cpus.masks.as_ref().filter(|_| place != mine).and_then(|masks| masks.get(place));
+            let arrived_on = theirs.unwrap_or(&grant.cpus.own);
+            let (cpus, threads) =
+                if rebinds { (cpus.clone(), cpus.len()) } else { self.kept(arrived_on, &cpus, &unit) };
+            Seat {
+                local_rank,
+                memory: memory.place(node, arrived_on, &cpus, shape.mem_bind),
+                shown: self.shown(&unit.gpus, &roster),
+                gpus: unit.gpus,
+                nic: nic.cloned(),
+                cpus,
+                threads,
+            }
+        });
+        Ok(Plan { seats: seats.collect(), mine, rebinds })
+    }
+
+    /// Every granted GPU once. Under `--visible all`, entry i mod G is local rank i's.
+    fn roster(&self, rows: &[Row]) -> Result<Vec<GpuIndex>> {
+        if self.visibility != Visibility::All || self.gpus.is_empty() {
+            return Ok(self.gpus.clone());
+        }
+        let units = match rows.len() {
+            known if known == self.ranks => rows.iter().map(|row| row.unit.clone()).collect(),
+            _ => {
+                self.settled_gpus()?.unwrap_or_else(|| self.deal(self.node, &self.request.grant.cpus.step, self.ranks))
+            }
+        };
+        let firsts: Vec<_> = units.iter().map(|unit| unit.gpus[0]).collect();
+        let mut roster = Vec::new();
+        for &gpu in firsts.iter().chain(&self.gpus) {
+            if !roster.contains(&gpu) {
+                roster.push(gpu);
+            }
+        }
+        let can_be_written = self.node.gpu(roster[0]).vendor.keeps_order() || roster == self.gpus;
+        if can_be_written && firsts.iter().zip(roster.iter().cycle()).all(|(first, entry)| first == entry) {
+            return Ok(roster);
+        }
+        Err(Error::Usage(
+            "--visible all needs one list whose entry i is local rank i's GPU, and the --gpu-map or --gpus-per-rank \
+             in force allows none. Drop one of them, or use --visible first"
+                .into(),
+        ))
+    }
+
+    fn shown(&self, own: &[GpuIndex], roster: &[GpuIndex]) -> Option<Vec<GpuIndex>> {
+        match self.visibility {
+            _ if own.is_empty() => None,
+            Visibility::Own => Some(own.to_vec()),
+            Visibility::All => Some(roster.to_vec()),
+            Visibility::First => {
+                Some(own.iter().chain(roster.iter().filter(|gpu| !own.contains(gpu))).copied().collect())
+            }
+            Visibility::Keep => None,
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Choosing each rank's NIC: the nearest active one along the PCI tree, with ties spread.
+
+use std::cmp::Reverse;
+
+use crate::ids::{CpuSet, GpuIndex, LocalRank};
+use crate::node::{Nic, Node};
+
+/// The places in `node.nics` of the NICs that are equally nearest to a rank's first GPU or, without one, its CPUs.
+fn nearest(node: &Node, gpus: &[GpuIndex], cpus: &CpuSet) -> Vec<usize> {
+    let gpu = gpus.first().map(|&gpu| &node.gpu(gpu).attachment);
+    let near = gpu.map(|gpu| &gpu.near).filter(|near| !near.is_empty()).unwrap_or(cpus);
+    let remoteness = |nic: &Nic| {
+        let above_gpu = gpu.into_iter().flat_map(|gpu| &gpu.bridges);
+        let shared_bridges = above_gpu.zip(&nic.attachment.bridges).take_while(|(a, b)| a == b).count();
+        (Reverse(shared_bridges), node.separation(near, &nic.attachment.near))
+    };
+    let scored: Vec<_> = node.nics.iter().map(|nic| nic.active.then(|| remoteness(nic))).collect();
+    let best = scored.iter().flatten().min();
+    (0..scored.len()).filter(|&nic| best.is_some() && scored[nic].as_ref() == best).collect()
+}
+
+/// The NIC of each rank, given its GPUs and CPUs.
+pub fn spread<'a, 'r>(
+    node: &'a Node,
+    ranks: impl Iterator<Item = (&'r [GpuIndex], &'r CpuSet)>,
+) -> Vec<Option<&'a Nic>> {
+    let ties: Vec<_> = ranks.map(|(gpus, cpus)| nearest(node, gpus, cpus)).collect();
+    let mut least_choice_first: Vec<_> = (0..ties.len()).collect();
+    least_choice_first.sort_by_key(|&rank| ties[rank].len());
+    let (mut loads, mut chosen) = (vec![0; node.nics.len()], vec![None; ties.len()]);
+    for rank in least_choice_first {
+        if let Some(&nic) = ties[rank].iter().min_by_key(|&&nic| loads[nic]) {
+            loads[nic] += 1;
+            chosen[rank] = Some(&node.nics[nic]);
+        }
+    }
+    chosen
+}
+
+/// The NIC of a rank that knows nothing of the others: ties are spread as if every GPU had a rank.
+pub fn alone<'a>(node: &'a Node, gpus: &[GpuIndex], cpus: &CpuSet, me: LocalRank) -> Option<&'a Nic> {
+    let Some(first) = gpus.first() else {
+        let ties = nearest(node, gpus, cpus);
+        return Some(&node.nics[ties[me.0.checked_rem(ties.len())?]]);
+    };
+    let all: Vec<_> = node.gpu_indices().collect();
+    spread(node, all.chunks(1).map(|gpu| (gpu, cpus)))[first.0]
+}
+
+/// Whether an active NIC lies on a NUMA node nearer to the rank than `nic` does.
+pub fn is_far(node: &Node, nic: &Nic, gpus: &[GpuIndex], cpus: &CpuSet) -> bool {
+    let near = Some(super::Unit::new(node, gpus).near).filter(|near| !near.is_empty()).unwrap_or_else(|| cpus.clone());
+    let distance = |nic: &Nic| node.separation(&near, &nic.attachment.near);
+    !nic.attachment.near.is_empty() && node.active_nics().any(|other| distance(other) < distance(nic))
+}

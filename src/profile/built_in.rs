@@ -1,0 +1,23 @@
+//! The profiles of `site-configs/`, as build.rs embedded them.
+
+use super::detect::Sign;
+
+#[derive(Debug)]
+pub struct BuiltIn {
+    pub name: &'static str,
+    /// A part for sites to extend, not a site.
+    pub shared: bool,
+    pub signs: &'static [Sign<'static>],
+    pub sets: &'static [&'static str],
+    pub text: &'static str,
+}
+
+pub const ALL: &[BuiltIn] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
+
+pub fn named(name: &str) -> Option<&'static BuiltIn> {
+    ALL.iter().find(|profile| profile.name.eq_ignore_ascii_case(name))
+}
+
+pub fn library_sets() -> &'static [&'static str] {
+    named(super::LIBRARY).map_or(&[], |library| library.sets)
+}

@@ -1,0 +1,42 @@
+//! Small pieces of message writing that several modules share.
+
+use std::fmt::Display;
+
+pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// `1 rank`, `2 ranks`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn bytes(amount: u64) -> String {
+    match amount {
+        ..0x10_0000 => format!("{} KiB", amount >> 10),
+        0x10_0000..0x4000_0000 => format!("{} MiB", amount >> 20),
+        _ => format!("{:.1} GiB", amount as f64 / f64::from(1 << 30)),
+    }
+}
+
+/// The value, or a dash where it would print as nothing.
+pub fn or_dash(value: impl Display) -> String {
+    Some(value.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| "-".into())
+}
+
+/// Text from a profile, a dump or a log, made harmless to a terminal and legal in XML.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}")
+}
+
+/// The remedy for an unknown name: the nearest known one if any is near, else all of them.
+pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let unknown: String = unknown.to_lowercase().chars().take(100).collect();
+    let nearest = known.iter().map(|name| (strsim::damerau_levenshtein(&unknown, &name.to_lowercase()), name)).min();
+    match nearest {
+        Some((distance, name)) if distance <= 1 + name.len() / 3 => format!("did you mean `{name}`?"),
+        Some(_) => format!("choose from {}.", known.join(", ")),
+        None => "none is defined.".into(),
+    }
+}
