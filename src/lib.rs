@@ -28,6 +28,8 @@ mod program;
 mod reading;
 mod recipe;
 mod report;
+#[cfg(test)]
+mod scenarios;
 mod sighting;
 mod sys;
 #[cfg(test)]

@@ -21,7 +21,7 @@ use crate::warning::Warnings;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// List the profiles, and the sets of the one in force
+    /// List the profiles, and the node kinds and sets of the one in force
     List(Site),
     /// Print a profile with all that it extends, and where each value came from
     Show(Show),
@@ -104,10 +104,13 @@ fn list(site: &Site, process: &Process) -> Result<()> {
     });
     let set =
         |name| Ok(vec![cell(name), cell(join(in_force.definitions(name)?.filter_map(|set| set.why.as_ref()), " "))]);
+    let kinds = in_force.kinds.iter().map(|(name, kind)| vec![cell(name), cell(&kind.description)]);
+    let kinds = (!in_force.kinds.is_empty()).then(|| output::table(&["node kind", "description"], kinds) + "\n");
     output::print(&format!(
-        "{}\nIn force: {}\n\n{}",
+        "{}\nIn force: {}\n\n{}{}",
         output::table(&["profile", "description", "from"], profiles),
         printable(&in_force.name),
+        kinds.unwrap_or_default(),
         output::table(&["set", "what it is for"], in_force.known_sets().map(set).collect::<Result<Vec<_>>>()?)
     ))
 }

@@ -60,7 +60,7 @@ impl Launcher for Slurm {
         let masks = binding.as_ref().map(|binding| binding.masks.clone());
         // Without cgroups, and for overlapping steps, the cpuset holds other people's CPUs too.
         let confined = number(view.env(), "SLURM_CPUS_ON_NODE").is_some_and(|count| cpuset.len() <= count);
-        let step = if confined { Some(cpuset.clone()) } else { masks.as_ref().map(CpuSet::union) };
+        let step = if confined { Some(cpuset.clone()) } else { masks.as_ref().map(|it| &CpuSet::union(it) & cpuset) };
 
         let control = match &binding {
             Some(binding) if binding.is_slurms_own => Control::Pool,

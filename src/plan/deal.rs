@@ -11,6 +11,10 @@ use crate::options::{Order, Visibility};
 impl Planner<'_> {
     /// The GPUs of each of `ranks` ranks that will run on `cpus`, by local rank.
     pub(super) fn deal(&self, node: &Node, cpus: &CpuSet, ranks: usize) -> Vec<Unit> {
+        self.deal_in(self.request.shape.order.unwrap_or_default(), node, cpus, ranks)
+    }
+
+    pub(super) fn deal_in(&self, along: Order, node: &Node, cpus: &CpuSet, ranks: usize) -> Vec<Unit> {
         let units = unit::candidates(node, &self.gpus, self.gpus_each, ranks);
         let least = self.demand().least;
         let unreserved = cpus - &node.reserved;
@@ -18,7 +22,7 @@ impl Planner<'_> {
         let loads = loads(node, &units, usable, ranks, least);
 
         let mut order: Vec<usize> = (0..units.len()).collect();
-        match self.order() {
+        match along {
             Order::Cpu => order.sort_by_key(|&unit| units[unit].near.first()),
             Order::Gpu => order.sort_by_key(|&unit| self.gpus.iter().position(|gpu| units[unit].gpus.contains(gpu))),
         }

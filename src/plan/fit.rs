@@ -9,7 +9,7 @@ use super::deal::classes;
 use super::unit::{self, Unit};
 use crate::ids::CpuSet;
 use crate::node::Node;
-use crate::options::Visibility;
+use crate::options::{Order, Visibility};
 use crate::warning::{Code, Scope, Warnings};
 
 /// Each outweighs any sum of the costs before it, over as many ranks as a node can have.
@@ -37,34 +37,39 @@ impl Planner<'_> {
     /// forgoes it only if its mask begins another GPU's share of the cores, as in a list written to match the GPUs.
     pub(super) fn fit_alone(&self, warnings: &mut Warnings) -> Unit {
         let (node, grant) = (self.node, &self.request.grant.cpus);
-        let by_rank = self.deal(node, &grant.step, self.ranks).swap_remove(self.row);
         if self.visibility == Visibility::All {
-            return by_rank;
+            return self.deal(node, &grant.step, self.ranks).swap_remove(self.row);
         }
+        // Launchers lay ranks along the CPUs, whatever order the site prefers.
+        let by_rank = self.deal_in(Order::Cpu, node, &grant.step, self.ranks).swap_remove(self.row);
         let units = self.deal(node, &grant.step, self.ranks.max(self.gpus.len() / self.gpus_each));
         let demand = Demand { least: 1, exact: false, one_numa: false };
         let shares = Pool::new(node, &grant.step, units.len(), false).share(node, &units, demand);
         let own = node.whole_cores(&grant.own);
         // Its first or second core, as many sites leave the first to the system.
         let begins = |share: &CpuSet| share.iter().take(2).any(|cpu| own.contains(cpu));
-        let claimed = units.iter().zip(&shares).filter(|(_, share)| begins(share));
-        let claimed = claimed.min_by_key(|(unit, _)| (cost(node, &own, unit), **unit != by_rank));
-        match claimed {
-            Some((unit, share))
-                if cost(node, &own, unit) < cost(node, &own, &by_rank) && !self.is_packed(share.len()) =>
-            {
-                if (share & &own).len() * 2 <= share.len() {
-                    let message = format!(
-                        "the launcher does not show the other ranks' CPUs, so local rank {} took the GPU beside its own \
-                         ({}) without proof that it is free. Give the list to gpurun instead, as --cpu-map",
-                        self.request.me, grant.own
-                    );
-                    warnings.add(Code::GpuUnproven, Scope::Rank, message);
-                }
-                unit.clone()
+        let claims = units.iter().zip(&shares).filter(|(_, share)| begins(share) && !self.is_packed(share.len()));
+        let Some((unit, share)) = claims.min_by_key(|(unit, _)| (cost(node, &own, unit), **unit != by_rank)) else {
+            return by_rank;
+        };
+        // Where like shares tile the step and each rank fills most of one, no two ranks claim the same.
+        let is_sure = shares.len() == self.ranks
+            && shares.iter().all(|other| other.len() == share.len())
+            && share.len() * self.ranks == node.core_count(&(&grant.step - &node.reserved))
+            && own.is_subset(&node.whole_cores(share))
+            && (share & &own).len() * 2 > share.len();
+        if !is_sure {
+            if cost(node, &own, unit) >= cost(node, &own, &by_rank) {
+                return by_rank;
             }
-            _ => by_rank,
+            let message = format!(
+                "the launcher does not show the other ranks' CPUs, so local rank {} took the GPU beside its own ({}) \
+                 without proof that it is free. Give the list to gpurun instead, as --cpu-map",
+                self.request.me, grant.own
+            );
+            warnings.add(Code::GpuUnproven, Scope::Rank, message);
         }
+        unit.clone()
     }
 
     /// Whether this rank sits where it would if ranks were laid in order, closer together than `spacing` cores.
@@ -74,7 +79,9 @@ impl Planner<'_> {
         let step = self.node.cores.iter().filter(|core| core.overlaps(&grant.step));
         let before = step.take_while(|core| !core.overlaps(&grant.own)).count();
         let width = self.node.core_count(&grant.own);
-        self.row > 0 && (width..spacing).any(|stride| (self.row * stride..=self.row * stride + 1).contains(&before))
+        // With or without a core for the system before each rank.
+        let places = |stride: usize| self.row * stride..=self.row * stride + 1;
+        self.row > 0 && (width..spacing.min(width + 2)).any(|stride| places(stride).contains(&before))
     }
 }
 

@@ -9,8 +9,6 @@ mod deal;
 mod fit;
 pub mod nic;
 mod own;
-#[cfg(test)]
-mod tests;
 mod unit;
 
 use self::cores::{Demand, Pool};
@@ -22,7 +20,7 @@ use crate::ids::{CpuSet, GpuIndex, GpuSet, LocalRank};
 use crate::launcher::Traits;
 use crate::memory::{Memory, MemoryGrant};
 use crate::node::{Nic, Node};
-use crate::options::{CpuBind, GpusPerRank, Order, Placement, Visibility};
+use crate::options::{CpuBind, GpusPerRank, Placement, Visibility};
 use crate::warning::Warnings;
 
 pub struct Request<'a> {
@@ -209,10 +207,6 @@ impl<'a> Planner<'a> {
             }
             (Cpus::OnlyMineKnown, None) => Rows::Mine(Row { cpus: own(), unit: self.fit_alone(warnings) }),
         })
-    }
-
-    fn order(&self) -> Order {
-        self.request.shape.order.unwrap_or_default()
     }
 
     fn demand(&self) -> Demand {

@@ -1,5 +1,7 @@
 //! What the unit tests share.
 
+pub mod job;
+
 use std::path::Path;
 
 use proptest::test_runner::{Config, RngSeed};
