@@ -64,6 +64,8 @@ impl Sysroot {
 pub fn read_text(path: &Path) -> io::Result<String> {
     let mut text = String::with_capacity(2048);
     File::open(path)?.take(FILE_LIMIT).read_to_string(&mut text)?;
+    // Some kernels end a CPU list with the C string's NUL.
+    text.truncate(text.trim_end_matches('\0').len());
     Ok(text)
 }
 

@@ -15,17 +15,17 @@ impl Planner<'_> {
     }
 
     pub(super) fn deal_in(&self, along: Order, node: &Node, cpus: &CpuSet, ranks: usize) -> Vec<Unit> {
-        let units = unit::candidates(node, &self.gpus, self.gpus_each, ranks);
+        let mut units = unit::candidates(node, &self.gpus, self.gpus_each, ranks);
+        match along {
+            Order::Cpu => units.sort_by_key(|unit| unit.near.first()),
+            Order::Gpu => units.sort_by_key(|unit| self.gpus.iter().position(|gpu| unit.gpus.contains(gpu))),
+        }
         let least = self.demand().least;
         let unreserved = cpus - &node.reserved;
         let usable = if node.core_count(&unreserved) >= ranks * least { &unreserved } else { cpus };
         let loads = loads(node, &units, usable, ranks, least);
 
         let mut order: Vec<usize> = (0..units.len()).collect();
-        match along {
-            Order::Cpu => order.sort_by_key(|&unit| units[unit].near.first()),
-            Order::Gpu => order.sort_by_key(|&unit| self.gpus.iter().position(|gpu| units[unit].gpus.contains(gpu))),
-        }
         if self.visibility == Visibility::All {
             // Rank i takes entry i mod G, so the GPUs with one rank more must lead the list.
             order.retain(|&unit| loads[unit] > 0);

@@ -52,12 +52,11 @@ impl Planner<'_> {
         let Some((unit, share)) = claims.min_by_key(|(unit, _)| (cost(node, &own, unit), **unit != by_rank)) else {
             return by_rank;
         };
-        // Where like shares tile the step and each rank fills most of one, no two ranks claim the same.
+        // Where like shares tile the step and each rank fills one, no two ranks claim the same.
         let is_sure = shares.len() == self.ranks
-            && shares.iter().all(|other| other.len() == share.len())
+            && shares.iter().all(|other| other.len() == share.len() && self.is_one_run(other))
             && share.len() * self.ranks == node.core_count(&(&grant.step - &node.reserved))
-            && own.is_subset(&node.whole_cores(share))
-            && (share & &own).len() * 2 > share.len();
+            && own == node.whole_cores(share);
         if !is_sure {
             if cost(node, &own, unit) >= cost(node, &own, &by_rank) {
                 return by_rank;
@@ -70,6 +69,13 @@ impl Planner<'_> {
             warnings.add(Code::GpuUnproven, Scope::Rank, message);
         }
         unit.clone()
+    }
+
+    /// Whether no other core that ranks may use lies between those of `share`.
+    fn is_one_run(&self, share: &CpuSet) -> bool {
+        let usable = &self.request.grant.cpus.step - &self.node.reserved;
+        let cores = self.node.cores.iter().filter(|core| core.overlaps(&usable));
+        cores.skip_while(|core| !core.overlaps(share)).take_while(|core| core.overlaps(share)).count() == share.len()
     }
 
     /// Whether this rank sits where it would if ranks were laid in order, closer together than `spacing` cores.

@@ -35,7 +35,11 @@ impl Libraries {
         // $ORIGIN is the directory of the file itself, not of a link to it.
         command.arg(program.path.canonicalize().map_err(|cause| cause.to_string())?);
         let answer = helper::ask(&mut command, TIME_LIMIT).map_err(|cause| format!("{loader}: {cause}"))?;
-        Ok(Self::parse(&String::from_utf8_lossy(&[answer.stdout, answer.stderr].concat())))
+        let libraries = Self::parse(&String::from_utf8_lossy(&[answer.stdout, answer.stderr].concat()));
+        if libraries.all.is_empty() && libraries.complaints.is_empty() {
+            return Err(format!("{loader} listed nothing; the file may be cut short"));
+        }
+        Ok(libraries)
     }
 
     fn parse(listing: &str) -> Self {

@@ -116,8 +116,9 @@ impl World {
     fn assert_even_loads(&self, outcome: &Outcome, each: usize) {
         let load = |&gpu: &usize| outcome.seats.iter().filter(|seat| seat.gpus.contains(&GpuIndex(gpu))).count();
         let loads: Vec<_> = self.gpus.iter().map(load).collect();
-        assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1, "{}", outcome.gpus());
-        assert_eq!(loads.iter().sum::<usize>(), each * outcome.seats.len(), "{}", outcome.gpus());
+        let case = format!("{} of {:?} on {}", outcome.gpus(), self.gpus, outcome.cpus());
+        assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1, "{case}");
+        assert_eq!(loads.iter().sum::<usize>(), each * outcome.seats.len(), "{case}");
         assert!(outcome.seats.iter().all(|seat| seat.gpus.len() == each));
     }
 }

@@ -43,7 +43,7 @@ pub fn read(dump: Option<&Path>) -> Result<Node> {
     }
     let mut l3 = groups(ObjectType::L3Cache)?;
     [&mut cores, &mut l3].into_iter().for_each(|groups| groups.retain(|group| !group.is_empty()));
-    let mut node = Node { cores, l3, numa: numa(&topology)?, ..Node::default() }.sorted();
+    let mut node = Node { cores, l3, numa: numa(&topology, dump.is_some())?, ..Node::default() }.sorted();
     devices::add(&topology, &mut node)?;
     Ok(node)
 }
@@ -54,7 +54,7 @@ fn cpus(object: &TopologyObject) -> Result<CpuSet> {
 }
 
 /// hwloc gives a NUMA node the CPUs that are near it. The kernel gives each CPU to one node, as this does.
-fn numa(topology: &Topology) -> Result<Vec<Numa>> {
+fn numa(topology: &Topology, is_dump: bool) -> Result<Vec<Numa>> {
     let mut objects: Vec<_> = topology.objects_with_type(ObjectType::NUMANode).collect();
     objects.sort_by_key(|object| object.os_index());
     let distances = topology.distances_with_type(Default::default(), ObjectType::NUMANode).unwrap_or_default();
@@ -82,7 +82,7 @@ fn numa(topology: &Topology) -> Result<Vec<Numa>> {
         taken = &taken | &numa.cpus;
     }
     // Version 1 dumps lose NUMA nodes that have no memory, and leave a group of CPUs in the place of each.
-    for group in topology.objects_with_type(ObjectType::Group).chain([topology.root_object()]) {
+    for group in topology.objects_with_type(ObjectType::Group).chain([topology.root_object()]).filter(|_| is_dump) {
         let cpus = &cpus(group)? - &taken;
         let id = (0..).map(NumaId).find(|&id| nodes.iter().all(|numa| numa.id != id));
         if let Some(id) = id.filter(|_| !cpus.is_empty()) {

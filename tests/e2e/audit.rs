@@ -1,0 +1,97 @@
+//! `gpurun where`, and `gpurun audit` on its lines.
+
+use crate::support::needs::{self, require};
+use crate::support::tree::Tree;
+use crate::support::{Sandbox, assert_has, items, our_cpus, records, spaced, text};
+
+/// `rank N CPU [VARIABLES] [gpurun …]` prints the line of rank N of four, two to a node, as Slurm would label it.
+fn node() -> (Sandbox, String) {
+    let (sandbox, cpus) = (Sandbox::new(), our_cpus());
+    Tree::at(sandbox.path("t")).around(&cpus);
+    let preamble = format!(
+        r#"export GPURUN_SYSROOT=t; low={} high={}
+        rank() {{
+            n=$1 cpu=$2; shift 2
+            SLURM_PROCID=$n SLURM_LOCALID=$((n % 2)) SLURM_GTIDS=0,1 SLURM_STEP_NUM_TASKS=4 SLURM_GPUS_ON_NODE=2 \
+                taskset -c $cpu env "$@" gpurun where $JSON | sed -E "s/^/$n: /; s/(host=|host.:.)[^ \"]*/\1nid00$((n / 2 + 1))/"
+        }}
+        good() {{ rank $1 $low CUDA_VISIBLE_DEVICES=2; rank $(($1 + 1)) $high CUDA_VISIBLE_DEVICES=0; }}
+        "#,
+        cpus[0],
+        cpus[cpus.len() - 1]
+    );
+    (sandbox, preamble)
+}
+
+#[test]
+fn where_tells_what_is_and_changes_nothing() {
+    require!(needs::two_cpus());
+    let (sandbox, preamble) = node();
+    let ran = sandbox
+        .run(&format!("{preamble} rank 3 $low CUDA_VISIBLE_DEVICES=GPU-0001 UCX_NET_DEVICES=mlx5_1:1 'UCX_TLS=a b'"));
+    let [line] = &records(ran.quiet(), "gpurun-where")[..] else { panic!("{ran:?}") };
+    let keys = ["host", "rank", "cpus", "memory", "gpus", "gpu-pci", "gpu-far", "nics", "nic-far", "env.UCX_TLS"];
+    assert_eq!(
+        spaced(keys.map(|key| line[key])),
+        format!("nid002 3 {} local:0 1 0000:41:00.0 yes mlx5_1 yes a%20b", our_cpus()[0])
+    );
+}
+
+#[test]
+fn a_sound_job_folds_into_one_table_whatever_surrounds_its_lines() {
+    require!(needs::two_cpus());
+    let (sandbox, preamble) = node();
+    sandbox
+        .run(&format!("{preamble} (printf 'step 1 \\xff\\0\\n'; good 0 | sed 's/$/\\r/') >a; JSON=--json good 2 >b"))
+        .quiet();
+    for line in ["gpurun audit a b", "cat b a | gpurun audit"] {
+        let ran = sandbox.run(line);
+        assert_has(ran.quiet(), &["nid[001-002] (2 nodes)", "4 ranks: no findings"]);
+        assert_eq!(ran.out.matches("local rank").count(), 1);
+    }
+}
+
+#[test]
+fn each_fault_is_found_with_a_remedy() {
+    require!(needs::two_cpus());
+    let (sandbox, preamble) = node();
+    for (last_node, findings) in [
+        ("rank 2 $low CUDA_VISIBLE_DEVICES=1; rank 3 $high CUDA_VISIBLE_DEVICES=0", "gpu-far:1"),
+        ("rank 2 $low CUDA_VISIBLE_DEVICES=2; rank 3 $low CUDA_VISIBLE_DEVICES=3", "cores-shared:2"),
+        (
+            "rank 2 $low CUDA_VISIBLE_DEVICES=2; rank 3 $high CUDA_VISIBLE_DEVICES=2",
+            "gpu-shared:1 gpu-idle:1 gpu-far:1",
+        ),
+        ("rank 2 $low CUDA_VISIBLE_DEVICES=2; rank 3 $high CUDA_VISIBLE_DEVICES=7", "no-gpu:1 gpu-idle:1"),
+        ("UCX_NET_DEVICES=mlx5_0:1 good 2", "nic-far:1"),
+        ("FI_CXI_RDZV_THRESHOLD=0 good 2", "variable-differs:2"),
+        ("", "ranks-missing:2"),
+        ("good 2 | sed '2s/ end$//'", "ranks-missing:1 lines-damaged:1"),
+    ] {
+        let ran = sandbox.run(&format!("{preamble} (good 0\n{last_node}\n) | gpurun audit --json"));
+        ran.exits(1);
+        let report = ran.json();
+        assert_eq!(
+            spaced(items(&report["findings"]).map(|it| format!("{}:{}", text(&it["code"]), it["count"]))),
+            findings
+        );
+        assert!(items(&report["findings"]).all(|it| text(&it["remedy"]).ends_with('.')));
+    }
+}
+
+#[test]
+fn report_lines_are_read_too_and_several_launches_are_kept_apart() {
+    require!(needs::two_cpus());
+    let launch =
+        "for r in 0 1; do PMI_RANK=$r PMI_SIZE=2 MPI_LOCALRANKID=$r MPI_LOCALNRANKS=2 gpurun --report $O -- true; done";
+    let ran = node().0.run(&format!(
+        "export GPURUN_SYSROOT=t; (O='--gpus-per-rank all'; {launch}; O=; {launch}) 2>&1 | gpurun audit"
+    ));
+    assert_has(ran.exits(1), &["[gpu-idle] 2 GPUs idle: GPUs 1,3", "4 ranks: 1 finding."]);
+}
+
+#[test]
+fn a_log_without_lines_is_not_a_sound_job() {
+    Sandbox::new().run("echo hello | gpurun audit").refused(125, &["--report"]);
+    Sandbox::new().run("gpurun audit nosuch").refused(125, &["nosuch"]);
+}

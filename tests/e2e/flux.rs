@@ -1,0 +1,98 @@
+//! Flux: against a stand-in for its shell's PMI server, and under a real `flux` wherever one is on PATH.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
+use crate::launchers::{assert_bound_near, assert_ranks, has_mpi, run_lines, testbed};
+use crate::support::needs::{self, require};
+use crate::support::tree::Tree;
+use crate::support::{Ran, Sandbox, assert_has, our_cpus};
+
+/// Launches rank 2 of 5 with the socket as its standard input. Returns also every line that the server received.
+fn with_server(reply: &'static str, program: &str) -> (Ran, Vec<String>) {
+    let (client, server) = UnixStream::pair().unwrap();
+    let serving = std::thread::spawn(move || {
+        let mut lines = BufReader::new(&server).lines().map_while(Result::ok);
+        let first = lines.next();
+        (&server).write_all(reply.as_bytes()).unwrap();
+        first.into_iter().chain(lines).collect()
+    });
+    let task = "PMI_FD=0 FLUX_TASK_RANK=2 FLUX_TASK_LOCAL_ID=0 FLUX_JOB_SIZE=5 FLUX_JOB_NNODES=2";
+    let line = format!("{task} gpurun --silence cores-oversubscribed -- sh -c '{program}'");
+    let ran = Ran::of(Sandbox::new().command("sh").args(["-c", &line]).stdin(OwnedFd::from(client)));
+    (ran, serving.join().unwrap())
+}
+
+#[test]
+fn one_question_leaves_the_socket_to_the_program() {
+    let reply = "cmd=get_result rc=0 value=(vector,(0,1,2),(1,1,3))\nthe program's\n";
+    let (ran, received) = with_server(reply, "read next; echo $GPURUN_MY_LOCAL_SIZE $next; echo cmd=init >&0");
+    assert_eq!(ran.quiet(), "3 the program's");
+    assert_eq!(received, ["cmd=get kvsname=gpurun key=PMI_process_mapping", "cmd=init"]);
+}
+
+#[test]
+fn a_server_that_refuses_babbles_or_is_silent_costs_a_warning() {
+    for reply in ["cmd=get_result rc=-1 msg=key_not_found\n", "cmd=get_result rc=0 value=(vector,(0,0,0))\n", ""] {
+        let (ran, _) = with_server(reply, "echo ${GPURUN_MY_LOCAL_SIZE-unknown}");
+        assert_eq!(ran.ok(), "unknown");
+        assert_has(&ran.err, &["[local-size-unknown]"]);
+    }
+}
+
+#[test]
+fn a_stale_pmi_fd_never_damages_a_file() {
+    let task = "PMI_FD=7 FLUX_TASK_RANK=0 FLUX_TASK_LOCAL_ID=0 FLUX_JOB_SIZE=2 FLUX_JOB_NNODES=2";
+    assert_eq!(Sandbox::new().run(&format!("{task} gpurun -q -- true 7>file; wc -c <file")).quiet(), "0");
+}
+
+#[test]
+fn a_short_gpu_list_is_shared_out_only_if_flux_says_that_it_is_the_jobs() {
+    let sandbox = Sandbox::new();
+    Tree::at(sandbox.path("t")).around(&our_cpus());
+    let task = "PATH=$PWD/bin:$PATH FLUX_JOB_ID=f1 FLUX_TASK_LOCAL_ID=1 FLUX_JOB_SIZE=2 FLUX_JOB_NNODES=1 CUDA_VISIBLE_DEVICES=0,1";
+    for (granted, list, is_unknown) in [("0-1", "1", false), ("0-3", "0,1", false), ("garbled", "0,1", true)] {
+        let resources = format!(r#"{{"execution":{{"R_lite":[{{"rank":"2-3","children":{{"gpu":"{granted}"}}}}]}}}}"#);
+        sandbox.script("bin/flux", &format!("case $1 in getattr) echo 3;; *) echo '{resources}';; esac"));
+        let ran = sandbox.run(&format!("{task} gpurun --sysroot t -- printenv CUDA_VISIBLE_DEVICES"));
+        assert_eq!(ran.ok(), list);
+        let plan = sandbox.run(&format!("{task} gpurun --sysroot t --dry-run --json")).plan();
+        assert_eq!(plan.codes().contains("gpus-unknown"), is_unknown);
+    }
+}
+
+#[test]
+fn under_a_real_flux() {
+    if !needs::is_installed("flux") {
+        return needs::skip("flux, which Debian does not package");
+    }
+    require!(has_mpi());
+    let sandbox = testbed();
+    let cores = "0-$(($(hwloc-calc --number-of core all) - 1))";
+    sandbox.run(&format!("flux R encode -r 0-1 -c {cores} -g 0-3 -H $(hostname),$(hostname) >R.json")).ok();
+    sandbox.write("flux.toml", format!("[resource]\nnoverify = true\npath = {:?}", sandbox.path("R.json")));
+    let outputs = run_lines(
+        &sandbox,
+        "flux start --test-size=2 --config-path=$PWD/flux.toml",
+        &[
+            "flux run -N2 -n3 --exclusive gpurun -- ./mpich $R",
+            "flux run -N2 -n4 --exclusive --taskmap=cyclic gpurun -- ./mpich $R",
+            "flux run -N1 -n2 --exclusive -o cpu-affinity=per-task gpurun -- ./mpich $R",
+            "flux run -N1 -n1 --exclusive mpirun.mpich -launcher fork -np 2 gpurun -- ./mpich $R",
+            "flux run -N1 -n2 -g1 gpurun -- ./mpich $R",
+            "flux run -N1 -n2 -g2 -o gpu-affinity=per-task gpurun -- ./mpich $R",
+            "flux run -N1 -n2 --exclusive --label-io gpurun --gpus-per-rank all -- gpurun where | gpurun audit",
+            "flux run -N2 -n2 gpurun --with pytorch -- printenv MASTER_ADDR",
+        ],
+    );
+    assert_ranks(&outputs[0], "flux", "0/2:2 1/2:0 0/1:2");
+    assert_ranks(&outputs[1], "flux", "0/2:2 0/2:2 1/2:0 1/2:0");
+    assert_ranks(&outputs[2], "flux", "0/2:2 1/2:0");
+    assert_ranks(&outputs[3], "hydra", "0/2:2 1/2:0");
+    outputs[..4].iter().for_each(|output| assert_bound_near(output));
+    assert_ranks(&outputs[4], "flux", "0/2:0 1/2:1");
+    assert_ranks(&outputs[5], "flux", "0/2:0,1 1/2:2,3");
+    assert_has(&outputs[6], &["2 ranks: no findings"]);
+    assert_has(&outputs[7], &["[no-gpu]", &format!("{}\n", nix::unistd::gethostname().unwrap().display())]);
+}

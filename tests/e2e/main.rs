@@ -1,0 +1,18 @@
+//! The built executables, run as users run them. Launched programs report what happened to them.
+
+mod audit;
+mod doctor;
+mod dumps;
+mod explain;
+mod flux;
+mod hardware;
+mod launchers;
+mod manual;
+mod plan;
+mod profiles;
+mod refusals;
+mod support;
+mod transparency;
+mod twin;
+mod variables;
+mod watch;

@@ -1,0 +1,108 @@
+//! `gpurun plan`.
+
+use serde_json::json;
+
+use crate::support::needs::{self, require};
+use crate::support::tree::Tree;
+use crate::support::{Plan, Sandbox, assert_has, items, our_cpus, run};
+
+fn plan(options: &str) -> Plan {
+    run(&format!("gpurun plan --json {options}")).plan()
+}
+
+#[test]
+fn the_published_pairings() {
+    for (options, gpus, cpus) in [
+        ("perlmutter --ranks 4", "3 2 1 0", "0-15 16-31 32-47 48-63"),
+        ("frontier --ranks 8", "4 5 2 3 6 7 0 1", "1-7 9-15 17-23 25-31 33-39 41-47 49-55 57-63"),
+        ("lumi --ranks 8", "0 1 2 3 4 5 6 7", "49-55 57-63 17-23 25-31 1-7 9-15 33-39 41-47"),
+        ("tuolumne --ranks 4", "0 1 2 3", "1-7,9-15,17-23 25-31,33-39,41-47 49-55,57-63,65-71 73-79,81-87,89-95"),
+        ("tuolumne --node tpx --allowed-gpus 0-2", "0 1 2", "1-7 9-15 17-23"),
+        ("perlmutter --allowed-cpus 16-47 --allowed-gpus 1,2", "2 1", "16-31 32-47"),
+        ("perlmutter --node cpu --ranks 2", "- -", "0-63 64-127"),
+    ] {
+        let plan = plan(&format!("-p {options}"));
+        assert_eq!((&*plan.gpus(), &*plan.cpus(), &*plan.codes()), (gpus, cpus, ""), "{options}");
+    }
+}
+
+#[test]
+fn the_json_has_its_fixed_keys() {
+    let Plan(plan) = plan("-p frontier --ranks 8 --launcher slurm");
+    assert_eq!(
+        [&plan["profile"], &plan["launcher"], &plan["local_size"]],
+        [&json!("frontier"), &json!("slurm"), &json!(8)]
+    );
+    let rank = &plan["ranks"][0];
+    let fixed = json!({"local_rank": 0, "cpus": "1-7", "memory": {"policy": "local", "nodes": "0"}, "nic": "cxi2"});
+    fixed.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&rank[key], value));
+    assert_eq!([&rank["gpus"][0]["index"], &rank["gpus"][0]["pci"]], [&json!(4), &json!("0000:d1:00.0")]);
+    assert_eq!([&rank["env"]["ROCR_VISIBLE_DEVICES"], &rank["env"]["OMP_NUM_THREADS"]], ["4", "7"]);
+    assert!(items(&rank["unset"]).any(|name| name == "CUDA_VISIBLE_DEVICES"));
+    let idle = self::plan("-p frontier --ranks 2");
+    assert!(idle.codes() == "gpu-idle" && idle.0["warnings"][0]["message"].is_string());
+}
+
+#[test]
+fn the_preview_is_the_launch() {
+    require!(needs::two_cpus());
+    let sandbox = Sandbox::new();
+    Tree::at(sandbox.path("t")).around(&our_cpus());
+    sandbox.build("cc", "witness", "witness");
+    let allowed = crate::support::spaced(our_cpus()).replace(' ', ",");
+    let preview = sandbox.run(&format!("gpurun plan --sysroot t --ranks 2 --allowed-cpus {allowed} --json")).plan();
+    for (rank, row) in items(&preview.0["ranks"]).enumerate() {
+        let line = format!("MPI_LOCALRANKID={rank} MPI_LOCALNRANKS=2 gpurun -q --sysroot t");
+        let dry = sandbox.run(&format!("{line} --dry-run --json -- ./witness")).plan();
+        for key in ["local_rank", "cpus", "memory", "gpus", "nic", "env", "unset"] {
+            assert_eq!(dry.0["ranks"][0][key], row[key]);
+        }
+        let launched = sandbox.run(&format!("{line} -- ./witness CUDA_VISIBLE_DEVICES"));
+        assert_has(launched.quiet(), &[&format!("cpus={} ", dry.cpus()), &format!("DEVICES={}", dry.gpus())]);
+    }
+}
+
+#[test]
+fn memory_shares_and_an_apus_one_pool() {
+    assert_eq!(plan("-p tuolumne --node tpx").0["ranks"][0]["memory_share_bytes"], (125u64 << 30) / 3);
+    assert_has(run("gpurun plan -p tuolumne").quiet(), &["125.0 GiB", "CPU and GPU draw on one memory"]);
+    assert!(!run("gpurun plan -p frontier").quiet().contains("one memory"));
+}
+
+#[test]
+fn tables_fit_the_terminal_and_have_colour_only_there() {
+    require!(needs::programs("script"));
+    let far = "gpurun plan -q -p perlmutter --gpu-map 0,1,2,3 --cpu-map 0:16:32:48";
+    let on_terminal =
+        |variables| run(&format!("{variables} script -qec 'stty cols 60; {far}' /dev/null")).ok().to_owned();
+    assert!(on_terminal("").contains('\x1b') && !run(far).quiet().contains('\x1b'));
+    let plain = on_terminal("NO_COLOR=1");
+    assert!(!plain.contains('\x1b') && plain.lines().all(|line| line.chars().count() <= 60), "{plain}");
+}
+
+#[test]
+fn the_picture_marks_far_links_and_keeps_names_as_text() {
+    let sandbox = Sandbox::new();
+    let nic = r#"nics = [{ name = "<script>&\u0001]]>", fabric = "infiniband" }]"#;
+    sandbox.write("a<b>.toml", format!("extends = \"perlmutter\"\n[node.gpu]\n{nic}"));
+    sandbox.run("gpurun plan -p 'a<b>.toml' --gpu-map 3,2,0,1 --cpu-map 0:16:32:48 --svg p.svg").ok();
+    let svg = sandbox.read("p.svg");
+    let picture = roxmltree::Document::parse(&svg).unwrap();
+    assert_eq!(picture.descendants().filter(|it| it.attribute("class") == Some("far")).count(), 2);
+    assert!(!picture.descendants().any(|it| it.has_tag_name("script")));
+    let words: String = picture.descendants().filter_map(|it| it.text()).collect();
+    assert_has(&words, &["Profile a<b>", "NIC <script>&", "GPU 3: rank 0", "NUMA 3"]);
+}
+
+#[test]
+fn what_the_node_lacks_is_refused() {
+    for (options, phrase) in [
+        ("--node spz", "did you mean `spx`?"),
+        ("--ranks 0", "from 1 to"),
+        ("--allowed-cpus 500", "has CPUs 0-191"),
+        ("--allowed-gpus 4", "has GPUs [0-3]"),
+        ("--svg nosuch/p.svg", "cannot write"),
+    ] {
+        run(&format!("gpurun plan -p tuolumne {options}")).refused(125, &[phrase]);
+    }
+}

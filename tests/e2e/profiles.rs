@@ -1,0 +1,148 @@
+//! Finding, layering and checking profiles.
+
+use crate::support::tree::Tree;
+use crate::support::{Sandbox, assert_has, run, text};
+
+const SITE: &str =
+    "format = 1\n[detect]\nenv.SITE = \"mi*\"\n[env.A]\nvalue = \"site\"\nwhy = \"\"\n[env.B]\nvalue = \"site\"\n";
+
+fn in_force(sandbox: &Sandbox, variables: &str, options: &str) -> String {
+    text(&sandbox.run(&format!("{variables} gpurun plan --json {options}")).plan().0["profile"])
+}
+
+#[test]
+fn the_option_outranks_the_variable_which_outranks_detection() {
+    let sandbox = Sandbox::new();
+    sandbox.write("profiles/mine.toml", SITE).write("root/etc/FZJ/systemname", "juwelsbooster\n");
+    Tree::at(sandbox.path("root")).cpus(&[2], 0, 1);
+    for (variables, options, profile) in [
+        ("", "", "generic"),
+        ("NERSC_HOST=perlmutter", "", "perlmutter"),
+        ("SLURM_CLUSTER_NAME=frontier", "", "frontier"),
+        ("SLURM_CLUSTER_NAME=lumi LMOD_SYSTEM_NAME=frontier", "", "lumi"),
+        ("LCSCHEDCLUSTER=tuolumne", "", "tuolumne"),
+        ("LCSCHEDCLUSTER=rzadams", "", "rzadams"),
+        ("PBS_JOBID=7.aurora-pbs-0001.hostmgmt", "", "aurora"),
+        ("", "--sysroot root", "juwels-booster"),
+        ("GPURUN_PROFILE_PATH=nosuch:profiles SITE=mine SLURM_CLUSTER_NAME=lumi", "", "mine"),
+        ("SLURM_CLUSTER_NAME=lumi GPURUN_PROFILE=Tursa", "", "tursa"),
+        ("SLURM_CLUSTER_NAME=lumi GPURUN_PROFILE=", "", "lumi"),
+        ("GPURUN_PROFILE=tursa", "-p FRONTIER", "frontier"),
+        ("GPURUN_PROFILE_PATH=profiles", "-p lumi -p MINE", "lumi+mine"),
+    ] {
+        assert_eq!(in_force(&sandbox, variables, options), profile, "{variables} {options}");
+    }
+}
+
+#[test]
+fn later_profiles_override_earlier_ones_and_show_says_which() {
+    let sandbox = Sandbox::new();
+    sandbox.write("d/site.toml", SITE).write("d/user.toml", "extends = \"site\"\nenv.B = \"user\"");
+    sandbox.write("last.toml", "env.A = \"last\"");
+    assert_eq!(sandbox.run("gpurun -p d/user.toml -- printenv A B").quiet(), "site\nuser");
+    assert_eq!(sandbox.run("gpurun -p d/user.toml -p last.toml -- printenv A B").quiet(), "last\nuser");
+    assert_eq!(sandbox.run("gpurun -p last.toml -p d/user.toml -- printenv A B").quiet(), "site\nuser");
+    assert_has(
+        sandbox.run("gpurun profile show d/user.toml").quiet(),
+        &["# From d/user.toml\nenv.B = \"user\"", "# From d/site.toml"],
+    );
+}
+
+#[test]
+fn a_sites_own_file_hides_the_built_in_one_and_can_extend_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("d/frontier.toml", "extends = [\"frontier\"]\n[node.ex235a]\nreserved-cpus = \"0\"");
+    assert!(sandbox.run("GPURUN_PROFILE_PATH=d gpurun plan -p frontier --json").plan().cpus().contains(" 16-23 "));
+}
+
+#[test]
+fn a_file_as_people_save_it_reads_as_the_clean_one() {
+    let sandbox = Sandbox::new();
+    let clean = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/site-configs/lumi.toml")).unwrap();
+    let plan = |text: &str| sandbox.write("lumi.toml", text).run("gpurun plan -p ./lumi.toml --json").plan();
+    let expected = plan(&clean);
+    for saved in [clean.replace('\n', "\r\n"), format!("\u{feff}{clean}"), clean.trim_end().into()] {
+        assert_eq!(plan(&saved), expected);
+    }
+}
+
+#[test]
+fn a_broken_profile_is_refused_with_its_place_and_a_remedy() {
+    let sandbox = Sandbox::new();
+    sandbox.write("other.toml", "extends = \"p\"");
+    for (profile, phrases) in [
+        ("format = 1\n[placement]\nodrer = \"gpu\"", &["p.toml:3", "did you mean `order`?"][..]),
+        ("[env.A]\nvalue = \"1\"\nwhen.link = \"x\"", &["p.toml:3", "did you mean `links`?"]),
+        ("[placement]\norder = \"gpus\"", &["p.toml:2", "did you mean `gpu`?"]),
+        ("\n[env", &["p.toml:2"]),
+        ("format = 2\nnovel = 1", &["format 2", "Upgrade"]),
+        ("extends = \"other\"", &["cycle: p -> other -> p"]),
+        ("extends = \"p\"", &["cycle"]),
+        ("extends = \"cray-mpih\"", &["did you mean `cray-mpich`?"]),
+        ("[node.a]\ncores = \"0-4000000000\"", &["p.toml:2", "limit"]),
+        ("[node.a]\ncores = \"0-3\"\nreserved-cpus = \"9\"", &["[node.a]", "CPUs 9"]),
+        ("[node.a]\nlike = \"a\"", &["cycle"]),
+        ("env.A = \"{rnak}\"", &["p.toml:1", "did you mean `rank`?"]),
+        ("env.A = \"\\u0000\"", &["NUL"]),
+        ("env.\"A=B\" = \"1\"", &["not a variable's name"]),
+        ("env.A = { value = \"1\", unset = true }", &["exactly one"]),
+        ("env.OMPI_MCA_io = \"{rank}\"", &["equal on all ranks"]),
+        (
+            "env.A = { value = \"1\", unless.env.B = \"*\" }\nenv.B = { value = \"1\", when.env.A = \"*\" }",
+            &["never settle"],
+        ),
+        (&"# filler\n".repeat(120_000), &["1 MiB"]),
+        (&format!("a = {}", "[".repeat(100_000)), &["p.toml:1"]),
+    ] {
+        sandbox.write("p.toml", profile).run("gpurun -p p.toml -- echo started").refused(125, phrases);
+    }
+    sandbox.write("p.toml", b"\xff\xfef\0").run("gpurun -p p.toml -- echo started").refused(125, &["UTF-8"]);
+    sandbox.run("gpurun -p /dev/zero -- echo started").refused(125, &["1 MiB"]);
+}
+
+#[test]
+fn every_built_in_profile_is_listed_plans_without_a_warning_and_shows_as_itself() {
+    let (sandbox, listed) = (Sandbox::new(), run("gpurun profile list"));
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/site-configs")).unwrap();
+    for path in files.map(|file| file.unwrap().path()).filter(|path| path.is_file()) {
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        assert_has(listed.quiet(), &[&format!("\n{name} ")]);
+        sandbox.run(&format!("gpurun profile check {name}; gpurun profile show {name} >{name}.toml")).quiet();
+        let plan = |profile: &str| sandbox.run(&format!("gpurun plan --strict --json -p {profile}")).plan();
+        assert_eq!(plan(&format!("./{name}.toml")), plan(name));
+    }
+}
+
+#[test]
+fn check_suits_a_health_check() {
+    let sandbox = Sandbox::new();
+    let mut tree = Tree::at(sandbox.path("t"));
+    tree.frontier();
+    let check = || sandbox.run("SLURM_CLUSTER_NAME=frontier gpurun profile check --sysroot t");
+    assert_has(check().quiet(), &["this node is `ex235a`"]);
+    tree.file("sys/bus/pci/devices/0000:c5:00.0/net/hsn0/operstate", "down");
+    assert_has(check().exits(1), &["4 active fabric ports, not 3"]);
+    sandbox.run("rm -r t/sys/class/kfd/kfd/topology/nodes/8").ok();
+    assert_has(check().exits(1), &["8 amd GPUs, not 7"]);
+    sandbox.write("bad.toml", "x = 1").run("gpurun profile check bad.toml").refused(125, &["bad.toml:1"]);
+}
+
+#[test]
+fn init_describes_this_node_and_overwrites_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .run("SLURM_CLUSTER_NAME='a\"b' gpurun profile init -o here.toml; gpurun profile check --hardware here.toml")
+        .quiet();
+    assert_eq!(in_force(&sandbox, "GPURUN_PROFILE_PATH=. SLURM_CLUSTER_NAME='a\"b'", ""), "here");
+    sandbox.run("gpurun profile init -o here.toml").refused(125, &["exists"]);
+}
+
+/// Profiles that were written for a release must load whole in every later one.
+#[test]
+fn a_profile_with_every_key_of_format_1_loads() {
+    let line = "gpurun plan --json -p \"$REPOSITORY/tests/data/format-1.toml\" --node split --with all-keys --ranks 2";
+    let plan = run(line).plan();
+    assert_eq!((&*plan.cpus(), &*plan.gpus(), &*plan.column("/nic")), ("1,9 2,10", "0 1", "mlx5_0 mlx5_0"));
+    assert_eq!(["PLAIN", "FORCED", "CHOSEN"].map(|name| plan.var(name)), ["7 7", "0 1", "b b"]);
+    assert_eq!((&*plan.column("/tool/0"), &*plan.column("/directories/1")), ("env -", "b.0 b.1"));
+}

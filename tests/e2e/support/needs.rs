@@ -1,0 +1,60 @@
+//! What a test needs from the machine. A test that lacks something says so and passes, unless
+//! GPURUN_TEST_REQUIRE is set, as it is in CI.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use super::run;
+
+/// Says that the test is skipped. It writes past the harness, which would hide the line.
+pub fn skip(lacking: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    std::io::stderr().write_all(format!("SKIPPED {test}: needs {lacking}\n").as_bytes()).unwrap();
+}
+
+pub fn that(is_met: bool, what: &str) -> bool {
+    if !is_met {
+        assert!(std::env::var_os("GPURUN_TEST_REQUIRE").is_none(), "this test needs {what}");
+        skip(what);
+    }
+    is_met
+}
+
+pub fn is_installed(program: &str) -> bool {
+    run(&format!("type -P {program}")).status == Some(0)
+}
+
+pub fn programs(names: &str) -> bool {
+    names.split(' ').all(|name| that(is_installed(name), name))
+}
+
+pub fn root() -> bool {
+    that(nix::unistd::geteuid().is_root(), "root")
+}
+
+pub fn two_cpus() -> bool {
+    that(super::our_cpus().len() >= 2, "two CPUs")
+}
+
+pub fn hwloc() -> bool {
+    that(cfg!(feature = "hwloc"), "--features hwloc")
+}
+
+/// Dumps of real machines, which belong to other projects and are not in the repository.
+pub fn data() -> Option<PathBuf> {
+    let folder = std::env::var_os("GPURUN_TEST_DATA").map(|folder| PathBuf::from(folder).canonicalize().unwrap());
+    if folder.is_none() {
+        skip("GPURUN_TEST_DATA");
+    }
+    folder
+}
+
+/// Returns from a test unless all its needs are met.
+macro_rules! require {
+    ($($is_met:expr),+) => {
+        if !($($is_met)&&+) {
+            return;
+        }
+    };
+}
+pub(crate) use require;

@@ -1,0 +1,30 @@
+//! Building small real programs. Rust links with `cc`, so it is always there.
+
+use super::Sandbox;
+
+impl Sandbox {
+    /// Builds `name` from tests/programs with `compiler`, which may carry flags.
+    pub fn build(&self, compiler: &str, source: &str, name: &str) -> &Self {
+        self.run(&format!("{compiler} -O1 \"$REPOSITORY/tests/programs/{source}.c\" -o {name}")).ok();
+        self
+    }
+
+    /// An empty `lib/libNAME.so` that links `libraries`.
+    pub fn library(&self, name: &str, libraries: &[&str]) -> &Self {
+        self.link(&format!("-shared -fPIC -o lib/lib{name}.so"), "int unused;", libraries)
+    }
+
+    /// A program that links `libraries` and leaves the file `ran` behind if it ever runs.
+    pub fn program(&self, name: &str, libraries: &[&str]) -> &Self {
+        let source = "#include <stdio.h>\nint main(void) { return !fopen(\"ran\", \"w\"); }";
+        self.link(&format!("-o {name}"), source, libraries)
+    }
+
+    fn link(&self, output: &str, source: &str, libraries: &[&str]) -> &Self {
+        let libraries = super::spaced(libraries.iter().map(|name| format!("-l{name}")));
+        self.write("source.c", source);
+        self.run(&format!("mkdir -p lib; cc source.c {output} -Llib -Wl,--no-as-needed,-rpath,$PWD/lib {libraries}"))
+            .ok();
+        self
+    }
+}
