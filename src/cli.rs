@@ -1,6 +1,6 @@
 //! The command line. Help, man pages and completions all come from these definitions.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -26,7 +26,7 @@ pub struct Cli {
     launch: Launch,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct Launch {
     /// The program and its arguments, passed on untouched
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
@@ -48,7 +48,7 @@ pub struct Launch {
 }
 
 /// What a launch shares with its previews.
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct Options {
     #[command(flatten)]
     pub site: Site,
@@ -83,9 +83,13 @@ pub enum Invocation {
 }
 
 pub fn parse(mut words: Vec<OsString>) -> std::result::Result<Invocation, clap::Error> {
+    if words.get(1).is_some_and(|word| word == "--") && !std::env::vars_os().any(|(name, _)| may_be_an_option(&name)) {
+        // The usual launch has no option, and does not pay for building any parser.
+        return Ok(Invocation::Launch(Box::new(Launch { command: words.split_off(2), ..Launch::default() })));
+    }
     let is_command = |word: &OsString| word.to_str().is_some_and(Command::has_subcommand);
     if !words.get(1).is_some_and(is_command) {
-        // A launch does not pay for building the commands' parsers.
+        // Nor does any other launch pay for the commands' parsers.
         let is_off = std::env::var_os("GPURUN_OFF")
             .is_some_and(|it| !["", "0", "false", "no", "off"].iter().any(|no| it.eq_ignore_ascii_case(no)));
         let parser = Launch::augment_args(clap::Command::new("gpurun").version(env!("CARGO_PKG_VERSION")));
@@ -106,6 +110,12 @@ pub fn parse(mut words: Vec<OsString>) -> std::result::Result<Invocation, clap::
     }
     let Cli { command, launch } = Cli::from_arg_matches(&tolerant(Cli::command(), false).try_get_matches_from(words)?)?;
     Ok(command.map_or_else(|| Invocation::Launch(Box::new(launch)), |command| Invocation::Command(Box::new(command))))
+}
+
+/// The variables that a site's module sets are read outside clap.
+fn may_be_an_option(variable: &OsStr) -> bool {
+    let name = variable.as_encoded_bytes();
+    name.starts_with(b"GPURUN_") && !name.starts_with(b"GPURUN_PROFILE")
 }
 
 /// As job scripts expect, an empty variable counts as unset and a repeated option overrides the earlier one.

@@ -6,6 +6,7 @@ use std::ops::{BitAnd, BitOr, Sub};
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smallvec::SmallVec;
 
 /// A small number that names something.
 pub trait Id: Copy + Ord + fmt::Display {
@@ -101,8 +102,8 @@ fn parse_id<T: Id>(text: &str) -> Result<T, String> {
 /// A set of ids, written as the kernel writes CPU lists: `0-3,8`.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct IdSet<T> {
-    /// Never ends in a zero word, so that equal sets compare equal.
-    words: Vec<u64>,
+    /// Never ends in a zero word, so that equal sets compare equal. Up to 256 CPUs take no allocation.
+    words: SmallVec<[u64; 4]>,
     id: PhantomData<T>,
 }
 
@@ -112,15 +113,15 @@ pub type GpuSet = IdSet<GpuIndex>;
 
 impl<T> Default for IdSet<T> {
     fn default() -> Self {
-        Self { words: Vec::new(), id: PhantomData }
+        Self { words: SmallVec::new(), id: PhantomData }
     }
 }
 
 impl<T: Id> IdSet<T> {
     /// The set whose members are the bits of `words`, lowest first.
-    pub fn from_words(mut words: Vec<u64>) -> Self {
-        words.truncate(words.iter().rposition(|&word| word != 0).map_or(0, |last| last + 1));
-        Self { words, id: PhantomData }
+    pub fn from_words(words: &[u64]) -> Self {
+        let length = words.iter().rposition(|&word| word != 0).map_or(0, |last| last + 1);
+        Self { words: words[..length].into(), id: PhantomData }
     }
 
     /// Reads a hexadecimal mask, with or without `0x` and the kernel's commas.
@@ -199,7 +200,8 @@ impl<T: Id> IdSet<T> {
 
     fn combine(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Self {
         let len = self.words.len().max(other.words.len());
-        Self::from_words((0..len).map(|index| operation(self.word(index), other.word(index))).collect())
+        let words: SmallVec<[u64; 4]> = (0..len).map(|index| operation(self.word(index), other.word(index))).collect();
+        Self::from_words(&words)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::process::Process;
 use crate::profile::Profile;
 use crate::profile::detect::Surroundings;
 use crate::profile::fit::{self, Fit};
-use crate::profile::source::Search;
+use crate::profile::search::Search;
 use crate::warning::{Code, Scope, Warnings};
 
 #[derive(Clone, Debug, Default, Args)]

@@ -1,5 +1,6 @@
 //! What this process inherited, gathered once.
 
+use std::cell::OnceCell;
 use std::fs;
 
 use nix::unistd::{self, Pid};
@@ -26,8 +27,8 @@ pub struct Process {
     /// Every CPU that the kernel would let this process take.
     pub cpuset: CpuSet,
     pub memory: MemoryGrant,
-    /// From the parent up to the launcher's daemon, or as far as can be seen.
-    pub ancestors: Vec<Ancestor>,
+    /// Read on demand: a launch under Slurm alone has no use for them.
+    pub ancestors: OnceCell<Vec<Ancestor>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -52,11 +53,16 @@ impl Process {
             pid: unistd::getpid().as_raw(),
             host: host(),
             cpuset: sys::cpuset(&cpus).unwrap_or_else(|_| cpus.clone()),
-            ancestors: ancestors(&env),
+            ancestors: OnceCell::new(),
             env,
             cpus,
             memory,
         })
+    }
+
+    /// From the parent up to the launcher's daemon, or as far as can be seen.
+    pub fn ancestors(&self) -> &[Ancestor] {
+        self.ancestors.get_or_init(|| ancestors(&self.env))
     }
 }
 

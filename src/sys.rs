@@ -23,13 +23,13 @@ compile_error!("gpurun runs on 64-bit Linux");
 
 /// The CPUs that a process may run on. `cpu_set_t` holds only 1,024, hence the raw call.
 pub fn affinity(pid: Pid) -> io::Result<CpuSet> {
-    let mut words = vec![0u64; Cpu::LIMIT / 64];
+    let mut words = [0u64; Cpu::LIMIT / 64];
     // SAFETY: the kernel writes at most the given number of bytes to `words`.
     let status = unsafe {
         libc::syscall(libc::SYS_sched_getaffinity, pid.as_raw(), size_of_val(&words[..]), words.as_mut_ptr())
     };
     Errno::result(status)?;
-    Ok(CpuSet::from_words(words))
+    Ok(CpuSet::from_words(&words))
 }
 
 /// Binds this process, and returns the mask that the kernel really gave it: a cpuset trims silently.
@@ -43,7 +43,7 @@ pub fn set_affinity(cpus: &CpuSet) -> io::Result<CpuSet> {
 /// The CPUs of this process's cpuset, found by asking for every CPU and then restoring the `current` mask.
 /// Unlike the cgroup's files, this works in any container and with either cgroup version.
 pub fn cpuset(current: &CpuSet) -> io::Result<CpuSet> {
-    let widest = set_affinity(&CpuSet::from_words(vec![u64::MAX; Cpu::LIMIT / 64]))?;
+    let widest = set_affinity(&CpuSet::from_words(&[u64::MAX; Cpu::LIMIT / 64]))?;
     if widest != *current {
         set_affinity(current)?;
     }
@@ -57,14 +57,14 @@ const MPOL_F_MEMS_ALLOWED: c_long = 1 << 2;
 const MPOL_MODE_MASK: c_int = 0xff;
 
 fn get_mempolicy(flags: c_long) -> io::Result<(c_int, NumaSet)> {
-    let (mut mode, mut words): (c_int, _) = (0, vec![0u64; NumaId::LIMIT / 64]);
+    let (mut mode, mut words): (c_int, _) = (0, [0u64; NumaId::LIMIT / 64]);
     // SAFETY: the kernel writes one int to `mode` and at most `NumaId::LIMIT` bits to `words`.
     let status = unsafe {
         let no_address = ptr::null::<u8>();
         libc::syscall(libc::SYS_get_mempolicy, &raw mut mode, words.as_mut_ptr(), NumaId::LIMIT, no_address, flags)
     };
     Errno::result(status)?;
-    Ok((mode, NumaSet::from_words(words)))
+    Ok((mode, NumaSet::from_words(&words)))
 }
 
 /// This process's memory policy. First touch has no nodes.

@@ -2,16 +2,15 @@
 
 use std::path::PathBuf;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use clap::Args;
 use indexmap::IndexMap;
 
 use super::logs::{self, Position};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::machine::Site;
 use crate::output;
 use crate::process::Process;
-use crate::profile::source::Layer;
+use crate::profile::layer::Layer;
 use crate::profile::{Profile, Symptom};
 use crate::text::{count, printable};
 
@@ -70,17 +69,15 @@ impl Explain {
         let messages =
             catalogue.iter().enumerate().flat_map(|(kind, (_, it))| it.message.iter().map(move |text| (kind, text)));
         let messages: Vec<_> = messages.filter_map(|(kind, text)| Some((kind, text, longest_part(text)?))).collect();
-        let searcher =
-            AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(messages.iter().map(|it| it.2));
-        let searcher = searcher.map_err(|why| Error::Usage(format!("the profile has too many symptoms: {why}")))?;
+        let needles: Vec<_> = messages.iter().map(|&(.., part)| part).collect();
 
         let mut found = IndexMap::new();
-        logs::for_each_line(&self.files, |line, at| {
+        logs::search(&self.files, &needles, |line, hits, at| {
             // gpurun's own warnings quote the failures that they foresee.
             let is_ours = || line.windows(11).take(256).any(|it| it == b": warning [");
-            for hit in searcher.find_overlapping_iter(line) {
-                let (kind, message, _) = messages[hit.pattern()];
-                let near = &line[hit.start().saturating_sub(CONTEXT)..line.len().min(hit.end() + CONTEXT)];
+            for hit in hits {
+                let (kind, message, part) = messages[hit.needle];
+                let near = &line[hit.start.saturating_sub(CONTEXT)..line.len().min(hit.start + part.len() + CONTEXT)];
                 if found.get(&kind).is_some_and(|it: &Found<'_>| it.last == at) || !holds(near, message) || is_ours() {
                     continue;
                 }

@@ -14,7 +14,8 @@ use crate::node::{Node, probe};
 use crate::output::{self, cell};
 use crate::process::Process;
 use crate::profile::detect::Surroundings;
-use crate::profile::source::{Layer, Search};
+use crate::profile::layer::Layer;
+use crate::profile::search::Search;
 use crate::profile::{self, Profile, init};
 use crate::text::{join, printable};
 use crate::warning::Warnings;
@@ -97,7 +98,7 @@ fn list(site: &Site, process: &Process) -> Result<()> {
             layers.push(layer);
         }
     }
-    layers.sort_by(|a, b| a.name.cmp(&b.name));
+    layers.sort_by_cached_key(|layer| layer.name.clone());
     let profiles = layers.iter().map(|layer| {
         let place = layer.path.as_ref().map_or("built in".into(), |path| path.to_string_lossy());
         vec![cell(&layer.name), cell(layer.description()), cell(place)]
@@ -127,12 +128,10 @@ impl Show {
         let mut heading = None;
         for leaf in profile::leaves(layers.iter().map(|layer| &layer.table)) {
             if heading.as_ref() != Some(&leaf.layers) {
-                text += &format!(
-                    "\n{}",
-                    comment(format!("From {}", join(leaf.layers.iter().map(|&it| layers[it].origin()), " and ")))
-                );
+                let origins = join(leaf.layers.iter().map(|&it| layers[it].origin()), " and ");
+                text += &format!("\n{}", comment(format!("From {origins}")));
             }
-            text += &format!("{} = {}\n", join(leaf.path.iter().map(key), "."), leaf.value);
+            text += &format!("{} = {}\n", join(leaf.path.iter().map(key), "."), leaf.value());
             heading = Some(leaf.layers);
         }
         output::print(&text)

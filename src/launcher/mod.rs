@@ -203,10 +203,13 @@ pub fn innermost(process: &Process, overrides: &Overrides) -> &'static dyn Launc
         return LAUNCHERS.into_iter().find(|launcher| launcher.traits().name == name.0).unwrap_or(&Alone);
     }
     let candidates = candidates(&process.env);
+    if candidates.len() < 2 {
+        return candidates.first().copied().unwrap_or(&Alone);
+    }
     let forked = candidates.iter().find(|launcher| launcher.forked(process));
     let nearest =
-        || process.ancestors.iter().find_map(|it| candidates.iter().find(|launcher| launcher.runs_as(&it.name)));
-    forked.or_else(nearest).or(candidates.first()).copied().unwrap_or(&Alone)
+        || process.ancestors().iter().find_map(|it| candidates.iter().find(|launcher| launcher.runs_as(&it.name)));
+    *forked.or_else(nearest).unwrap_or(&candidates[0])
 }
 
 /// This process's place in the job.
@@ -282,7 +285,7 @@ impl Rank {
 
     /// The launcher's process on this node, where it can be seen.
     pub fn daemon<'a>(&self, process: &'a Process) -> Option<&'a Ancestor> {
-        process.ancestors.iter().find(|ancestor| self.launcher.runs_as(&ancestor.name))
+        process.ancestors().iter().find(|ancestor| self.launcher.runs_as(&ancestor.name))
     }
 
     pub fn grant(&self, process: &Process, node: &Node, visible: Vec<Visible>) -> Grant {

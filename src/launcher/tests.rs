@@ -21,8 +21,11 @@ fn recorded(path: &Path) -> Vec<Process> {
         if let Some(pid) = line.strip_prefix("# pid: ") {
             process.pid = pid.parse().unwrap();
         } else if let Some(names) = line.strip_prefix("# ancestors: ") {
-            process.ancestors =
-                names.split(' ').map(|name| Ancestor { name: name.into(), ..Ancestor::default() }).collect();
+            process.ancestors = names
+                .split(' ')
+                .map(|name| Ancestor { name: name.into(), ..Ancestor::default() })
+                .collect::<Vec<_>>()
+                .into();
         } else if let Some((name, value)) = line.split_once('=').filter(|_| !line.starts_with(['#', '='])) {
             process.env.set(name, value);
         }

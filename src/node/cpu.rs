@@ -19,9 +19,9 @@ pub fn read(root: &Sysroot) -> Result<Node> {
 
 fn online(root: &Sysroot) -> Result<CpuSet> {
     let file = format!("{CPUS}/online");
-    let parse = |text: String| text.parse().ok().filter(|cpus: &CpuSet| !cpus.is_empty());
-    let online = root.read(&file).and_then(|text| parse(text).ok_or_else(|| io::Error::other("it is not a CPU list")));
-    online.map_err(|cause| Error::NoTopology { path: root.path(&file), cause })
+    let online = root.value(&file).filter(|cpus: &CpuSet| !cpus.is_empty());
+    let cause = || root.read(&file).err().unwrap_or_else(|| io::Error::other("it is not a CPU list"));
+    online.ok_or_else(|| Error::NoTopology { path: root.path(&file), cause: cause() })
 }
 
 /// Partitions `online` by asking one CPU of each group who its fellows are.
@@ -44,7 +44,7 @@ fn l3(root: &Sysroot, online: &CpuSet) -> Vec<CpuSet> {
     let Some(index) = [3, 2, 4].into_iter().find(is_l3) else { return Vec::new() };
     groups(online, |cpu| {
         // POWER kernels before 4.17 have only the mask.
-        let mask = || CpuSet::from_mask(&root.read(&file(cpu, index, "shared_cpu_map")).ok()?);
+        let mask = || CpuSet::from_mask(&root.value::<String>(&file(cpu, index, "shared_cpu_map"))?);
         root.value(&file(cpu, index, "shared_cpu_list")).or_else(mask)
     })
 }
@@ -62,7 +62,7 @@ fn numa(root: &Sysroot, online: &CpuSet) -> Vec<Numa> {
     }
     let with_memory: Option<NumaSet> = root.value(&format!("{NODES}/has_memory"));
     let read = |&id: &NumaId| {
-        let distances = root.read(&format!("{NODES}/node{id}/distance")).unwrap_or_default();
+        let distances = root.value::<String>(&format!("{NODES}/node{id}/distance")).unwrap_or_default();
         let distances: Vec<u32> = distances.split_whitespace().filter_map(|it| it.parse().ok()).collect();
         Numa {
             id,

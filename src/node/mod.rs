@@ -85,6 +85,7 @@ impl Node {
     pub(crate) fn without_gpus(root: &Sysroot) -> Result<Self> {
         let mut node = cpu::read(root)?;
         node.nics = nic::read(root, &node);
+        node.sort_nics();
         Ok(node)
     }
 
@@ -102,9 +103,9 @@ impl Node {
 
     /// Puts the lists in the order that the fields promise.
     pub fn sorted(mut self) -> Self {
-        self.numa.sort_by_key(|numa| numa.id);
-        self.l3.sort_by_key(CpuSet::first);
-        self.nics.sort_by(|a, b| (a.name.len(), &a.name, a.port).cmp(&(b.name.len(), &b.name, b.port)));
+        self.numa.sort_by_cached_key(|numa| numa.id);
+        self.l3.sort_by_cached_key(CpuSet::first);
+        self.sort_nics();
         let Self { cores, l3, numa, .. } = &mut self;
         cores.sort_by_cached_key(|core| {
             let numa = numa.iter().find(|numa| numa.cpus.overlaps(core)).map(|numa| numa.cpus.first());
@@ -112,6 +113,11 @@ impl Node {
             (numa.or(l3).unwrap_or(core.first()), l3, core.first())
         });
         self
+    }
+
+    /// mlx5_2 comes before mlx5_10.
+    fn sort_nics(&mut self) {
+        self.nics.sort_by_cached_key(|nic| (nic.name.len(), nic.name.clone(), nic.port));
     }
 
     pub fn cpus(&self) -> CpuSet {
@@ -176,7 +182,7 @@ impl Node {
 
     pub fn vendors(&self) -> Vec<Vendor> {
         let mut vendors: Vec<_> = self.gpus.iter().map(|gpu| gpu.vendor).collect();
-        vendors.sort();
+        vendors.sort_unstable();
         vendors.dedup();
         vendors
     }

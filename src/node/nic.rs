@@ -16,9 +16,7 @@ pub fn read(root: &Sysroot, node: &Node) -> Vec<Nic> {
         nics.push(Nic { name, fabric: Fabric::Slingshot, port: 1, active, attachment: attachment(&dir) });
     }
 
-    let mut names = root.list(INFINIBAND);
-    names.sort_by_key(String::len);
-    for name in names {
+    for name in root.list(INFINIBAND) {
         let dir = format!("{INFINIBAND}/{name}");
         for port in root.numbered(&format!("{dir}/ports"), "") {
             let says =

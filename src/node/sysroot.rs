@@ -1,7 +1,7 @@
 //! The kernel's files, under a root that can be replaced by a captured tree.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -30,9 +30,13 @@ impl Sysroot {
         read_text(&self.path(relative))
     }
 
-    /// A file's one value, if the file is there and holds one.
+    /// The value on a file's first line. That takes one read, and stops short of the NUL that some kernels add.
     pub fn value<T: FromStr>(&self, relative: &str) -> Option<T> {
-        self.read(relative).ok()?.trim().parse().ok()
+        let mut line = String::new();
+        BufReader::with_capacity(256, File::open(self.path(relative)).ok()?.take(FILE_LIMIT))
+            .read_line(&mut line)
+            .ok()?;
+        line.trim().parse().ok()
     }
 
     pub fn exists(&self, relative: &str) -> bool {
@@ -43,7 +47,7 @@ impl Sysroot {
     pub fn list(&self, relative: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(relative)).into_iter().flatten().flatten();
         let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-        names.sort();
+        names.sort_unstable();
         names
     }
 
@@ -51,7 +55,7 @@ impl Sysroot {
     pub fn numbered<T: FromStr + Ord>(&self, relative: &str, prefix: &str) -> Vec<T> {
         let names = self.list(relative);
         let mut numbers: Vec<T> = names.iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect();
-        numbers.sort();
+        numbers.sort_unstable();
         numbers
     }
 
@@ -64,8 +68,6 @@ impl Sysroot {
 pub fn read_text(path: &Path) -> io::Result<String> {
     let mut text = String::with_capacity(2048);
     File::open(path)?.take(FILE_LIMIT).read_to_string(&mut text)?;
-    // Some kernels end a CPU list with the C string's NUL.
-    text.truncate(text.trim_end_matches('\0').len());
     Ok(text)
 }
 

@@ -93,7 +93,8 @@ impl Pool {
         let distance =
             |from: usize, to: usize| self.domains[from].zip(self.domains[to]).map(|(a, b)| node.distance(a, b));
         let mut domains: Vec<_> = (0..self.domains.len()).collect();
-        domains.sort_by_key(|to| (!home.contains(to), home.iter().filter_map(|&from| distance(from, *to)).min()));
+        domains
+            .sort_by_cached_key(|to| (!home.contains(to), home.iter().filter_map(|&from| distance(from, *to)).min()));
         domains
     }
 
@@ -179,7 +180,7 @@ impl<'a> Ledger<'a> {
         let mut claims: Vec<_> = units.iter().map(claim).collect();
 
         let mut narrowest_first: Vec<&mut Claim> = claims.iter_mut().collect();
-        narrowest_first.sort_by_key(|claim| claim.home.len());
+        narrowest_first.sort_by_cached_key(|claim| claim.home.len());
         for claim in &mut narrowest_first {
             if demand.one_numa {
                 let roomiest = self.roomiest(&claim.home);

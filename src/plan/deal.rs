@@ -17,8 +17,8 @@ impl Planner<'_> {
     pub(super) fn deal_in(&self, along: Order, node: &Node, cpus: &CpuSet, ranks: usize) -> Vec<Unit> {
         let mut units = unit::candidates(node, &self.gpus, self.gpus_each, ranks);
         match along {
-            Order::Cpu => units.sort_by_key(|unit| unit.near.first()),
-            Order::Gpu => units.sort_by_key(|unit| self.gpus.iter().position(|gpu| unit.gpus.contains(gpu))),
+            Order::Cpu => units.sort_by_cached_key(|unit| unit.near.first()),
+            Order::Gpu => units.sort_by_cached_key(|unit| self.gpus.iter().position(|gpu| unit.gpus.contains(gpu))),
         }
         let least = self.demand().least;
         let unreserved = cpus - &node.reserved;
@@ -29,7 +29,7 @@ impl Planner<'_> {
         if self.visibility == Visibility::All {
             // Rank i takes entry i mod G, so the GPUs with one rank more must lead the list.
             order.retain(|&unit| loads[unit] > 0);
-            order.sort_by_key(|&unit| Reverse(loads[unit]));
+            order.sort_by_cached_key(|&unit| Reverse(loads[unit]));
             return order.iter().cycle().take(ranks).map(|&unit| units[unit].clone()).collect();
         }
         order.iter().flat_map(|&unit| std::iter::repeat_n(units[unit].clone(), loads[unit])).collect()

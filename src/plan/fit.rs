@@ -118,7 +118,7 @@ pub fn assign(node: &Node, masks: &[CpuSet], units: &[Unit], earlier: &[usize]) 
     // Among ranks that are placed alike, lower ranks take earlier GPUs.
     let class = classes(costs.iter());
     let mut ranks: Vec<_> = (0..masks.len()).collect();
-    ranks.sort_by_key(|&rank| class[rank]);
+    ranks.sort_by_cached_key(|&rank| class[rank]);
     let mut taken: Vec<_> = class.iter().copied().zip(chosen.iter().copied()).collect();
     taken.sort_unstable();
     ranks.into_iter().zip(taken).for_each(|(rank, (_, unit))| chosen[rank] = unit);

@@ -26,7 +26,7 @@ pub fn spread<'a, 'r>(
 ) -> Vec<Option<&'a Nic>> {
     let ties: Vec<_> = ranks.map(|(gpus, cpus)| nearest(node, gpus, cpus)).collect();
     let mut least_choice_first: Vec<_> = (0..ties.len()).collect();
-    least_choice_first.sort_by_key(|&rank| ties[rank].len());
+    least_choice_first.sort_by_cached_key(|&rank| ties[rank].len());
     let (mut loads, mut chosen) = (vec![0; node.nics.len()], vec![None; ties.len()]);
     for rank in least_choice_first {
         if let Some(&nic) = ties[rank].iter().min_by_key(|&&nic| loads[nic]) {

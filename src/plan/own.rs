@@ -58,7 +58,7 @@ impl Planner<'_> {
         }
         // A rank cannot always tell the index of a GPU that it is denied, but all ranks know its address.
         let mut all: Vec<_> = node.gpu_indices().collect();
-        all.sort_by_key(|&gpu| node.gpu(gpu).attachment.pci);
+        all.sort_by_cached_key(|&gpu| node.gpu(gpu).attachment.pci);
         let units: Vec<_> = all.iter().map(|&gpu| Unit::new(node, &[gpu])).collect();
 
         let demand = self.demand();
@@ -92,7 +92,7 @@ impl Planner<'_> {
 
         let by_address = |subset: &GpuSet| {
             let mut gpus: Vec<_> = subset.iter().collect();
-            gpus.sort_by_key(|&gpu| node.gpu(gpu).attachment.pci);
+            gpus.sort_by_cached_key(|&gpu| node.gpu(gpu).attachment.pci);
             gpus
         };
         let mut peers: BTreeMap<_, (&GpuSet, Vec<usize>)> = BTreeMap::new();
@@ -143,7 +143,7 @@ impl Planner<'_> {
     fn first_cores(&self, cpus: &CpuSet, unit: &Unit, count: usize) -> CpuSet {
         let mut cores: Vec<_> =
             self.node.cores.iter().map(|core| core & cpus).filter(|core| !core.is_empty()).collect();
-        cores.sort_by_key(|core| (!core.overlaps(&unit.closest), !core.overlaps(&unit.near)));
+        cores.sort_by_cached_key(|core| (!core.overlaps(&unit.closest), !core.overlaps(&unit.near)));
         let threads = if self.request.shape.smt == Some(true) { usize::MAX } else { 1 };
         cores.iter().take(count).flat_map(|core| core.iter().take(threads)).collect()
     }

@@ -34,7 +34,7 @@ pub fn is_far(node: &Node, gpus: &[GpuIndex], cpus: &CpuSet) -> bool {
 /// `gpus` along the CPUs: by NUMA node, then by L3 group, and otherwise as given.
 pub fn in_cpu_order(node: &Node, gpus: &[GpuIndex]) -> Vec<GpuIndex> {
     let mut sorted = gpus.to_vec();
-    sorted.sort_by_key(|&gpu| (node.gpu(gpu).attachment.near.first(), node.gpu(gpu).attachment.closest.first()));
+    sorted.sort_by_cached_key(|&gpu| (node.gpu(gpu).attachment.near.first(), node.gpu(gpu).attachment.closest.first()));
     sorted
 }
 

@@ -5,7 +5,8 @@ use serde::Deserialize;
 use wildmatch::WildMatch;
 
 use super::built_in;
-use super::source::{Layer, Search};
+use super::layer::Layer;
+use super::search::Search;
 use crate::environment::Environment;
 use crate::error::Result;
 use crate::node::sysroot::Sysroot;

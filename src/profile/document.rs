@@ -8,7 +8,8 @@ use serde::Deserialize;
 use super::Profile;
 use super::detect::Detect;
 use super::kind::{self, KindKeys};
-use super::source::Layer;
+use super::layer::Layer;
+use super::merge::Table;
 use crate::options::Placement;
 use crate::reading::OneOrMany;
 use crate::recipe::Set;
@@ -67,6 +68,10 @@ pub fn symptoms(tables: &IndexMap<String, Symptom>, sets: &IndexMap<String, Set>
 }
 
 impl Document {
+    pub(super) fn of(table: Table) -> Result<Self, toml::de::Error> {
+        Self::deserialize(toml::Deserializer::from(toml::Spanned::new(0..0, table)))
+    }
+
     pub(super) fn into_profile(self, name: String, layers: Vec<Layer>) -> Result<Profile, String> {
         let Self { with, silence, placement, env, mkdir, limit, tool, .. } = self;
         Ok(Profile {

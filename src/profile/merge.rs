@@ -1,19 +1,25 @@
 //! Laying one profile's TOML over another's.
 
-use toml::{Table, Value};
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
+
+pub type Table = DeTable<'static>;
+type Value = Spanned<DeValue<'static>>;
 
 /// These describe one file, and are not inherited.
-const OF_THE_FILE: [&str; 4] = ["format", "description", "extends", "detect"];
-/// Lists that grow from layer to layer. Any other list is replaced.
-const GROWING: [&str; 4] = ["with", "without", "silence", "mkdir"];
+fn is_of_the_file(path: &[&str]) -> bool {
+    matches!(path, ["format" | "description" | "extends" | "detect"])
+}
 
 /// Whether the table at `path` is replaced whole: half of one rule and half of another would mean neither.
 fn is_whole(path: &[&str]) -> bool {
     matches!(path, ["env" | "symptom", _] | ["set", _, "env", _] | ["set", _, "when" | "unless"])
 }
 
+/// Lists that grow from layer to layer. Any other list is replaced.
 fn grows(path: &[&str]) -> bool {
-    matches!(path, [key] | ["set", _, key] if GROWING.contains(key))
+    matches!(path, [key] | ["set", _, key] if matches!(*key, "with" | "without" | "silence" | "mkdir"))
 }
 
 pub fn overlay(base: &mut Table, layer: &Table) {
@@ -21,44 +27,64 @@ pub fn overlay(base: &mut Table, layer: &Table) {
 }
 
 fn overlay_at<'a>(base: &mut Table, layer: &'a Table, path: &mut Vec<&'a str>) {
-    let is_top = path.is_empty();
-    for (key, value) in layer.iter().filter(|(key, _)| !(is_top && OF_THE_FILE.contains(&key.as_str()))) {
-        path.push(key);
-        match (base.get_mut(key), value) {
-            (Some(Value::Table(below)), Value::Table(above)) if !is_whole(path) => overlay_at(below, above, path),
-            (Some(below), above) if grows(path) => *below = Value::Array([items(below), items(above)].concat()),
-            _ => drop(base.insert(key.clone(), value.clone())),
+    for (key, above) in layer {
+        path.push(key.get_ref());
+        match (base.get_mut(key), above.get_ref()) {
+            _ if is_of_the_file(path) => {}
+            (Some(below), _) if grows(path) => *below = joined(below, above),
+            (Some(below), DeValue::Table(table)) if !is_whole(path) => match below.get_mut() {
+                DeValue::Table(below) => overlay_at(below, table, path),
+                _ => *below = above.clone(),
+            },
+            _ => drop(base.insert(key.clone(), above.clone())),
         }
         path.pop();
     }
 }
 
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+/// The entries of a list, which may be written as its one entry.
+pub fn items(value: &Value) -> &[Value] {
+    value.get_ref().as_array().map_or(std::slice::from_ref(value), |array| array)
+}
+
+fn joined(below: &Value, above: &Value) -> Value {
+    Spanned::new(above.span(), DeValue::Array(items(below).iter().chain(items(above)).cloned().collect()))
+}
+
+/// How many keys the table under `key` has.
+pub fn entries_of(table: &Table, key: &str) -> usize {
+    table.get(key).and_then(|value| value.get_ref().as_table()).map_or(0, DeTable::len)
 }
 
 /// One value of a merged profile.
 pub struct Leaf<'a> {
     pub path: Vec<&'a str>,
-    pub value: Value,
+    value: Value,
     /// The places, among the layers, of those that it came from.
     pub layers: Vec<usize>,
 }
 
+impl Leaf<'_> {
+    /// As TOML, on one line.
+    pub fn value(&self) -> String {
+        let value = toml::Value::deserialize(ValueDeserializer::from(self.value.clone()));
+        value.map(|value| value.to_string()).unwrap_or_default()
+    }
+}
+
 /// The values that `layers` come to, and where each came from.
 pub fn leaves<'a>(layers: impl Iterator<Item = &'a Table>) -> Vec<Leaf<'a>> {
+    let children = |path: Vec<&'a str>, table: &'a Table| {
+        table.iter().rev().map(move |(key, value)| ([&path[..], &[&**key.get_ref()]].concat(), value))
+    };
     let mut found: indexmap::IndexMap<Vec<&str>, (Value, Vec<usize>)> = Default::default();
     for (layer, table) in layers.enumerate() {
-        let top = table.iter().filter(|(key, _)| !OF_THE_FILE.contains(&key.as_str()));
-        let mut pending: Vec<_> = top.rev().map(|(key, value)| (vec![key.as_str()], value)).collect();
+        let mut pending: Vec<_> = children(Vec::new(), table).filter(|(path, _)| !is_of_the_file(path)).collect();
         while let Some((path, value)) = pending.pop() {
-            match (value, found.get_mut(&path)) {
-                (Value::Table(table), _) if !is_whole(&path) => {
-                    pending
-                        .extend(table.iter().rev().map(|(key, value)| ([&path[..], &[key.as_str()]].concat(), value)));
-                }
+            match (value.get_ref(), found.get_mut(&path)) {
+                (DeValue::Table(table), _) if !is_whole(&path) => pending.extend(children(path, table)),
                 (_, Some((below, from))) if grows(&path) => {
-                    *below = Value::Array([items(below), items(value)].concat());
+                    *below = joined(below, value);
                     from.push(layer);
                 }
                 _ => drop(found.insert(path, (value.clone(), vec![layer]))),

@@ -6,19 +6,20 @@ mod document;
 pub mod fit;
 pub mod init;
 pub mod kind;
+pub mod layer;
 mod merge;
-pub mod source;
+pub mod search;
 
 use std::cell::OnceCell;
 
 use indexmap::IndexMap;
-use toml::Table;
 
 use self::document::Document;
 pub use self::document::Symptom;
 use self::kind::Kind;
+use self::layer::Layer;
 pub use self::merge::leaves;
-use self::source::{Layer, Search};
+use self::search::Search;
 use crate::error::{Error, Result};
 use crate::recipe::Set;
 use crate::variables::tuning;
@@ -52,20 +53,19 @@ impl Profile {
     pub fn load(names: &[String], search: &Search) -> Result<Self> {
         let (mut layers, mut titles) = (Vec::new(), Vec::new());
         search.gather(BASE, &mut layers)?;
-        let (mut merged, mut done, mut default_kind) = (Table::new(), 0, 0);
+        let (mut merged, mut done, mut default_kind) = (merge::Table::new(), 0, 0);
         for name in names.iter().map(String::as_str).chain(names.is_empty().then_some(BASE)) {
             titles.push(search.gather(name, &mut layers)?);
-            let kinds = |table: &Table| table.get("node").and_then(|it| it.as_table()).map_or(0, Table::len);
-            let before = kinds(&merged);
+            let before = merge::entries_of(&merged, "node");
             layers[done..].iter().for_each(|layer| merge::overlay(&mut merged, &layer.table));
             done = layers.len();
-            if kinds(&merged) > before {
+            if merge::entries_of(&merged, "node") > before {
                 default_kind = before;
             }
         }
         let name = titles.join("+");
         let invalid = |problem: String| Error::Profile { origin: name.clone(), problem };
-        let document: Document = merged.try_into().map_err(|why| invalid(why.message().into()))?;
+        let document = Document::of(merged).map_err(|why| invalid(why.message().into()))?;
         let mut profile = document.into_profile(name.clone(), layers).map_err(invalid)?;
         if default_kind > 0 {
             profile.kinds.move_index(default_kind, 0);

@@ -75,7 +75,7 @@ impl Sighting {
             return Some(Self::parse_words(rest));
         }
         let start = text.find(&format!(r#"{{"record":"{MARK}""#))?;
-        Some(serde_json::Deserializer::from_str(&text[start..]).into_iter().next().and_then(Result::ok))
+        Some(serde_json::Deserializer::from_slice(&text.as_bytes()[start..]).into_iter().next().and_then(Result::ok))
     }
 
     /// `text` begins with the host's name.

@@ -15,7 +15,7 @@ use crate::machine::Machine;
 use crate::node::Node;
 use crate::plan::Seat;
 use crate::process::{Ancestor, Process};
-use crate::profile::source::Search;
+use crate::profile::search::Search;
 use crate::profile::{Profile, fit};
 use crate::program::Program;
 use crate::recipe::Wishes;
@@ -70,7 +70,8 @@ impl Job {
                 env: environment(&variables),
                 cpus: mask.clone(),
                 cpuset: self.node.cpus(),
-                ancestors: vec![Ancestor { name: daemon.into(), cpus: daemons_mask.clone(), ..Ancestor::default() }],
+                ancestors: vec![Ancestor { name: daemon.into(), cpus: daemons_mask.clone(), ..Ancestor::default() }]
+                    .into(),
                 ..Process::default()
             };
             Task { process, node: self.node.clone() }

@@ -10,7 +10,7 @@ use crate::environment::Environment;
 use crate::ids::{Id, IdSet};
 use crate::node::Node;
 use crate::profile::Profile;
-use crate::profile::source::Search;
+use crate::profile::search::Search;
 
 /// The same cases on every run. PROPTEST_CASES and PROPTEST_RNG_SEED explore further.
 pub fn seeded(cases: u32) -> Config {

@@ -77,7 +77,7 @@ impl Placed<'_> {
         let own = self.seat.gpus.first()?;
         let mut shown = self.seat.shown.clone().unwrap_or_else(|| self.visible.iter().map(|it| it.gpu).collect());
         if !self.node.gpu(*own).vendor.keeps_order() {
-            shown.sort();
+            shown.sort_unstable();
         }
         shown.iter().position(|gpu| gpu == own)
     }

@@ -214,7 +214,7 @@ fn differing_variables(launch: &Launch) -> impl Iterator<Item = Finding> {
             (*number, format!("{:?} on {} (first on {host})", short(value.clone()), count(*number, "rank")))
         }).collect();
         cases.extend((unset > 0).then(|| (unset, format!("unset on {}", count(unset, "rank")))));
-        cases.sort();
+        cases.sort_unstable();
         (cases.len() > 1).then(|| Finding {
             job: launch.job.clone(),
             code: "variable-differs",

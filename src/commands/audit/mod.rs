@@ -5,7 +5,6 @@ mod launches;
 
 use std::path::PathBuf;
 
-use aho_corasick::AhoCorasick;
 use clap::Args;
 use comfy_table::Color;
 use indexmap::IndexMap;
@@ -84,14 +83,11 @@ impl Audit {
 
     /// The launches in the logs, and how many lines were damaged.
     fn read(&self) -> Result<(Vec<Launch>, usize)> {
-        let mark = AhoCorasick::new([MARK]).map_err(|why| Error::Usage(why.to_string()))?;
         let (mut launches, mut damaged) = (Launches::default(), 0);
-        logs::for_each_line(&self.files, |line, _| {
-            match mark.is_match(line).then(|| Sighting::parse(&String::from_utf8_lossy(line))) {
-                Some(Some(Some(sighting))) => launches.add(sighting),
-                Some(Some(None)) => damaged += 1,
-                _ => {}
-            }
+        logs::search(&self.files, &[MARK], |line, _, _| match Sighting::parse(&String::from_utf8_lossy(line)) {
+            Some(Some(sighting)) => launches.add(sighting),
+            Some(None) => damaged += 1,
+            None => {}
         })?;
         Ok((launches.finish(), damaged))
     }

@@ -1,0 +1,19 @@
+#%Module1.0
+# For Environment Modules. It finds the installation from its own place, PREFIX/share/modulefiles/tcl/gpurun, also
+# through a link.
+module-whatis "Gives each rank its GPU, the cores, memory and NIC beside it, and the site's MPI settings"
+proc ModulesHelp {} {
+    puts stderr "srun gpurun -- ./program inputs\nSee `man gpurun`, and `gpurun plan` for a preview."
+}
+
+# `file normalize` follows every link but a path's last.
+set prefix [file normalize [file dirname [file normalize $ModulesCurrentModulefile/x]]/../../../../..]
+set profiles $prefix/etc/gpurun/profiles
+
+prepend-path PATH $prefix/bin
+prepend-path MANPATH $prefix/share/man
+prepend-path GPURUN_PROFILE_PATH $profiles
+# The site's default. Without one, gpurun detects the site.
+if {[file exists $profiles/site.toml]} {
+    setenv GPURUN_PROFILE site
+}

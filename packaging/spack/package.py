@@ -1,0 +1,32 @@
+"""A Spack recipe. Copy it to packages/gpurun in a repository of your own, and build with `spack dev-build gpurun@main`
+in a checkout."""
+
+from spack_repo.builtin.build_systems.cargo import CargoPackage
+
+from spack.package import *
+
+
+class Gpurun(CargoPackage):
+    """Gives each rank of a parallel job its GPU, the cores, memory and NIC beside it, and the site's MPI settings."""
+
+    has_code = False
+
+    license("MIT OR Apache-2.0")
+
+    version("main")
+
+    variant("hwloc", default=True, description="Read lstopo dumps, and let doctor ask hwloc")
+
+    requires("platform=linux")
+
+    depends_on("c", type="build")
+    depends_on("rust@1.88:", type="build")
+    depends_on("pkgconfig", type="build", when="+hwloc")
+    depends_on("hwloc@2:", when="+hwloc")
+
+    @property
+    def build_args(self):
+        return ["--locked"] + (["--features", "hwloc"] if self.spec.satisfies("+hwloc") else [])
+
+    def setup_run_environment(self, env):
+        env.prepend_path("GPURUN_PROFILE_PATH", join_path(self.prefix.etc, "gpurun", "profiles"))
