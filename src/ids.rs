@@ -187,7 +187,8 @@ impl<T: Id> IdSet<T> {
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.words.iter().zip(&other.words).any(|(a, b)| a & b != 0)
+        let (ours, theirs) = (self.words(), other.words());
+        (0..ours.len().min(theirs.len())).any(|index| ours[index] & theirs[index] != 0)
     }
 
     pub fn is_subset(&self, other: &Self) -> bool {

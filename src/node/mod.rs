@@ -140,7 +140,11 @@ impl Node {
     }
 
     pub fn numa(&self, id: NumaId) -> Option<&Numa> {
-        self.numa.iter().find(|numa| numa.id == id)
+        Some(&self.numa[self.place_of(id)?])
+    }
+
+    fn place_of(&self, id: NumaId) -> Option<usize> {
+        self.numa.binary_search_by_key(&id, |numa| numa.id).ok()
     }
 
     pub fn numa_of(&self, cpus: &CpuSet) -> NumaSet {
@@ -153,14 +157,12 @@ impl Node {
 
     /// An ordering key: the firmware's distance, and on a tie the gap between the ids.
     pub fn distance(&self, from: NumaId, to: NumaId) -> (u32, usize) {
-        let column = self.numa.iter().position(|numa| numa.id == to);
-        let stated = self.numa(from).zip(column).and_then(|(numa, column)| numa.distances.get(column));
+        let stated = self.numa(from).zip(self.place_of(to)).and_then(|(numa, column)| numa.distances.get(column));
         (stated.copied().unwrap_or(if from == to { LOCAL_DISTANCE } else { REMOTE_DISTANCE }), from.0.abs_diff(to.0))
     }
 
-    /// The least firmware distance between two groups of CPUs.
-    pub fn separation(&self, a: &CpuSet, b: &CpuSet) -> u32 {
-        let (a, b) = (self.numa_of(a), self.numa_of(b));
+    /// The least firmware distance between two groups of NUMA nodes.
+    pub fn separation(&self, a: &NumaSet, b: &NumaSet) -> u32 {
         let distances = a.iter().flat_map(|from| b.iter().map(move |to| self.distance(from, to).0));
         distances.min().unwrap_or(REMOTE_DISTANCE)
     }

@@ -1,12 +1,8 @@
 //! Fitting GPUs to ranks whose cores stay as they are.
 
-use pathfinding::kuhn_munkres::kuhn_munkres_min;
-use pathfinding::matrix::Matrix;
-
-use super::Planner;
 use super::cores::{Demand, Pool};
-use super::deal::classes;
 use super::unit::{self, Unit};
+use super::{Planner, matching};
 use crate::ids::CpuSet;
 use crate::node::Node;
 use crate::options::{Order, Visibility};
@@ -15,7 +11,6 @@ use crate::warning::{Code, Scope, Warnings};
 /// Each outweighs any sum of the costs before it, over as many ranks as a node can have.
 const PARTLY_NEAR: i64 = 1 << 13;
 const FAR: i64 = 1 << 26;
-const ONE_MORE_RANK: i64 = 1 << 39;
 
 impl Planner<'_> {
     /// Each rank's GPUs, given every rank's mask.
@@ -98,29 +93,12 @@ fn cost(node: &Node, mask: &CpuSet, unit: &Unit) -> i64 {
     } else if mask.overlaps(&unit.near) {
         PARTLY_NEAR + outside_l3
     } else {
-        FAR + i64::from(node.separation(mask, &unit.near).min(255))
+        FAR + i64::from(node.separation(&node.numa_of(mask), &node.numa_of(&unit.near)).min(255))
     }
 }
 
 /// The unit of each mask: loads as even as the `earlier` ones allow, and then as many ranks near as can be.
 pub fn assign(node: &Node, masks: &[CpuSet], units: &[Unit], earlier: &[usize]) -> Vec<usize> {
-    let levels = (masks.len() + earlier.iter().sum::<usize>()).div_ceil(units.len());
-    let places: Vec<_> =
-        (0..units.len()).flat_map(|unit| (earlier[unit]..levels).map(move |load| (unit, load))).collect();
-    let costs: Vec<Vec<_>> =
-        masks.iter().map(|mask| units.iter().map(|unit| cost(node, mask, unit)).collect()).collect();
-    let weights = Matrix::from_fn(masks.len(), places.len(), |(rank, place)| {
-        let (unit, load) = places[place];
-        costs[rank][unit] + load as i64 * ONE_MORE_RANK
-    });
-    let mut chosen: Vec<_> = kuhn_munkres_min(&weights).1.into_iter().map(|place| places[place].0).collect();
-
-    // Among ranks that are placed alike, lower ranks take earlier GPUs.
-    let class = classes(costs.iter());
-    let mut ranks: Vec<_> = (0..masks.len()).collect();
-    ranks.sort_by_cached_key(|&rank| class[rank]);
-    let mut taken: Vec<_> = class.iter().copied().zip(chosen.iter().copied()).collect();
-    taken.sort_unstable();
-    ranks.into_iter().zip(taken).for_each(|(rank, (_, unit))| chosen[rank] = unit);
-    chosen
+    let row = |mask| units.iter().map(|unit| cost(node, mask, unit)).collect();
+    matching::cheapest(&masks.iter().map(row).collect::<Vec<_>>(), earlier)
 }

@@ -7,6 +7,7 @@ mod checks;
 mod cores;
 mod deal;
 mod fit;
+mod matching;
 pub mod nic;
 mod own;
 mod unit;

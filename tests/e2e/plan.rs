@@ -63,6 +63,13 @@ fn the_preview_is_the_launch() {
 }
 
 #[test]
+fn the_most_ranks_that_a_node_may_have_are_fitted_to_their_cpus() {
+    let plan =
+        plan("-p perlmutter --ranks 4096 --cpu-map $(for r in {0..4095}; do echo $((r * 7 % 64)); done | paste -sd:)");
+    assert_eq!(plan.codes(), "cores-oversubscribed");
+}
+
+#[test]
 fn memory_shares_and_an_apus_one_pool() {
     assert_eq!(plan("-p tuolumne --node tpx").0["ranks"][0]["memory_share_bytes"], (125u64 << 30) / 3);
     assert_has(run("gpurun plan -p tuolumne").quiet(), &["125.0 GiB", "CPU and GPU draw on one memory"]);

@@ -1,0 +1,79 @@
+//! Matching ranks to units: loads as even as can be, and then the least total cost.
+//!
+//! Ranks join one at a time, each along a cheapest chain of moves (successive shortest paths). Ranks that cost the
+//! same everywhere count as one class, so thousands of them on a few GPUs take no longer than reading their masks.
+
+use std::collections::BTreeMap;
+
+use super::deal::classes;
+
+/// The unit of each rank. `costs` are by rank and unit, and `earlier` are the loads that the units already bear.
+pub fn cheapest(costs: &[Vec<i64>], earlier: &[usize]) -> Vec<usize> {
+    let class_of = classes(costs.iter());
+    let rows: BTreeMap<_, _> = class_of.iter().copied().zip(costs).collect();
+    // How many ranks of each class sit on each unit.
+    let mut seated: BTreeMap<(usize, usize), usize> = BTreeMap::new();
+    let mut loads = earlier.to_vec();
+
+    for (&class, row) in class_of.iter().zip(costs) {
+        // What one more rank on each unit costs, and who moves there from where. Without a move it is the newcomer.
+        let (mut price, mut moves) = (row.clone(), vec![None; loads.len()]);
+        let mut is_settled = false;
+        while !std::mem::replace(&mut is_settled, true) {
+            for &(mover, from) in seated.keys() {
+                let row = rows[&mover];
+                for to in 0..loads.len() {
+                    let offer = price[from] + row[to] - row[from];
+                    if offer < price[to] {
+                        (price[to], moves[to], is_settled) = (offer, Some((mover, from)), false);
+                    }
+                }
+            }
+        }
+        let Some(mut unit) = (0..loads.len()).min_by_key(|&unit| (loads[unit], price[unit])) else { break };
+        loads[unit] += 1;
+        while let Some((mover, from)) = moves[unit] {
+            *seated.entry((mover, unit)).or_default() += 1;
+            leave(&mut seated, (mover, from));
+            unit = from;
+        }
+        *seated.entry((class, unit)).or_default() += 1;
+    }
+
+    // Within a class, lower ranks take earlier units.
+    let take = |&class: &usize| {
+        let (&seat, _) = seated.range((class, 0)..).next()?;
+        leave(&mut seated, seat);
+        Some(seat.1)
+    };
+    class_of.iter().filter_map(take).collect()
+}
+
+fn leave(seated: &mut BTreeMap<(usize, usize), usize>, seat: (usize, usize)) {
+    if let Some(count @ 2..) = seated.remove(&seat) {
+        seated.insert(seat, count - 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(256))]
+
+        #[test]
+        fn no_other_matching_is_more_even_or_as_even_and_cheaper(costs in vec(vec(0..4i64, 3), 1..=6), earlier in vec(0..3usize, 3)) {
+            let badness = |units: &[usize]| {
+                let load = |unit: usize| earlier[unit] + units.iter().filter(|&&it| it == unit).count();
+                ((0..3).map(|unit| load(unit).pow(2)).sum::<usize>(), costs.iter().zip(units).map(|(row, &it)| row[it]).sum::<i64>())
+            };
+            let digits = |number: usize| (0..costs.len()).map(|rank| number / 3usize.pow(rank as u32) % 3).collect::<Vec<_>>();
+            let best = (0..3usize.pow(costs.len() as u32)).map(|number| badness(&digits(number))).min();
+            prop_assert_eq!(Some(badness(&cheapest(&costs, &earlier))), best);
+        }
+    }
+}
