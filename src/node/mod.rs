@@ -6,6 +6,7 @@ pub mod pci;
 pub mod probe;
 pub mod sysroot;
 
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use self::pci::PciAddress;
@@ -14,7 +15,8 @@ use crate::environment::Environment;
 use crate::error::Result;
 use crate::gpu::{self, Gpu, GpuKind, Vendor};
 use crate::ids::{Cpu, CpuSet, GpuIndex, NumaId, NumaSet};
-use crate::warning::Warnings;
+use crate::sys;
+use crate::warning::{Code, Scope, Warnings};
 
 /// What the kernel reports for a NUMA node's distance to itself, and what it assumes for any other.
 const LOCAL_DISTANCE: u32 = 10;
@@ -25,7 +27,7 @@ pub struct Node {
     /// Each core's hardware threads. Cores of one NUMA node are adjacent, and within it those of one L3 group.
     pub cores: Vec<CpuSet>,
     pub l3: Vec<CpuSet>,
-    /// By ascending id.
+    /// By ascending id. Empty only where /sys is hidden, and `cores` are then no more than this process's CPUs.
     pub numa: Vec<Numa>,
     /// In their runtime's order. Once a vendor is chosen, a [`GpuIndex`] is a place in this list.
     pub gpus: Vec<Gpu>,
@@ -78,7 +80,16 @@ crate::reading::named_enum! {
 impl Node {
     /// The node as the kernel's files have it, with the GPUs of every vendor.
     pub(crate) fn read(root: &Sysroot, env: &Environment, warnings: &mut Warnings) -> Result<Self> {
-        let node = Self::without_gpus(root)?;
+        let node = match Self::without_gpus(root) {
+            Err(blind) if root.is_real() => {
+                let message = "/sys does not show this node's cores, so ranks keep the CPUs that they came with. \
+                               Mount /sys in the container";
+                warnings.add(Code::CpusUnknown, Scope::Node, message);
+                let cpus = sys::affinity(Pid::this()).map_err(|_| blind)?;
+                Self { cores: cpus.iter().map(|cpu| [cpu].into_iter().collect()).collect(), ..Self::default() }
+            }
+            node => node?,
+        };
         Ok(Self { gpus: gpu::discover(root, &node, env, warnings), ..node })
     }
 

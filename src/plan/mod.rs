@@ -143,7 +143,8 @@ impl<'a> Planner<'a> {
         }
         // With neither a count of ranks nor of GPUs there is nothing to divide by.
         let can_divide = local_size.is_some() || grant.gpus.sharing == Sharing::Common && !self.gpus.is_empty();
-        let is_pool = grant.cpus.control == Control::Pool && grant.cpus.step.overlaps(&self.node.cpus());
+        let is_charted = !self.node.numa.is_empty() && grant.cpus.step.overlaps(&self.node.cpus());
+        let is_pool = grant.cpus.control == Control::Pool && is_charted;
         Ok(match &grant.cpus.masks {
             _ if is_pool && can_divide && shape.cpu_bind != Some(CpuBind::Keep) => Cpus::Free,
             Some(masks) => Cpus::Fixed(masks.clone()),

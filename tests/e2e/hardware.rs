@@ -1,5 +1,6 @@
 //! Odd nodes, as generated kernel trees.
 
+use crate::support::needs::{self, require};
 use crate::support::tree::Tree;
 use crate::support::{GPURUN, Plan, Sandbox, assert_has, our_cpus, run};
 
@@ -165,6 +166,17 @@ fn a_hung_driver_costs_a_bounded_wait_and_a_warning() {
     let plan = plan(&with_mig(), "LD_LIBRARY_PATH=lib NVML_HANGS=1 CUDA_VISIBLE_DEVICES=MIG-0010,MIG-0009", "");
     assert_eq!((&*plan.var("CUDA_VISIBLE_DEVICES"), &*plan.codes()), ("MIG-0010 MIG-0009", "probe-failed"));
     assert_has(&plan.0["warnings"].to_string(), &["no answer in 5 s"]);
+}
+
+#[test]
+fn without_sys_ranks_keep_their_cpus_and_run() {
+    require!(needs::root(), needs::programs("unshare"));
+    let show = "grep Cpus_allowed_list /proc/self/status";
+    let ran = run(&format!(
+        "MPI_LOCALRANKID=0 MPI_LOCALNRANKS=2 unshare -m sh -c 'mount -t tmpfs none /sys; gpurun -- {show}'"
+    ));
+    assert_eq!(ran.ok(), run(show).ok());
+    assert_has(&ran.err, &["[cpus-unknown]", "Mount /sys"]);
 }
 
 #[test]
