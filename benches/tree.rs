@@ -1,4 +1,4 @@
-//! `tree DIR [SCALE]` writes a kernel tree for the benchmarks: Frontier's node, or one of SCALE times its cores and GPUs.
+//! `tree DIR [SCALE]` writes a kernel tree to time: Frontier's node, or one of SCALE times its cores and GPUs.
 
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/e2e/support/tree.rs"]

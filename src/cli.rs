@@ -18,7 +18,8 @@ use crate::warning::Warnings;
 #[command(name = "gpurun", version, args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 #[command(override_usage = "gpurun [OPTIONS] [--] PROGRAM [ARGS...]\n       gpurun COMMAND [OPTIONS]")]
 #[command(after_help = "GPURUN_OFF=1 makes gpurun a bare exec. GPURUN_PROFILE_PATH lists directories of profiles.\n\
-                        Exit status: 125 for gpurun's own errors, 126 cannot execute, 127 not found, else the program's.")]
+                        Exit status: 125 for gpurun's own errors, 126 cannot execute, 127 not found, else the \
+                        program's.")]
 pub struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -103,7 +104,7 @@ pub fn parse(mut words: Vec<OsString>) -> std::result::Result<Invocation, clap::
                     Invocation::Launch(Box::new(launch))
                 });
             }
-            // `gpurun -p frontier plan` means `gpurun plan -p frontier`.
+            // `gpurun -p NAME plan` means `gpurun plan -p NAME`.
             let length = if words[at] == "profile" && at + 1 < words.len() { 2 } else { 1 };
             words[1..at + length].rotate_right(length);
         }

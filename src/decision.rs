@@ -76,8 +76,8 @@ impl<'a> Brief<'a> {
         if let Fit::Mismatch(differences) = &machine.fit {
             (sites_shape.gpu_map, sites_shape.cpu_map) = (None, None);
             let message = format!(
-                "profile {} does not fit this node ({differences}), so ranks are placed by the hardware alone. \
-                 Give another --profile, or write one with `gpurun profile init`",
+                "profile {} does not fit this node ({differences}), so ranks are placed by the hardware \
+                 alone. Give another --profile, or write one with `gpurun profile init`",
                 profile.name
             );
             warnings.add(Code::ProfileMismatch, Scope::Node, message);
@@ -207,8 +207,8 @@ impl Decision<'_> {
             let value = value.map(OsString::from);
             if changes.is_dictated(name) && changes.get(name, inherited) != value.as_deref() {
                 let message = format!(
-                    "the command line overrides {name}, so the program may not take the GPU that its cores and NIC \
-                     were chosen for. Use --gpu-map, --visible or --amd-select instead"
+                    "the command line overrides {name}, so the program may not take the GPU that its cores and \
+                     NIC were chosen for. Use --gpu-map, --visible or --amd-select instead"
                 );
                 warnings.add(Code::GpuOverridden, Scope::Job, message);
             }

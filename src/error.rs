@@ -29,7 +29,8 @@ pub enum Error {
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
 
-    #[error("cannot tell this node's CPUs from {}: {cause}. /sys must be mounted, and --sysroot must name a folder that holds sys/", path.display())]
+    #[error("cannot tell this node's CPUs from {}: {cause}. /sys must be mounted, \
+             and --sysroot must name a folder that holds sys/", path.display())]
     NoTopology { path: PathBuf, cause: io::Error },
 
     #[error("{0}")]
@@ -44,11 +45,13 @@ pub enum Error {
     CpusNotGranted { named: CpuSet, grant: CpuSet },
 
     #[error(
-        "--gpu-map names GPUs {named}, but the grant is GPUs [{grant}]. Choose among those, or ask the launcher for more"
+        "--gpu-map names GPUs {named}, but the grant is GPUs [{grant}]. \
+         Choose among those, or ask the launcher for more"
     )]
     GpusNotGranted { named: GpuSet, grant: GpuSet },
 
-    #[error("--cores {each} for {ranks} ranks needs {} cores, but the grant has {cores} (CPUs {grant}). Lower --cores, or ask the launcher for more", each * ranks)]
+    #[error("--cores {each} for {ranks} ranks needs {} cores, but the grant has {cores} (CPUs \
+             {grant}). Lower --cores, or ask the launcher for more", each * ranks)]
     TooFewCores { each: usize, ranks: usize, cores: usize, grant: CpuSet },
 
     #[error("--gpus-per-rank {each} is more than the grant, GPUs [{grant}]. Lower it, or ask the launcher for more")]
@@ -69,7 +72,8 @@ pub enum Error {
     #[error("{}: program not found. Check the name and PATH on this node", .0.display())]
     NotFound(PathBuf),
 
-    #[error("cannot execute {}: {cause}. Check its permissions, its #! line and that it was built for this machine", program.display())]
+    #[error("cannot execute {}: {cause}. Check its permissions, its #! line and that it was built \
+             for this machine", program.display())]
     CannotExecute { program: PathBuf, cause: io::Error },
 }
 

@@ -93,8 +93,8 @@ fn check(decision: &Decision<'_>, options: &Options, env: &Environment, warnings
         let (soft, _) = Limit::Memlock.resolve(brief.recipe.limits.get(&Limit::Memlock).copied())?;
         if soft < LOW_MEMLOCK {
             let message = format!(
-                "the memlock limit is {}, too little for RDMA. The hard limit comes from the launcher's daemon: \
-                 ask the administrator for LimitMEMLOCK=infinity",
+                "the memlock limit is {}, too little for RDMA. The hard limit comes from the \
+                 launcher's daemon: ask the administrator for LimitMEMLOCK=infinity",
                 text::bytes(soft)
             );
             warnings.add(Code::MemlockLow, Scope::Node, message);
@@ -107,7 +107,8 @@ fn check(decision: &Decision<'_>, options: &Options, env: &Environment, warnings
 fn bind(seat: &mut Seat, process: &Process, warnings: &mut Warnings) {
     let mut failed = |what: String, outcome: String| {
         let message = format!(
-            "could not bind {what}: {outcome}. A cpuset or a container forbids it; give --cpu-bind keep, and no --mem-bind"
+            "could not bind {what}: {outcome}. A cpuset or a container forbids \
+             it; give --cpu-bind keep, and no --mem-bind"
         );
         warnings.add(Code::BindFailed, Scope::Rank, message);
     };

@@ -28,16 +28,19 @@ mod program;
 mod reading;
 mod recipe;
 mod report;
-#[cfg(test)]
-mod scenarios;
 mod sighting;
 mod sys;
-#[cfg(test)]
-mod testing;
 mod text;
 mod variables;
 mod voice;
 mod warning;
+
+#[cfg(test)]
+#[path = "../tests/unit/scenarios/mod.rs"]
+mod scenarios;
+#[cfg(test)]
+#[path = "../tests/unit/testing/mod.rs"]
+mod testing;
 
 use std::ffi::OsString;
 

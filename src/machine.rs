@@ -72,8 +72,8 @@ impl Machine {
             matches!(machine.fit, Fit::Mismatch(_)) && machine.node.gpus.is_empty() && !gpu::has_driver(root);
         if let Some((kind, model)) = lacks_driver.then(|| fit::assume_gpus(&mut machine.node, profile)).flatten() {
             let message = format!(
-                "the kernel shows no GPU driver, so GPUs were chosen from profile {}'s table for `{kind}`. \
-                 If this is not that machine, give another --profile",
+                "the kernel shows no GPU driver, so GPUs were chosen from profile {}'s table for \
+                 `{kind}`. If this is not that machine, give another --profile",
                 profile.name
             );
             warnings.add(Code::GpuAssumed, Scope::Node, message);

@@ -81,11 +81,11 @@ impl MemoryGrant {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{set, site_node};
+    use crate::testing::{four_numa_nodes, set};
 
     #[test]
     fn a_binding_follows_a_rank_that_moves_and_other_policies_stay() {
-        let node = site_node("perlmutter", "gpu");
+        let node = four_numa_nodes();
         for (policy, inherited, to, asked, expected) in [
             (Policy::Local, "", "48-63", None, "local:3"),
             (Policy::Bind, "0", "48-63", None, "bind:3"),
@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_node_that_is_forbidden_or_empty_gives_way_to_the_nearest() {
-        let mut node = site_node("perlmutter", "gpu");
+        let mut node = four_numa_nodes();
         node.numa[2].has_memory = false;
         let grant = MemoryGrant { allowed: Some(set("0-2")), ..MemoryGrant::default() };
         assert_eq!(grant.place(&node, &set("0"), &set("32-63"), Some(Policy::Bind)).to_string(), "bind:1");

@@ -60,6 +60,9 @@ pub fn shown_changes(orders: &Orders) -> impl Iterator<Item = (&str, &Change)> {
 /// An equal part of each NUMA node that the rank's memory comes from.
 pub fn memory_share(decision: &Decision<'_>, seat: &Seat) -> Option<u64> {
     let seats = Some(&decision.plan.seats).filter(|seats| Some(seats.len()) == decision.rank.local_size)?;
+    if seat.memory.nodes.is_empty() {
+        return None;
+    }
     let sharers = |id| seats.iter().filter(|other| other.memory.nodes.contains(id)).count().max(1) as u64;
     seat.memory
         .nodes

@@ -1,6 +1,7 @@
 """A Spack recipe. Copy it to packages/gpurun in a repository of your own, and build with `spack dev-build gpurun@main`
 in a checkout."""
 
+from spack_repo.builtin.build_systems import cargo
 from spack_repo.builtin.build_systems.cargo import CargoPackage
 
 from spack.package import *
@@ -24,9 +25,11 @@ class Gpurun(CargoPackage):
     depends_on("pkgconfig", type="build", when="+hwloc")
     depends_on("hwloc@2:", when="+hwloc")
 
+    def setup_run_environment(self, env):
+        env.prepend_path("GPURUN_PROFILE_PATH", join_path(self.prefix.etc, "gpurun", "profiles"))
+
+
+class CargoBuilder(cargo.CargoBuilder):
     @property
     def build_args(self):
         return ["--locked"] + (["--features", "hwloc"] if self.spec.satisfies("+hwloc") else [])
-
-    def setup_run_environment(self, env):
-        env.prepend_path("GPURUN_PROFILE_PATH", join_path(self.prefix.etc, "gpurun", "profiles"))

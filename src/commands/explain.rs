@@ -40,7 +40,8 @@ impl Explain {
         let found = self.scan(&catalogue)?;
         if found.is_empty() {
             return output::print(&format!(
-                "No known failure found: the log shows none of the {} that gpurun knows. That does not mean that the job \
+                "No known failure found: the log shows none of the {} that gpurun knows. That does not mean that \
+                 the job \
                  was sound.\nTry `gpurun doctor -- PROGRAM`, and `gpurun audit` on a run with --report.\n",
                 catalogue.len()
             ));

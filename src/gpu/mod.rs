@@ -4,6 +4,7 @@ mod amd;
 mod intel;
 mod nvidia;
 #[cfg(test)]
+#[path = "../../tests/unit/gpu.rs"]
 mod tests;
 
 use std::cmp::Reverse;

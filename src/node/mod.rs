@@ -82,8 +82,8 @@ impl Node {
     pub(crate) fn read(root: &Sysroot, env: &Environment, warnings: &mut Warnings) -> Result<Self> {
         let node = match Self::without_gpus(root) {
             Err(blind) if root.is_real() => {
-                let message = "/sys does not show this node's cores, so ranks keep the CPUs that they came with. \
-                               Mount /sys in the container";
+                let message = "/sys does not show this node's cores, so ranks keep the CPUs that \
+                               they came with. Mount /sys in the container";
                 warnings.add(Code::CpusUnknown, Scope::Node, message);
                 let cpus = sys::affinity(Pid::this()).map_err(|_| blind)?;
                 Self { cores: cpus.iter().map(|cpu| [cpu].into_iter().collect()).collect(), ..Self::default() }

@@ -17,8 +17,8 @@ pub fn possible_visibility(request: &Request<'_>, warnings: &mut Warnings) -> Vi
              own. Ask for GPUs by the node (Slurm: --gpus-per-node, and no --gpu-bind or --gpus-per-task)"
         }
         Visibility::First if !keeps_order => {
-            "Intel's runtime cannot reorder GPUs, so under --visible first each rank sees only its own. \
-             Use --visible all for a program that needs the others"
+            "Intel's runtime cannot reorder GPUs, so under --visible first each rank sees only its \
+             own. Use --visible all for a program that needs the others"
         }
         _ => return asked,
     };
@@ -61,8 +61,9 @@ impl Planner<'_> {
         let grant = &self.request.grant.gpus;
         (grant.sharing == Sharing::Unknown && self.request.shape.gpu_map.is_none()).then(|| {
             format!(
-                "cannot tell which of GPUs {} are this rank's to choose from, so GPUs and cores stay as they were. \
-                 Give --gpu-map, or have the launcher list the job's GPUs (Slurm: drop --gpu-bind=none; Flux: put flux on PATH)",
+                "cannot tell which of GPUs {} are this rank's to choose from, so GPUs and cores \
+                 stay as they were. Give --gpu-map, or have the launcher list the job's GPUs \
+                 (Slurm: drop --gpu-bind=none; Flux: put flux on PATH)",
                 grant.set()
             )
         })
@@ -136,7 +137,10 @@ impl Planner<'_> {
         let busy = if plan.seats.len() == self.ranks { used.len() } else { self.ranks * used.len() };
         (busy < granted).then(|| {
             let (ranks, idle) = (count(self.ranks, "rank"), granted - busy);
-            format!("{idle} of this node's {granted} granted GPUs stay idle under {ranks}. Run more ranks, or give --gpus-per-rank all")
+            format!(
+                "{idle} of this node's {granted} granted GPUs stay idle under {ranks}. \
+                 Run more ranks, or give --gpus-per-rank all"
+            )
         })
     }
 

@@ -66,12 +66,19 @@ mod tests {
         #![proptest_config(crate::testing::seeded(256))]
 
         #[test]
-        fn no_other_matching_is_more_even_or_as_even_and_cheaper(costs in vec(vec(0..4i64, 3), 1..=6), earlier in vec(0..3usize, 3)) {
+        fn no_other_matching_is_more_even_or_as_even_and_cheaper(
+            costs in vec(vec(0..4i64, 3), 1..=6),
+            earlier in vec(0..3usize, 3),
+        ) {
             let badness = |units: &[usize]| {
                 let load = |unit: usize| earlier[unit] + units.iter().filter(|&&it| it == unit).count();
-                ((0..3).map(|unit| load(unit).pow(2)).sum::<usize>(), costs.iter().zip(units).map(|(row, &it)| row[it]).sum::<i64>())
+                (
+                    (0..3).map(|unit| load(unit).pow(2)).sum::<usize>(),
+                    costs.iter().zip(units).map(|(row, &it)| row[it]).sum::<i64>(),
+                )
             };
-            let digits = |number: usize| (0..costs.len()).map(|rank| number / 3usize.pow(rank as u32) % 3).collect::<Vec<_>>();
+            let digits =
+                |number: usize| (0..costs.len()).map(|rank| number / 3usize.pow(rank as u32) % 3).collect::<Vec<_>>();
             let best = (0..3usize.pow(costs.len() as u32)).map(|number| badness(&digits(number))).min();
             prop_assert_eq!(Some(badness(&cheapest(&costs, &earlier))), best);
         }

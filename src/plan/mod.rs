@@ -290,8 +290,8 @@ impl<'a> Planner<'a> {
             return Ok(roster);
         }
         Err(Error::Usage(
-            "--visible all needs one list whose entry i is local rank i's GPU, and the --gpu-map or --gpus-per-rank \
-             in force allows none. Drop one of them, or use --visible first"
+            "--visible all needs one list whose entry i is local rank i's GPU, and the --gpu-map or \
+             --gpus-per-rank in force allows none. Drop one of them, or use --visible first"
                 .into(),
         ))
     }

@@ -51,6 +51,9 @@ impl Layer {
             return Err(invalid("it is over the limit of 1 MiB. Is it the right file?".into()));
         }
         let text = String::from_utf8(bytes).map_err(|_| invalid("it is not UTF-8 text. Save it as UTF-8".into()))?;
+        if text.trim().is_empty() {
+            return Err(invalid("it is empty. Write it again, or remove it".into()));
+        }
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         // The process is about to exec or exit, and the text is then like a built-in one.
         let text = text.leak();

@@ -88,7 +88,7 @@ impl Search {
         let sibling = heirs_path.map(|_| beside.join(format!("{name}.toml"))).filter(|path| path.is_file());
         let listed: Vec<_> =
             self.files.iter().filter(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, path)| path).collect();
-        // A site's own frontier.toml may extend the `frontier` that it hides.
+        // A site's own file may extend the profile of the same name that it hides.
         let hidden = listed.iter().position(|path| Some(path.as_path()) == heirs_path).map_or(0, |own| own + 1);
         let mut paths = sibling.iter().chain(listed[hidden..].iter().copied());
         match (paths.find(|path| Some(path.as_path()) != heirs_path), heirs_path) {

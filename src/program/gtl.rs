@@ -38,8 +38,8 @@ impl Gtl {
 
     pub fn missing_message() -> String {
         format!(
-            "{SWITCH}=1, but the program neither links nor preloads {LIBRARY}*, so Cray MPICH will abort in MPI_Init. \
-             Link it, preload it with --with gpu-aware-mpi, or give --unset {SWITCH}"
+            "{SWITCH}=1, but the program neither links nor preloads {LIBRARY}*, so Cray MPICH will abort in \
+             MPI_Init. Link it, preload it with --with gpu-aware-mpi, or give --unset {SWITCH}"
         )
     }
 }

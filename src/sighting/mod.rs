@@ -1,4 +1,5 @@
-//! Where one process is, as the kernel and the GPU variables have it. `where` and `--report` print it; `audit` reads it.
+//! Where one process is, as the kernel and the GPU variables have it.
+//! `where` and `--report` print it, and `audit` reads it.
 
 mod line;
 

@@ -75,8 +75,8 @@ impl NumaPolicy {
             return Ok(self.give_way(warnings));
         }
         let message = format!(
-            "local rank {} spans NUMA nodes {}, which aborts Cray MPICH under {VARIABLE}=NUMA. \
-             Give ranks fewer cores, or add -e {VARIABLE}=BLOCK",
+            "local rank {} spans NUMA nodes {}, which aborts Cray MPICH under \
+             {VARIABLE}=NUMA. Give ranks fewer cores, or add -e {VARIABLE}=BLOCK",
             wide.local_rank,
             node.numa_of(&wide.cpus)
         );
@@ -90,8 +90,8 @@ impl NumaPolicy {
     fn give_way(self, warnings: &mut Warnings) -> Self {
         if self == Self::Chosen {
             let message = format!(
-                "{VARIABLE}=NUMA would abort ranks that span NUMA nodes, as these do, so it was changed to BLOCK. \
-                 Give ranks fewer cores, or choose with -e {VARIABLE}=GPU or BLOCK"
+                "{VARIABLE}=NUMA would abort ranks that span NUMA nodes, as these do, so it was changed to \
+                 BLOCK. Give ranks fewer cores, or choose with -e {VARIABLE}=GPU or BLOCK"
             );
             warnings.add(Code::NicPolicy, Scope::Job, message);
         }

@@ -20,8 +20,8 @@ pub fn drop_stale_places(changes: &mut Changes, inherited: &Environment, seat: &
         if names_cpus && !changes.0.contains_key(name) && !still_fits() {
             changes.follow_placement(name, None);
             let message = format!(
-                "{name} lists CPUs that the rank no longer has, so it was removed. Use OMP_PLACES=cores, or keep the \
-                 launcher's CPUs with --cpu-bind keep"
+                "{name} lists CPUs that the rank no longer has, so it was removed. Use \
+                 OMP_PLACES=cores, or keep the launcher's CPUs with --cpu-bind keep"
             );
             warnings.add(Code::OmpPlaces, Scope::Rank, message);
         }
@@ -33,8 +33,8 @@ pub fn check_threads(value: &str, seat: &Seat, launcher: &Traits, scope: Scope, 
     let threads = value.split(',').next().and_then(|outermost| outermost.trim().parse::<usize>().ok());
     if let Some(threads) = threads.filter(|&threads| threads > seat.cpus.len()) {
         let message = format!(
-            "{THREADS}={threads}, but local rank {} has {} ({}). Ask for more with {}, give --smt to use every \
-             hardware thread, or unset the variable",
+            "{THREADS}={threads}, but local rank {} has {} ({}). Ask for more with {}, give \
+             --smt to use every hardware thread, or unset the variable",
             seat.local_rank,
             count(seat.cpus.len(), "CPU"),
             seat.cpus,

@@ -13,7 +13,8 @@ fn node() -> (Sandbox, String) {
         rank() {{
             n=$1 cpu=$2; shift 2
             SLURM_PROCID=$n SLURM_LOCALID=$((n % 2)) SLURM_GTIDS=0,1 SLURM_STEP_NUM_TASKS=4 SLURM_GPUS_ON_NODE=2 \
-                taskset -c $cpu env "$@" gpurun where $JSON | sed -E "s/^/$n: /; s/(host=|host.:.)[^ \"]*/\1nid00$((n / 2 + 1))/"
+                taskset -c $cpu env "$@" gpurun where $JSON |
+                sed -E "s/^/$n: /; s/(host=|host.:.)[^ \"]*/\1nid00$((n / 2 + 1))/"
         }}
         good() {{ rank $1 $low CUDA_VISIBLE_DEVICES=2; rank $(($1 + 1)) $high CUDA_VISIBLE_DEVICES=0; }}
         "#,

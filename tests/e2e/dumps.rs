@@ -152,7 +152,8 @@ fn kfd_trees_give_rocrs_order_and_partitions() {
         Tree::at(sandbox.path("t")).cpus(&[64], 0, 1);
         let line = format!(
             "mkdir -p t/sys/class/kfd/kfd/topology t/dev/dri; touch t/dev/dri/renderD{{128..255}}
-            tar -xf '{}/kfd/{archive}.tar.gz' -C t/sys/class/kfd/kfd/topology; gpurun plan --json --sysroot t --order gpu",
+            tar -xf '{}/kfd/{archive}.tar.gz' -C t/sys/class/kfd/kfd/topology
+            gpurun plan --json --sysroot t --order gpu",
             data.display()
         );
         sandbox.run(&line).plan().column("/gpus/0/pci")

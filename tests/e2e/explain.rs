@@ -29,7 +29,8 @@ fn each_known_message_gets_its_remedy_on_any_machine() {
 
 #[test]
 fn a_stream_with_invalid_text_and_endless_lines_is_read_in_little_memory() {
-    let log = r"printf 'Too few GPUs available \xff\x1b[2J\n'; head -c 80M /dev/zero; yes 'Too few GPUs available' | head -999";
+    let log = r"printf 'Too few GPUs available \xff\x1b[2J\n'; head -c 80M /dev/zero
+        yes 'Too few GPUs available' | head -999";
     let ran = run(&format!("({log}) | (ulimit -d 30000; gpurun explain)"));
     assert_has(ran.quiet(), &["too-few-gpus: 1000 lines"]);
     assert!(!ran.out.contains('\x1b'));

@@ -51,7 +51,8 @@ fn a_stale_pmi_fd_never_damages_a_file() {
 fn a_short_gpu_list_is_shared_out_only_if_flux_says_that_it_is_the_jobs() {
     let sandbox = Sandbox::new();
     Tree::at(sandbox.path("t")).around(&our_cpus());
-    let task = "PATH=$PWD/bin:$PATH FLUX_JOB_ID=f1 FLUX_TASK_LOCAL_ID=1 FLUX_JOB_SIZE=2 FLUX_JOB_NNODES=1 CUDA_VISIBLE_DEVICES=0,1";
+    let task = "PATH=$PWD/bin:$PATH FLUX_JOB_ID=f1 FLUX_TASK_LOCAL_ID=1 FLUX_JOB_SIZE=2 FLUX_JOB_NNODES=1 \
+                CUDA_VISIBLE_DEVICES=0,1";
     for (granted, list, is_unknown) in [("0-1", "1", false), ("0-3", "0,1", false), ("garbled", "0,1", true)] {
         let resources = format!(r#"{{"execution":{{"R_lite":[{{"rank":"2-3","children":{{"gpu":"{granted}"}}}}]}}}}"#);
         sandbox.script("bin/flux", &format!("case $1 in getattr) echo 3;; *) echo '{resources}';; esac"));

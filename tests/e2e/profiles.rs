@@ -74,6 +74,7 @@ fn a_broken_profile_is_refused_with_its_place_and_a_remedy() {
         ("format = 1\n[placement]\nodrer = \"gpu\"", &["p.toml:3", "did you mean `order`?"][..]),
         ("[env.A]\nvalue = \"1\"\nwhen.link = \"x\"", &["p.toml:3", "did you mean `links`?"]),
         ("[placement]\norder = \"gpus\"", &["p.toml:2", "did you mean `gpu`?"]),
+        ("", &["is empty"]),
         ("\n[env", &["p.toml:2"]),
         ("format = 2\nnovel = 1", &["format 2", "Upgrade"]),
         ("extends = \"other\"", &["cycle: p -> other -> p"]),

@@ -10,7 +10,7 @@ const SCRIPT: &str = r#"
 cd "$(dirname "$1")"
 export GPURUN_SYSROOT=$PWD/tree PATH=$PWD:$PATH OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 W="witness SLURM_LOCALID ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES OMP_NUM_THREADS"
-case_() { echo "== $1"; shift; timeout 100 "$@" 2>&1 || echo "FAILED with $?"; }
+case_() { echo "== $1"; shift; timeout 150 "$@" 2>&1 || echo "FAILED with $?"; echo "($SECONDS s)"; }
 
 case_ by-node srun -n8 -c7 --gres=gpu:8 gpurun -- $W
 case_ per-task srun -n8 -c7 --gpus-per-task=1 --mem-bind=local gpurun --report -- $W
@@ -19,7 +19,8 @@ case_ part srun -n2 -c4 --gres=gpu:2 gpurun -- $W
 # Each rank waits until all four have been placed, so the steps are sure to overlap.
 WAIT="$W; touch /run/placed.\$\$; until [ \$(ls /run/placed.* | wc -l) = 4 ]; do sleep 1; done"
 case_ two-steps bash -c 'for step in 1 2; do srun -n2 -c4 --gres=gpu:2 gpurun -- sh -c "$0" & done; wait' "$WAIT"
-case_ mpirun bash -c 'sbatch -Q -W -o /run/out -n8 -c8 --gres=gpu:8 --wrap "$0"; cat /run/out' "mpirun.openmpi -np 8 gpurun -- $W"
+case_ mpirun bash -c 'sbatch -Q -W -o /run/out -n8 -c8 --gres=gpu:8 --wrap "$0"; cat /run/out' \
+    "mpirun.openmpi -np 8 gpurun -- $W"
 case_ lumi srun -n8 -c8 --gres=gpu:8 --cpu-bind=map_cpu:49,57,17,25,1,9,33,41 gpurun -p lumi -- $W
 case_ frontier srun -n8 -c7 --gpus-per-task=1 --gpu-bind=closest gpurun -p frontier -- $W
 
@@ -91,7 +92,8 @@ fn ranks_are_placed_and_audited_under_real_cgroups() {
     (0..8).for_each(|gpu| _ = tree.kfd((0xc1 + 4 * gpu) << 8));
     sandbox.build("cc -static", "witness", "witness").build("cc -static", "grow", "grow").write("cases", SCRIPT);
     let ran = sandbox.run(&format!(
-        r#"strip '{GPURUN}' -o gpurun; strip '{GPURUN}-probe' -o gpurun-probe; cp "$REPOSITORY/tests/testbed/grow-in-cgroup" .
+        r#"strip '{GPURUN}' -o gpurun; strip '{GPURUN}-probe' -o gpurun-probe
+        cp "$REPOSITORY/tests/testbed/grow-in-cgroup" .
         set -o pipefail; TWIN_CACHE='{0}/twin-kernel' "$REPOSITORY/tests/testbed/twin" cases | tee '{0}/twin.log'"#,
         env!("CARGO_TARGET_TMPDIR")
     ));

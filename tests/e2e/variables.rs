@@ -69,7 +69,8 @@ fn the_program_reads_its_placement_and_a_nested_gpurun_takes_none_of_it_for_opti
     let sandbox = with_gpus();
     let line = |inner| {
         format!(
-            "GPURUN_SYSROOT=t MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 gpurun -q -- {inner} env | grep -E '^(GPURUN_MY|CUDA|OMP)' | sort"
+            "GPURUN_SYSROOT=t MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 gpurun -q -- {inner} env |
+            grep -E '^(GPURUN_MY|CUDA|OMP)' | sort"
         )
     };
     let once = sandbox.run(&line(""));
@@ -83,7 +84,9 @@ fn the_program_reads_its_placement_and_a_nested_gpurun_takes_none_of_it_for_opti
 #[test]
 fn directories_are_private_and_safe_when_all_ranks_make_them_at_once() {
     let sandbox = Sandbox::new();
-    let ranks = "for r in {0..31}; do gpurun -q --local-rank $r --local-size 32 --mkdir 'a/b c/{rank}' -- true || echo no & done; wait";
+    let ranks = "for r in {0..31}; do
+        gpurun -q --local-rank $r --local-size 32 --mkdir 'a/b c/{rank}' -- true || echo no &
+    done; wait";
     assert_eq!(sandbox.run(ranks).quiet(), "");
     assert_eq!(["a", "a/b c/0", "a/b c/31"].map(|name| sandbox.mode(name)), [0o700; 3]);
     sandbox.run("gpurun --dry-run --mkdir dry -- true; test ! -e dry").quiet();
@@ -122,7 +125,8 @@ fn a_tool_runs_on_chosen_ranks_and_no_value_can_add_a_word_to_it() {
     sandbox.script("prof", r#"printf '[%s]' "$@""#);
     let line = |ranks| {
         format!(
-            "{RANK} USER='a b;id' gpurun -q --tool './prof -o \"my out.{{rank}}\" {{user}}' --tool-ranks {ranks} -- echo {{rank}}"
+            "{RANK} USER='a b;id' gpurun -q --tool './prof -o \"my out.{{rank}}\" {{user}}' \
+             --tool-ranks {ranks} -- echo {{rank}}"
         )
     };
     assert_eq!(sandbox.run(&line("0,4-5")).quiet(), "[-o][my out.5][a b;id][echo][{rank}]");
@@ -135,7 +139,8 @@ fn the_placement_is_also_exported_under_a_container_runtimes_prefix() {
     for (runtime, prefix) in [("apptainer", "APPTAINERENV"), ("singularity", "SINGULARITYENV")] {
         sandbox.script(runtime, "env");
         let line = format!(
-            "CUDA_VISIBLE_DEVICES=2 gpurun -q --sysroot t --cores 1 --prepend PATH=/x -- ./{runtime} exec --cleanenv a.sif"
+            "CUDA_VISIBLE_DEVICES=2 gpurun -q --sysroot t --cores 1 --prepend PATH=/x \
+             -- ./{runtime} exec --cleanenv a.sif"
         );
         let ran = sandbox.run(&line);
         assert_has(ran.quiet(), &[&format!("{prefix}_CUDA_VISIBLE_DEVICES=2"), &format!("{prefix}_OMP_NUM_THREADS=1")]);
@@ -244,7 +249,9 @@ fn a_library_is_preloaded_only_where_its_file_exists() {
 #[test]
 fn a_warning_that_each_rank_finds_for_itself_comes_once_a_node() {
     let sandbox = with_gpus();
-    let ranks = "for r in 0 1 2 3; do CUDA_VISIBLE_DEVICES=0,9 MPI_LOCALRANKID=$r MPI_LOCALNRANKS=4 gpurun --sysroot t true; done";
+    let ranks = "for r in 0 1 2 3; do
+        CUDA_VISIBLE_DEVICES=0,9 MPI_LOCALRANKID=$r MPI_LOCALNRANKS=4 gpurun --sysroot t true
+    done";
     let ran = sandbox.run(&format!("cp /bin/bash hydra_pmi_proxy; ./hydra_pmi_proxy -c '{ranks}'"));
     assert_eq!(ran.err.matches("[gpu-unreachable]").count(), 1, "{}", ran.err);
 }

@@ -33,8 +33,9 @@ impl Source {
             #[cfg(feature = "hwloc")]
             Self::Hwloc { dump } => hwloc::read(dump.as_deref()),
             #[cfg(not(feature = "hwloc"))]
-            Self::Hwloc { .. } => Err("gpurun-probe was built without hwloc. Install a gpurun package, or install \
-                 hwloc's headers (Debian: libhwloc-dev, libudev-dev) and run `cargo install --features hwloc`"
+            Self::Hwloc { .. } => Err("gpurun-probe was built without hwloc. Install a gpurun package, or \
+                                       install hwloc's headers (Debian: libhwloc-dev, libudev-dev) and run \
+                                       `cargo install --features hwloc`"
                 .into()),
         }
     }

@@ -40,15 +40,17 @@ const CHECKS: [Check; 6] = [
         code: "no-gpu",
         noun: "rank",
         fault: "left with no GPU",
-        remedy: "Drop the script that sets the GPU variables and launch through gpurun; ask the launcher for GPUs (Slurm: --gpus-per-node).",
+        remedy: "Drop the script that sets the GPU variables and launch through gpurun; ask \
+                 the launcher for GPUs (Slurm: --gpus-per-node).",
         find: |node| local_ranks(node, |it| it.gpus.is_empty() && it.node_gpus > 0),
     },
     Check {
         code: "gpu-shared",
         noun: "GPU",
         fault: "shared while others have fewer ranks",
-        remedy: "Ask for GPUs by the node, without --gpu-bind, and launch through gpurun. A rank that sees the same several GPUs as \
-                 another is taken to use the first; if the program chooses by local rank, give gpurun --visible all.",
+        remedy: "Ask for GPUs by the node, without --gpu-bind, and launch through gpurun. A rank that \
+                 sees the same several GPUs as another is taken to use the first; if the program \
+                 chooses by local rank, give gpurun --visible all.",
         find: shared_gpus,
     },
     Check {
@@ -69,7 +71,8 @@ const CHECKS: [Check; 6] = [
         code: "nic-far",
         noun: "rank",
         fault: "tied to a NIC that is far or down",
-        remedy: "Let gpurun choose: -e 'UCX_NET_DEVICES={nic}:{nic_port}', or with Cray MPICH, MPICH_OFI_NIC_POLICY=GPU.",
+        remedy: "Let gpurun choose: -e 'UCX_NET_DEVICES={nic}:{nic_port}', or \
+                 with Cray MPICH, MPICH_OFI_NIC_POLICY=GPU.",
         find: |node| local_ranks(node, |it| it.nic_far),
     },
     Check {
@@ -202,7 +205,8 @@ fn missing_ranks(launch: &Launch) -> Option<Finding> {
         count: number,
         message: format!("{} missing from the output: {which}", count(number, "rank")),
         hosts,
-        remedy: "Give audit every output file of the job, standard error too. If they are whole, those ranks never started: try gpurun explain.",
+        remedy: "Give audit every output file of the job, standard error too. If they are \
+                 whole, those ranks never started: try gpurun explain.",
     })
 }
 
@@ -210,9 +214,12 @@ fn differing_variables(launch: &Launch) -> impl Iterator<Item = Finding> {
     let ranks = launch.ranks();
     launch.variables.iter().filter_map(move |(name, values)| {
         let unset = ranks - values.values().map(|(number, _)| number).sum::<usize>();
-        let mut cases: Vec<_> = values.iter().map(|(value, (number, host))| {
-            (*number, format!("{:?} on {} (first on {host})", short(value.clone()), count(*number, "rank")))
-        }).collect();
+        let mut cases: Vec<_> = values
+            .iter()
+            .map(|(value, (number, host))| {
+                (*number, format!("{:?} on {} (first on {host})", short(value.clone()), count(*number, "rank")))
+            })
+            .collect();
         cases.extend((unset > 0).then(|| (unset, format!("unset on {}", count(unset, "rank")))));
         cases.sort_unstable();
         (cases.len() > 1).then(|| Finding {
@@ -221,7 +228,8 @@ fn differing_variables(launch: &Launch) -> impl Iterator<Item = Finding> {
             count: cases.len(),
             hosts: hosts::fold(values.values().map(|(_, host)| host.as_str())),
             message: format!("{name} differs between ranks: {}", some(cases.into_iter().map(|(_, case)| case))),
-            remedy: "Give it one value for the whole job with gpurun -e, and look for a start-up file that sets it on some nodes.",
+            remedy: "Give it one value for the whole job with gpurun -e, and look for a \
+                     start-up file that sets it on some nodes.",
         })
     })
 }

@@ -69,7 +69,8 @@ impl Audit {
         if launches.is_empty() {
             let damaged = if damaged > 0 { format!(" that are whole ({damaged} damaged)") } else { String::new() };
             return Err(Error::Usage(format!(
-                "found no `{MARK}` lines{damaged}. Launch `gpurun where` as the program, or add --report and keep standard error"
+                "found no `{MARK}` lines{damaged}. Launch `gpurun where` as the \
+                 program, or add --report and keep standard error"
             )));
         }
         let report = Report {

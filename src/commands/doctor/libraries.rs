@@ -69,23 +69,33 @@ impl<'a> Patient<'a> {
         match (Gtl::of(self.program, self.env), Gtl::is_requested(self.env)) {
             (Gtl::Loaded, true) => Status::Ok.because(format!("the GTL library is loaded, and {SWITCH}=1")),
             (Gtl::Loaded, false) => Status::Warning.because(format!(
-                "the GTL library is loaded but {SWITCH} is not 1, so passing GPU buffers to MPI will crash. Give -e {SWITCH}=1"
+                "the GTL library is loaded but {SWITCH} is not 1, so passing GPU \
+                 buffers to MPI will crash. Give -e {SWITCH}=1"
             )),
             (Gtl::Absent, true) => Status::Failed.because(Gtl::missing_message()),
             (Gtl::Absent, false) => Status::Ok.because(format!("no GTL library, and {SWITCH} is not 1")),
-            (Gtl::Unknown, _) => self.judge(|_| self.if_complete(Status::Unchecked.because("a missing library may link it"))),
+            (Gtl::Unknown, _) => {
+                self.judge(|_| self.if_complete(Status::Unchecked.because("a missing library may link it")))
+            }
         }
     }
 
     pub fn xpmem(&self) -> Verdict {
         const LIBRARY: &str = "libxpmem";
         self.judge(|loaded| match (loaded.named(LIBRARY), self.env.text("MPICH_SMP_SINGLE_COPY_MODE")) {
-            (None, _) if loaded.all.iter().any(|(_, path)| path.is_none()) => Status::Unchecked.because("a missing library may link it"),
+            (None, _) if loaded.all.iter().any(|(_, path)| path.is_none()) => {
+                Status::Unchecked.because("a missing library may link it")
+            }
             (None, _) => self.if_complete(Status::Ok.because("not linked")),
-            (Some(_), Some(mode)) => Status::Ok.because(format!("linked, and MPICH_SMP_SINGLE_COPY_MODE={mode} is chosen")),
-            (Some(_), None) if self.program.links(LIBRARY, &|name| self.env.get(name)) => Status::Ok.because("linked directly"),
+            (Some(_), Some(mode)) => {
+                Status::Ok.because(format!("linked, and MPICH_SMP_SINGLE_COPY_MODE={mode} is chosen"))
+            }
+            (Some(_), None) if self.program.links(LIBRARY, &|name| self.env.get(name)) => {
+                Status::Ok.because("linked directly")
+            }
             (Some(_), None) => Status::Warning.because(
-                "libxpmem is linked indirectly, so Cray MPICH uses it, which has halved some programs' speed. Try --with no-xpmem",
+                "libxpmem is linked indirectly, so Cray MPICH uses it, which has \
+                 halved some programs' speed. Try --with no-xpmem",
             ),
         })
     }
@@ -105,8 +115,8 @@ impl<'a> Patient<'a> {
         }
         let linked = self.loaded.as_ref().ok().and_then(|it| it.named(LIBRARY)?.1.as_deref()?.parent());
         Status::Warning.because(format!(
-            "{LIBRARY} is not on LD_LIBRARY_PATH. Unless the loader's cache has it, GPU-aware MPI can hang across nodes. \
-             Give --prepend LD_LIBRARY_PATH={}",
+            "{LIBRARY} is not on LD_LIBRARY_PATH. Unless the loader's cache has it, GPU-aware \
+             MPI can hang across nodes. Give --prepend LD_LIBRARY_PATH={}",
             linked.unwrap_or(Path::new("$ROCM_PATH/lib")).display()
         ))
     }

@@ -49,14 +49,16 @@ fn judge(version: &str, components: &[&str], setting: Option<&str>) -> Verdict {
     if left.is_empty() || !excludes && named.iter().any(|name| !components.contains(name)) {
         let (setting, components) = (setting.unwrap_or_default(), components.join(", "));
         return Status::Failed.because(format!(
-            "OMPI_MCA_io={setting} cannot be met: Open MPI {version} has [{components}]. Give -e OMPI_MCA_io=ompio, or --with romio"
+            "OMPI_MCA_io={setting} cannot be met: Open MPI {version} has \
+             [{components}]. Give -e OMPI_MCA_io=ompio, or --with romio"
         ));
     }
     let has_ompio = left.contains(&&"ompio");
     let prefers_romio_on_lustre = ["2.", "3.", "4.0."].iter().any(|series| version.starts_with(series));
     match left.iter().find(|it| FAULTY.contains(it)) {
         Some(romio) if !has_ompio || prefers_romio_on_lustre => Status::Warning.because(format!(
-            "Open MPI {version} will use {romio}{}, which crashes in a collective read of 2 GiB a rank. Give -e OMPI_MCA_io=ompio",
+            "Open MPI {version} will use {romio}{}, which crashes in a collective \
+             read of 2 GiB a rank. Give -e OMPI_MCA_io=ompio",
             if has_ompio { " on Lustre" } else { "" }
         )),
         _ => Status::Ok.because(format!("Open MPI {version} will use {}", if has_ompio { "ompio" } else { left[0] })),

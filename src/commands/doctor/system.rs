@@ -68,10 +68,11 @@ pub fn gpu_rdma(root: &Sysroot, node: &Node) -> Verdict {
     match configuration.map(|it| has(&it, "CONFIG_PCI_P2PDMA=y") && has(&it, "CONFIG_DMABUF_MOVE_NOTIFY=y")) {
         Some(true) => Status::Ok.because("no peer-memory module, but the kernel has DMA-BUF with P2P DMA"),
         Some(false) => Status::Warning.because(
-            "no peer-memory module, and the kernel lacks CONFIG_PCI_P2PDMA or CONFIG_DMABUF_MOVE_NOTIFY, so ibv_reg_mr may \
-             fail on GPU buffers. Ask the administrator for one of them, or turn GPU-aware MPI off",
+            "no peer-memory module, and the kernel lacks CONFIG_PCI_P2PDMA or CONFIG_DMABUF_MOVE_NOTIFY, so \
+             ibv_reg_mr may fail on GPU buffers. Ask the administrator for one of them, or turn GPU-aware MPI off",
         ),
-        None => Status::Unchecked.because("no peer-memory module, and the kernel's configuration cannot be read to look for DMA-BUF"),
+        None => Status::Unchecked
+            .because("no peer-memory module, and the kernel's configuration cannot be read to look for DMA-BUF"),
     }
 }
 

@@ -83,7 +83,8 @@ pub fn nvml(node: &Node) -> Verdict {
     }
     let addresses = |gpus: Vec<&Gpu>| join(gpus.iter().filter_map(|gpu| gpu.attachment.pci), " ");
     Status::Failed.because(format!(
-        "the kernel's files show GPUs [{}] and NVML [{}], or their UUIDs differ. Have the driver checked with nvidia-smi",
+        "the kernel's files show GPUs [{}] and NVML [{}], or their UUIDs \
+         differ. Have the driver checked with nvidia-smi",
         addresses(ours),
         addresses(theirs.iter().collect())
     ))

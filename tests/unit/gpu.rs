@@ -42,7 +42,10 @@ proptest! {
     #[test]
     fn whatever_the_lists_say_a_choice_from_them_reads_back_as_that_gpu(
         site in prop::sample::select(&[("perlmutter", "gpu"), ("frontier", "ex235a"), ("aurora", "gpu")][..]),
-        lists in prop::collection::vec(prop::option::of("([0-9]{1,2}|[0-5]\\.[0-2]|GPU-|MIG-é|-1|0x| ),?[0-7,]{0,6}|\\PC{0,6}"), 5),
+        lists in prop::collection::vec(
+            prop::option::of("([0-9]{1,2}|[0-5]\\.[0-2]|GPU-|MIG-é|-1|0x| ),?[0-7,]{0,6}|\\PC{0,6}"),
+            5,
+        ),
         hierarchy in prop::sample::select(&["FLAT", "COMPOSITE"][..]),
         denied in 0..16usize,
         hip_only: bool,
@@ -54,7 +57,9 @@ proptest! {
         for chosen in listing(&node, &env, Reading::Intended).visible {
             prop_assert!(node.gpu(chosen.gpu).accessible);
             let mut env = env.clone();
-            for (name, value) in select(&node, &[&chosen], Dialect { hip_only, hierarchy: Some(hierarchy), neighbours: &[] }) {
+            for (name, value) in
+                select(&node, &[&chosen], Dialect { hip_only, hierarchy: Some(hierarchy), neighbours: &[] })
+            {
                 env.unset(name);
                 value.into_iter().for_each(|value| env.set(name, value));
             }

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 
 use super::slurm::{GpuBinding, nth_count};
 use super::*;
+use crate::process::Ancestor;
 use crate::testing::{environment, seeded, site_node};
 use crate::text::join;
 
@@ -129,42 +130,74 @@ proptest! {
     #![proptest_config(seeded(256))]
 
     #[test]
-    fn slurms_counts_match_their_expansion(runs in prop::collection::vec((1..9usize, 1..5usize), 1..5), node in 0..20usize) {
-        let written = runs.iter().map(|&(count, times)| if times == 1 { count.to_string() } else { format!("{count}(x{times})") });
+    fn slurms_counts_match_their_expansion(
+        runs in prop::collection::vec((1..9usize, 1..5usize), 1..5),
+        node in 0..20usize,
+    ) {
+        let written = runs
+            .iter()
+            .map(|&(count, times)| if times == 1 { count.to_string() } else { format!("{count}(x{times})") });
         let mut expanded = runs.iter().flat_map(|&(count, times)| std::iter::repeat_n(count, times));
         prop_assert_eq!(nth_count(&join(written, ","), node), expanded.nth(node));
     }
 
     #[test]
-    fn a_task_map_matches_its_expansion(blocks in prop::collection::vec((0..4usize, 1..4usize, 1..4usize), 1..4), size in 1..60usize) {
-        let text = format!("(vector,{})", join(blocks.iter().map(|(first, nodes, each)| format!("({first},{nodes},{each})")), ","));
-        let once = blocks.iter().flat_map(|&(first, nodes, each)| (first..first + nodes).flat_map(move |node| std::iter::repeat_n(node, each)));
+    fn a_task_map_matches_its_expansion(
+        blocks in prop::collection::vec((0..4usize, 1..4usize, 1..4usize), 1..4),
+        size in 1..60usize,
+    ) {
+        let text = format!(
+            "(vector,{})",
+            join(blocks.iter().map(|(first, nodes, each)| format!("({first},{nodes},{each})")), ",")
+        );
+        let once = blocks.iter().flat_map(|&(first, nodes, each)| {
+            (first..first + nodes).flat_map(move |node| std::iter::repeat_n(node, each))
+        });
         let nodes: Vec<_> = once.cycle().take(size).collect();
         for rank in 0..size {
-            prop_assert_eq!(pmi::ranks_beside(&text, rank, size), Some(nodes.iter().filter(|&&node| node == nodes[rank]).count()));
+            prop_assert_eq!(
+                pmi::ranks_beside(&text, rank, size),
+                Some(nodes.iter().filter(|&&node| node == nodes[rank]).count())
+            );
         }
     }
 
     #[test]
-    fn no_task_map_counts_more_ranks_than_the_job_has(text in "\\(vector(,\\((0|1|7|4294967295|-1|)(,(0|1|7|4294967295)){1,3}\\)){0,4}\\)", size in 0..1usize << 24) {
+    fn no_task_map_counts_more_ranks_than_the_job_has(
+        text in "\\(vector(,\\((0|1|7|4294967295|-1|)(,(0|1|7|4294967295)){1,3}\\)){0,4}\\)",
+        size in 0..1usize << 24,
+    ) {
         prop_assert!(pmi::ranks_beside(&text, size / 2, size).is_none_or(|count| (1..=size).contains(&count)));
     }
 
     #[test]
     fn nonsense_in_a_launchers_variables_is_refused_or_stays_in_the_cpuset(
-        values in prop::collection::vec("[0-3]|(0x)?[0-9A-F]{1,3}(,(0x)?[0-9a-f]{0,3}){0,3}|[1-9]\\(x[0-9]{0,20}\\)|[0-9]{19,21}|[-:+, x0-9]{0,6}", 8),
+        values in prop::collection::vec(
+            "[0-3]|(0x)?[0-9A-F]{1,3}(,(0x)?[0-9a-f]{0,3}){0,3}|[1-9]\\(x[0-9]{0,20}\\)|[0-9]{19,21}|[-:+, x0-9]{0,6}",
+            8,
+        ),
         variables in prop::sample::select(&[
-            "SLURM_LOCALID=0 SLURM_GTIDS=0,1 SLURM_CPU_BIND_TYPE=mask_cpu: SLURM_CPU_BIND_LIST=? SLURM_CPUS_PER_TASK=? SLURM_CPUS_ON_NODE=?",
-            "SLURM_LOCALID=0 SLURM_GTIDS=0,1 SLURM_CPU_BIND_TYPE=map_cpu: SLURM_CPU_BIND_LIST=? SLURMD_TRES_BIND=gpu:per_task:? SLURM_GPUS_ON_NODE=?",
-            "SLURM_LOCALID=? SLURM_NODEID=? SLURM_STEP_TASKS_PER_NODE=? SLURMD_TRES_BIND=gpu:map:? SLURM_TRES_PER_TASK=gpu:?",
+            "SLURM_LOCALID=0 SLURM_GTIDS=0,1 SLURM_CPU_BIND_TYPE=mask_cpu: SLURM_CPU_BIND_LIST=? \
+             SLURM_CPUS_PER_TASK=? SLURM_CPUS_ON_NODE=?",
+            "SLURM_LOCALID=0 SLURM_GTIDS=0,1 SLURM_CPU_BIND_TYPE=map_cpu: SLURM_CPU_BIND_LIST=? \
+             SLURMD_TRES_BIND=gpu:per_task:? SLURM_GPUS_ON_NODE=?",
+            "SLURM_LOCALID=? SLURM_NODEID=? SLURM_STEP_TASKS_PER_NODE=? SLURMD_TRES_BIND=gpu:map:? \
+             SLURM_TRES_PER_TASK=gpu:?",
             "OMPI_COMM_WORLD_LOCAL_RANK=1 OMPI_COMM_WORLD_LOCAL_SIZE=2 OMPI_MCA_hwloc_base_cpu_set=? MV2_CPU_MAPPING=?",
-            "MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 HYDRA_USER_PROVIDED_BINDING=1 HYDRA_BINDING=user:? I_MPI_PIN_MAPPING=?",
+            "MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 HYDRA_USER_PROVIDED_BINDING=1 HYDRA_BINDING=user:? \
+             I_MPI_PIN_MAPPING=?",
         ][..]),
     ) {
         let env = variables.split(' ').zip(&values).map(|(word, value)| word.replace('?', value));
-        let env = env.map(|word| word.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).unwrap());
+        let env =
+            env.map(|word| word.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).unwrap());
         let node = site_node("perlmutter", "gpu");
-        let process = Process { env: env.collect(), cpus: "0".parse().unwrap(), cpuset: "0-7".parse().unwrap(), ..Process::default() };
+        let process = Process {
+            env: env.collect(),
+            cpus: "0".parse().unwrap(),
+            cpuset: "0-7".parse().unwrap(),
+            ..Process::default()
+        };
         if let Ok(rank) = Rank::detect(&process, &Overrides::default()) {
             prop_assert!(rank.local_size.is_none_or(|size| rank.local.0 < size && size <= LocalRank::LIMIT));
             prop_assert!(rank.grant(&process, &node, Vec::new()).cpus.permitted().is_subset(&process.cpuset));

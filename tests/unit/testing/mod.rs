@@ -30,6 +30,11 @@ pub fn site_node(profile: &str, kind: &str) -> Node {
     Profile::load(&[profile.into()], &Search::new(&Environment::default())).unwrap().kinds[kind].node()
 }
 
+/// Each has 16 cores.
+pub fn four_numa_nodes() -> Node {
+    site_node("perlmutter", "gpu")
+}
+
 /// The names in a page's headings of the form ``## `name` ``.
 pub fn manual_entries(page: &str) -> Vec<String> {
     let text = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(page)).unwrap();

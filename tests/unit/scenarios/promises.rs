@@ -53,7 +53,7 @@ prop_compose! {
 }
 
 prop_compose! {
-    fn worlds()(node in nodes(), whole in any::<(bool, bool)>(), cores in any::<u128>(), gpus in any::<u16>()) -> World {
+    fn worlds()(node in nodes(), whole: (bool, bool), cores: u128, gpus: u16) -> World {
         let granted = node.cores.iter().enumerate().filter(|(core, _)| whole.0 || *core == 0 || cores >> core & 1 == 1);
         let cpus = CpuSet::union(granted.map(|(_, core)| core));
         let gpus = (0..node.gpus.len()).filter(|gpu| whole.1 || *gpu == 0 || gpus >> gpu & 1 == 1).collect();
@@ -147,7 +147,12 @@ proptest! {
     }
 
     #[test]
-    fn counts_that_were_asked_for_are_met(world in worlds(), ranks in 1..=8usize, gpus in 1..=4usize, cores in 1..=6usize) {
+    fn counts_that_were_asked_for_are_met(
+        world in worlds(),
+        ranks in 1..=8usize,
+        gpus in 1..=4usize,
+        cores in 1..=6usize,
+    ) {
         let (ranks, gpus) = (ranks.min(world.cores().len()), gpus.min(world.gpus.len()));
         let cores = cores.min(world.cores().len() / ranks);
         let outcome = world.mpirun(ranks).run(&format!("--gpus-per-rank {gpus} --cores {cores}"));
@@ -209,13 +214,19 @@ proptest! {
         let masks = world.masks(ranks.min(world.cores().len()), cyclic);
         prop_assume!(masks.len() > 1);
         let own = |rank: usize| world.gpus[rank % world.gpus.len()];
-        let job = Job::on(world.node.clone()).srun(&masks).gpu_bind("mask_gpu:1", world.gpus.len(), |rank, _| vec![own(rank)]);
+        let job = Job::on(world.node.clone())
+            .srun(&masks)
+            .gpu_bind("mask_gpu:1", world.gpus.len(), |rank, _| vec![own(rank)]);
         let outcome = job.run("");
         prop_assert_eq!((outcome.cpus(), outcome.gpus()), (join(&masks, ":"), join((0..masks.len()).map(own), ",")));
     }
 
     #[test]
-    fn ranks_that_know_only_their_own_masks_never_collide_in_silence(world in worlds(), ranks in 2..=12usize, cyclic: bool) {
+    fn ranks_that_know_only_their_own_masks_never_collide_in_silence(
+        world in worlds(),
+        ranks in 2..=12usize,
+        cyclic: bool,
+    ) {
         let masks = world.masks(ranks.min(world.cores().len()), cyclic);
         let job = Job::on(world.node.clone()).pals(&masks);
         let outcome = job.env(&format!("CUDA_VISIBLE_DEVICES={}", join(&world.gpus, ","))).run("");
@@ -236,7 +247,8 @@ proptest! {
         prop_assert_eq!(outcome.cpus(), join(&masks, ":"));
         for numa in &node.numa {
             let load = |gpu| outcome.seats.iter().filter(|seat| seat.gpus == [gpu]).count();
-            let loads: Vec<_> = node.gpu_indices().filter(|&gpu| node.gpu(gpu).attachment.near == numa.cpus).map(load).collect();
+            let loads: Vec<_> =
+                node.gpu_indices().filter(|&gpu| node.gpu(gpu).attachment.near == numa.cpus).map(load).collect();
             prop_assert!(loads.iter().max().zip(loads.iter().min()).is_none_or(|(most, least)| most - least <= 1));
         }
     }
