@@ -10,7 +10,7 @@ const SCRIPT: &str = r#"
 cd "$(dirname "$1")"
 export GPURUN_SYSROOT=$PWD/tree PATH=$PWD:$PATH OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 W="witness SLURM_LOCALID ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES OMP_NUM_THREADS"
-case_() { echo "== $1"; shift; timeout 150 "$@" 2>&1 || echo "FAILED with $?"; echo "($SECONDS s)"; }
+case_() { echo "== $1"; echo "at $SECONDS s"; shift; timeout 150 "$@" 2>&1 || echo "FAILED with $?"; }
 
 case_ by-node srun -n8 -c7 --gres=gpu:8 gpurun -- $W
 case_ per-task srun -n8 -c7 --gpus-per-task=1 --mem-bind=local gpurun --report -- $W
@@ -29,7 +29,7 @@ case_ where-closest srun -n8 -c4 -m block:block --gres=gpu:8 --gpu-bind=closest 
 case_ where-wrapper srun -n8 -c7 --gres=gpu:8 sh -c 'ROCR_VISIBLE_DEVICES=$((3-SLURM_LOCALID)) exec gpurun where'
 case_ where-gpurun srun -n8 -c7 --gres=gpu:8 gpurun -- gpurun where
 case_ doctor env -u GPURUN_SYSROOT gpurun doctor --json
-case_ watch "$PWD/grow-in-cgroup" /run/cgroup2/job /run/watch.log
+case_ watch env -u GPURUN_SYSROOT "$PWD/grow-in-cgroup" /run/cgroup2/job /run/watch.log
 
 start_slurm 48-63 48-63 16-31 16-31 0-15 0-15 32-47 32-47
 case_ closest-block srun -n8 -c8 -m block:block --gres=gpu:8 --gpu-bind=closest gpurun -- $W
@@ -85,6 +85,7 @@ fn assert_well_placed(output: &str, count: usize, least_cores: usize, gpus: usiz
 
 #[test]
 fn ranks_are_placed_and_audited_under_real_cgroups() {
+    require!(needs::that(cfg!(target_arch = "x86_64"), "an x86-64 machine, whose programs the twin runs"));
     require!(needs::programs("qemu-system-x86_64 busybox cpio apt-get slurmd srun mpirun.openmpi"), needs::hwloc());
     let sandbox = Sandbox::new();
     let mut tree = Tree::at(sandbox.path("tree"));
