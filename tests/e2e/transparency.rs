@@ -105,7 +105,7 @@ fn the_usual_launch_starts_nothing_writes_nothing_and_stays_out_of_the_home_dire
             format!("{step} SLURM_NTASKS=20000 SLURM_STEP_NODELIST='n[00001-10000]'"),
             "--sysroot small -q --with pytorch",
         ),
-        ("OMPI_COMM_WORLD_LOCAL_RANK=0 OMPI_COMM_WORLD_LOCAL_SIZE=1".into(), "--sysroot small --gpus-per-rank all"),
+        ("OMPI_COMM_WORLD_LOCAL_RANK=0 OMPI_COMM_WORLD_LOCAL_SIZE=1".into(), "--sysroot small -q"),
     ] {
         sandbox.run(&format!("HOME=/home/nobody {variables} strace -f -o trace gpurun {options} -- true")).quiet();
         let trace = sandbox.read("trace");
