@@ -142,7 +142,7 @@ fn the_fabric_and_the_kernel() {
 #[test]
 fn rocms_gpurun_first_on_path() {
     let sandbox = Sandbox::new();
-    let ran = sandbox.script("rocm/gpurun", "").run("ours=$(type -P gpurun); PATH=$PWD/rocm:$PATH $ours doctor");
+    let ran = sandbox.script("rocm/gpurun", "").run("ours=$(type -P gpurun); PATH=$PWD/rocm:$PATH \"$ours\" doctor");
     assert_has(ran.exits(1), &["rocm/gpurun comes first on PATH", "ROCm's unrelated"]);
     assert_verdicts(&sandbox, "path", &[("doctor", "ok")]);
 }
