@@ -41,8 +41,7 @@ impl Explain {
         if found.is_empty() {
             return output::print(&format!(
                 "No known failure found: the log shows none of the {} that gpurun knows. That does not mean that \
-                 the job \
-                 was sound.\nTry `gpurun doctor -- PROGRAM`, and `gpurun audit` on a run with --report.\n",
+                 the job was sound.\nTry `gpurun doctor -- PROGRAM`, and `gpurun audit` on a run with --report.\n",
                 catalogue.len()
             ));
         }

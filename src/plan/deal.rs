@@ -25,14 +25,13 @@ impl Planner<'_> {
         let usable = if node.core_count(&unreserved) >= ranks * least { &unreserved } else { cpus };
         let loads = loads(node, &units, usable, ranks, least);
 
-        let mut order: Vec<usize> = (0..units.len()).collect();
+        let mut loaded: Vec<_> = units.into_iter().zip(loads).filter(|&(_, load)| load > 0).collect();
         if self.visibility == Visibility::All {
             // Rank i takes entry i mod G, so the GPUs with one rank more must lead the list.
-            order.retain(|&unit| loads[unit] > 0);
-            order.sort_by_cached_key(|&unit| Reverse(loads[unit]));
-            return order.iter().cycle().take(ranks).map(|&unit| units[unit].clone()).collect();
+            loaded.sort_by_cached_key(|&(_, load)| Reverse(load));
+            return loaded.iter().cycle().take(ranks).map(|(unit, _)| unit.clone()).collect();
         }
-        order.iter().flat_map(|&unit| std::iter::repeat_n(units[unit].clone(), loads[unit])).collect()
+        loaded.into_iter().flat_map(|(unit, load)| std::iter::repeat_n(unit, load)).collect()
     }
 }
 

@@ -47,10 +47,11 @@ impl Planner<'_> {
         let Some((unit, share)) = claims.min_by_key(|(unit, _)| (cost(node, &own, unit), **unit != by_rank)) else {
             return by_rank;
         };
+        let usable = &grant.step - &node.reserved;
         // Where like shares tile the step and each rank fills one, no two ranks claim the same.
         let is_sure = shares.len() == self.ranks
-            && shares.iter().all(|other| other.len() == share.len() && self.is_one_run(other))
-            && share.len() * self.ranks == node.core_count(&(&grant.step - &node.reserved))
+            && shares.iter().all(|other| other.len() == share.len() && is_one_run(node, &usable, other))
+            && share.len() * self.ranks == node.core_count(&usable)
             && own == node.whole_cores(share);
         if !is_sure {
             if cost(node, &own, unit) >= cost(node, &own, &by_rank) {
@@ -66,13 +67,6 @@ impl Planner<'_> {
         unit.clone()
     }
 
-    /// Whether no other core that ranks may use lies between those of `share`.
-    fn is_one_run(&self, share: &CpuSet) -> bool {
-        let usable = &self.request.grant.cpus.step - &self.node.reserved;
-        let cores = self.node.cores.iter().filter(|core| core.overlaps(&usable));
-        cores.skip_while(|core| !core.overlaps(share)).take_while(|core| core.overlaps(share)).count() == share.len()
-    }
-
     /// Whether this rank sits where it would if ranks were laid in order, closer together than `spacing` cores.
     /// They then crowd the first GPUs, and nearness would put several on each.
     fn is_packed(&self, spacing: usize) -> bool {
@@ -84,6 +78,12 @@ impl Planner<'_> {
         let places = |stride: usize| self.row * stride..=self.row * stride + 1;
         self.row > 0 && (width..spacing.min(width + 2)).any(|stride| places(stride).contains(&before))
     }
+}
+
+/// Whether no other `usable` core lies between those of `share`.
+fn is_one_run(node: &Node, usable: &CpuSet, share: &CpuSet) -> bool {
+    let cores = node.cores.iter().filter(|core| core.overlaps(usable));
+    cores.skip_while(|core| !core.overlaps(share)).take_while(|core| core.overlaps(share)).count() == share.len()
 }
 
 fn cost(node: &Node, mask: &CpuSet, unit: &Unit) -> i64 {
