@@ -1,13 +1,11 @@
 //! `gpurun where`, and `gpurun audit` on its lines.
 
 use crate::support::needs::{self, require};
-use crate::support::tree::Tree;
 use crate::support::{Sandbox, assert_has, items, our_cpus, records, spaced, text};
 
 /// `rank N CPU [VARIABLES] [gpurun …]` prints the line of rank N of four, two to a node, as Slurm would label it.
 fn node() -> (Sandbox, String) {
-    let (sandbox, cpus) = (Sandbox::new(), our_cpus());
-    Tree::at(sandbox.path("t")).around(&cpus);
+    let (sandbox, cpus) = (Sandbox::with_gpus(), our_cpus());
     let preamble = format!(
         r#"export GPURUN_SYSROOT=t; low={} high={}
         rank() {{
@@ -71,12 +69,8 @@ fn each_fault_is_found_with_a_remedy() {
     ] {
         let ran = sandbox.run(&format!("{preamble} (good 0\n{last_node}\n) | gpurun audit --json"));
         ran.exits(1);
-        let report = ran.json();
-        assert_eq!(
-            spaced(items(&report["findings"]).map(|it| format!("{}:{}", text(&it["code"]), it["count"]))),
-            findings
-        );
-        assert!(items(&report["findings"]).all(|it| text(&it["remedy"]).ends_with('.')));
+        assert_eq!(ran.findings(), findings);
+        assert!(items(&ran.json()["findings"]).all(|it| text(&it["remedy"]).ends_with('.')));
     }
 }
 

@@ -7,10 +7,9 @@ use crate::support::{Sandbox, assert_has, items, text};
 /// `STATUS: DETAIL` of one check.
 fn verdict(sandbox: &Sandbox, line: &str, check: &str) -> String {
     let ran = sandbox.run(&line.replace("doctor", "gpurun doctor --json"));
-    let report = ran.json();
-    ran.exits(i32::from(items(&report["checks"]).any(|it| it["status"] == "failed")));
+    ran.exits(i32::from(items(&ran.json()["checks"]).any(|it| it["status"] == "failed")));
     assert!(!sandbox.path("ran").exists(), "the program ran");
-    let found = items(&report["checks"]).find(|it| it["check"] == check).unwrap();
+    let found = ran.check(check);
     format!("{}: {}", text(&found["status"]), text(&found["detail"]))
 }
 

@@ -130,10 +130,7 @@ fn init_on_a_dump_passes_check_and_plans_as_the_dump_does() {
 #[test]
 fn cores_l3_groups_and_numa_nodes_equal_hwlocs() {
     require!(needs::hwloc(), needs::programs("bzip2"));
-    let verdict = |sandbox: &Sandbox, options| {
-        let report = sandbox.run(&format!("gpurun doctor --json {options}")).json();
-        items(&report["checks"]).find(|it| it["check"] == "hwloc").unwrap().clone()
-    };
+    let verdict = |sandbox: &Sandbox, options| sandbox.run(&format!("gpurun doctor --json {options}")).check("hwloc");
     assert_eq!(verdict(&Sandbox::new(), "")["status"], "ok");
     for archive in files("sysfs") {
         let sandbox = Sandbox::new();

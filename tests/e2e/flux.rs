@@ -6,8 +6,7 @@ use std::os::unix::net::UnixStream;
 
 use crate::launchers::{assert_bound_near, assert_ranks, has_mpi, run_lines, testbed};
 use crate::support::needs::{self, require};
-use crate::support::tree::Tree;
-use crate::support::{Ran, Sandbox, assert_has, our_cpus};
+use crate::support::{Ran, Sandbox, assert_has};
 
 /// Launches rank 2 of 5 with the socket as its standard input. Returns also every line that the server received.
 fn with_server(reply: &'static str, program: &str) -> (Ran, Vec<String>) {
@@ -49,8 +48,7 @@ fn a_stale_pmi_fd_never_damages_a_file() {
 
 #[test]
 fn a_short_gpu_list_is_shared_out_only_if_flux_says_that_it_is_the_jobs() {
-    let sandbox = Sandbox::new();
-    Tree::at(sandbox.path("t")).around(&our_cpus());
+    let sandbox = Sandbox::with_gpus();
     let task = "PATH=$PWD/bin:$PATH FLUX_JOB_ID=f1 FLUX_TASK_LOCAL_ID=1 FLUX_JOB_SIZE=2 FLUX_JOB_NNODES=1 \
                 CUDA_VISIBLE_DEVICES=0,1";
     for (granted, list, is_unknown) in [("0-1", "1", false), ("0-3", "0,1", false), ("garbled", "0,1", true)] {

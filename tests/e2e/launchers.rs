@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use crate::support::needs::{self, require};
-use crate::support::tree::Tree;
 use crate::support::{Sandbox, assert_has, numbers, our_cpus, records, spaced};
 
 pub const REPORTED: &str =
@@ -11,10 +10,9 @@ pub const REPORTED: &str =
 const AS_ANYONE: &str =
     "export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1";
 
-/// A sandbox with the tree of [`Tree::around`], and the witness built for each MPI.
+/// [`Sandbox::with_gpus`], and the witness built for each MPI.
 pub fn testbed() -> Sandbox {
-    let sandbox = Sandbox::new();
-    Tree::at(sandbox.path("t")).around(&our_cpus());
+    let sandbox = Sandbox::with_gpus();
     sandbox.build("mpicc.mpich -DWITH_MPI", "witness", "mpich").build("mpicc.openmpi -DWITH_MPI", "witness", "openmpi");
     sandbox
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::support::programs::linking;
 use crate::support::tree::Tree;
 use crate::support::{REPOSITORY, Sandbox, assert_has, records, run, spaced};
 
@@ -117,9 +118,8 @@ fn assert_replaces(
     build(&mut Tree::at(sandbox.path("t")));
     ["srun", "flux", "mpirun", "mpiexec"].iter().for_each(|name| _ = sandbox.script(name, LAUNCHER));
     libraries.iter().for_each(|name| _ = sandbox.library(name, &[]));
-    let flags = spaced(libraries.iter().map(|name| format!("-Llib -Wl,--no-as-needed,-rpath,$PWD/lib -l{name}")));
     sandbox.build(
-        &format!("cc {flags}"),
+        &format!("cc {}", linking(libraries)),
         "witness",
         line.split(" -- ").nth(1).unwrap().split_whitespace().next().unwrap(),
     );

@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use crate::support::needs::{self, require};
-use crate::support::tree::Tree;
 use crate::support::{Plan, Sandbox, assert_has, items, our_cpus, run};
 
 fn plan(options: &str) -> Plan {
@@ -46,8 +45,7 @@ fn the_json_has_its_fixed_keys() {
 #[test]
 fn the_preview_is_the_launch() {
     require!(needs::two_cpus());
-    let sandbox = Sandbox::new();
-    Tree::at(sandbox.path("t")).around(&our_cpus());
+    let sandbox = Sandbox::with_gpus();
     sandbox.build("cc", "witness", "witness");
     let allowed = crate::support::spaced(our_cpus()).replace(' ', ",");
     let preview = sandbox.run(&format!("gpurun plan --sysroot t --ranks 2 --allowed-cpus {allowed} --json")).plan();

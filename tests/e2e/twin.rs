@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::support::needs::{self, require};
 use crate::support::tree::{GCD_HOMES, Tree};
-use crate::support::{GPURUN, Sandbox, assert_has, items, numbers, records, spaced, text};
+use crate::support::{GPURUN, Sandbox, assert_has, numbers, records, spaced};
 
 const SCRIPT: &str = r#"
 cd "$(dirname "$1")"
@@ -128,10 +128,7 @@ fn ranks_are_placed_and_audited_under_real_cgroups() {
         assert!(assert_well_placed(case[name], count, cores, 8).iter().all(|rank| rank.allowed == 2), "{}", case[name]);
     }
 
-    let audit = |name| {
-        let report = sandbox.write("log", case[name]).run("gpurun audit --json log").json();
-        spaced(items(&report["findings"]).map(|it| format!("{}:{}", text(&it["code"]), it["count"])))
-    };
+    let audit = |name| sandbox.write("log", case[name]).run("gpurun audit --json log").findings();
     assert_eq!(audit("where-per-task"), "gpu-far:6");
     assert_eq!(audit("where-closest"), "gpu-shared:4 gpu-idle:4");
     assert_has(&audit("where-wrapper"), &["no-gpu:4"]);

@@ -1,17 +1,9 @@
 //! Variables, directories, limits, tools and containers: what wrapper scripts were kept for.
 
 use crate::support::needs::{self, require};
-use crate::support::tree::Tree;
-use crate::support::{Sandbox, assert_has, our_cpus, run};
+use crate::support::{Sandbox, assert_has, run};
 
 const RANK: &str = "SLURM_LOCALID=0 SLURM_PROCID=5 SLURM_GTIDS=5 SLURM_STEP_NUM_TASKS=9 SLURM_JOB_ID=77 USER=ada";
-
-/// A sandbox with a tree `t` on whose GPU 2 and mlx5_1 a lone rank lands.
-fn with_gpus() -> Sandbox {
-    let sandbox = Sandbox::new();
-    Tree::at(sandbox.path("t")).around(&our_cpus());
-    sandbox
-}
 
 #[test]
 fn precedence_from_the_profile_to_the_command_line() {
@@ -55,10 +47,10 @@ fn prepending_leaves_no_duplicate_and_no_empty_entry() {
 fn templates_are_filled_in_and_other_text_is_left_alone() {
     let value =
         r#"{rank}/{size} {local_rank}/{local_size} {job} {user} {gpu} {nic} {"a": {"b": 1}} $(id) `id` {{rank}}"#;
-    let ran =
-        with_gpus().run(&format!("{RANK} CUDA_VISIBLE_DEVICES=2 gpurun -q --sysroot t -e 'A={value}' -- printenv A"));
+    let ran = Sandbox::with_gpus()
+        .run(&format!("{RANK} CUDA_VISIBLE_DEVICES=2 gpurun -q --sysroot t -e 'A={value}' -- printenv A"));
     assert_eq!(ran.quiet(), r#"5/9 0/1 77 ada 2 mlx5_1 {"a": {"b": 1}} $(id) `id` {rank}"#);
-    with_gpus()
+    Sandbox::with_gpus()
         .run("CUDA_VISIBLE_DEVICES= gpurun --sysroot t -e A={gpu} -- true")
         .refused(125, &["{gpu}", "has no GPU"]);
 }
@@ -66,7 +58,7 @@ fn templates_are_filled_in_and_other_text_is_left_alone() {
 #[test]
 fn the_program_reads_its_placement_and_a_nested_gpurun_takes_none_of_it_for_options() {
     require!(needs::two_cpus());
-    let sandbox = with_gpus();
+    let sandbox = Sandbox::with_gpus();
     let line = |inner| {
         format!(
             "GPURUN_SYSROOT=t MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 gpurun -q -- {inner} env |
@@ -111,7 +103,7 @@ fn kernel_caches_are_each_ranks_own() {
 fn limits_are_set_and_memlock_rises_on_a_fabric() {
     assert_eq!(run("gpurun --limit nofile=100,core=0 -- sh -c 'ulimit -n; ulimit -c'").quiet(), "100\n0");
     run("ulimit -n 50; gpurun --limit nofile=51 -- true").refused(125, &["hard limit, 50"]);
-    let sandbox = with_gpus();
+    let sandbox = Sandbox::with_gpus();
     let memlock = |options| {
         sandbox.run(&format!("ulimit -Sl 32; ulimit -Hl 64; gpurun --sysroot t {options} -- sh -c 'ulimit -l'"))
     };
@@ -135,7 +127,7 @@ fn a_tool_runs_on_chosen_ranks_and_no_value_can_add_a_word_to_it() {
 
 #[test]
 fn the_placement_is_also_exported_under_a_container_runtimes_prefix() {
-    let sandbox = with_gpus();
+    let sandbox = Sandbox::with_gpus();
     for (runtime, prefix) in [("apptainer", "APPTAINERENV"), ("singularity", "SINGULARITYENV")] {
         sandbox.script(runtime, "env");
         let line = format!(
@@ -152,7 +144,7 @@ const GPU_SUPPORT: &str = "MPICH_GPU_SUPPORT_ENABLED";
 
 /// `app` links a stand-in for the GTL library, `indirect` links it through another library, and `plain` does not.
 fn with_programs() -> Sandbox {
-    let sandbox = with_gpus();
+    let sandbox = Sandbox::with_gpus();
     sandbox
         .library("mpi_gtl_hsa", &[])
         .library("middle", &["mpi_gtl_hsa"])
@@ -248,7 +240,7 @@ fn a_library_is_preloaded_only_where_its_file_exists() {
 
 #[test]
 fn a_warning_that_each_rank_finds_for_itself_comes_once_a_node() {
-    let sandbox = with_gpus();
+    let sandbox = Sandbox::with_gpus();
     let ranks = "for r in 0 1 2 3; do
         CUDA_VISIBLE_DEVICES=0,9 MPI_LOCALRANKID=$r MPI_LOCALNRANKS=4 gpurun --sysroot t true
     done";

@@ -13,6 +13,8 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use self::tree::Tree;
+
 pub const GPURUN: &str = env!("CARGO_BIN_EXE_gpurun");
 pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -24,12 +26,21 @@ impl Sandbox {
         Self(TempDir::new().unwrap())
     }
 
+    /// With the tree of [`Tree::around`] in `t`. A lone rank lands on its GPU 2 and mlx5_1.
+    pub fn with_gpus() -> Self {
+        let sandbox = Self::new();
+        Tree::at(sandbox.path("t")).around(&our_cpus());
+        sandbox
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
-        write(&self.path(name), contents);
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
         self
     }
 
@@ -61,11 +72,6 @@ impl Sandbox {
     pub fn run(&self, lines: &str) -> Ran {
         Ran::of(self.command("timeout").args(["-k", "5", "700", "bash", "-ec", lines]))
     }
-}
-
-pub fn write(path: &Path, contents: impl AsRef<[u8]>) {
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::write(path, contents).unwrap();
 }
 
 pub fn run(lines: &str) -> Ran {
@@ -120,6 +126,18 @@ impl Ran {
     pub fn plan(&self) -> Plan {
         self.ok();
         Plan(self.json())
+    }
+
+    /// `CODE:COUNT` of each finding that `audit --json` printed.
+    #[track_caller]
+    pub fn findings(&self) -> String {
+        spaced(items(&self.json()["findings"]).map(|it| format!("{}:{}", text(&it["code"]), it["count"])))
+    }
+
+    /// One of the checks that `doctor --json` printed.
+    #[track_caller]
+    pub fn check(&self, name: &str) -> Value {
+        items(&self.json()["checks"]).find(|it| it["check"] == name).unwrap().clone()
     }
 }
 

@@ -21,10 +21,14 @@ impl Sandbox {
     }
 
     fn link(&self, output: &str, source: &str, libraries: &[&str]) -> &Self {
-        let libraries = super::spaced(libraries.iter().map(|name| format!("-l{name}")));
         self.write("source.c", source);
-        self.run(&format!("mkdir -p lib; cc source.c {output} -Llib -Wl,--no-as-needed,-rpath,$PWD/lib {libraries}"))
-            .ok();
+        self.run(&format!("mkdir -p lib; cc source.c {output} {}", linking(libraries))).ok();
         self
     }
+}
+
+/// The flags that link `libraries` from `lib`, used or not.
+pub fn linking(libraries: &[&str]) -> String {
+    let names = super::spaced(libraries.iter().map(|name| format!("-l{name}")));
+    format!("-Llib -Wl,--no-as-needed,-rpath,$PWD/lib {names}")
 }
