@@ -178,3 +178,12 @@ fn a_dump_as_people_save_it_reads_and_another_file_is_refused() {
         sandbox.run(&format!("{line}; gpurun plan --topology bad.xml")).refused(125, &["bad.xml", "lstopo"]);
     }
 }
+
+#[test]
+fn the_probe_names_a_dump_that_is_missing_or_too_large() {
+    require!(needs::hwloc());
+    for (file, cause) in [("nosuch.xml", "No such file"), ("/dev/zero", "over the limit of 64 MiB")] {
+        let ran = run(&format!("! gpurun-probe hwloc {file}"));
+        assert_has(&ran.err, &[&format!("cannot read {file}: "), cause, "lstopo"]);
+    }
+}

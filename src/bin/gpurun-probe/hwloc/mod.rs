@@ -18,16 +18,29 @@ use crate::Result;
 /// The dump of the largest nodes is under 2 MiB.
 const DUMP_LIMIT: u64 = 64 << 20;
 
+/// Without a file, it reads standard input.
+fn read_text(file: Option<&Path>) -> io::Result<String> {
+    let source: Box<dyn Read> = match file {
+        Some(file) => Box::new(File::open(file)?),
+        None => Box::new(io::stdin()),
+    };
+    let text = io::read_to_string(source.take(DUMP_LIMIT + 1))?;
+    if text.len() as u64 > DUMP_LIMIT { Err(io::Error::other("it is over the limit of 64 MiB")) } else { Ok(text) }
+}
+
 pub(crate) fn read(dump: Option<&Path>) -> Result<Node> {
     let builder = Topology::builder().with_io_type_filter(TypeFilter::KeepAll)?;
     let topology = match dump {
         // gpurun reads the whole node whatever its cpuset, and so must the second opinion.
         None => builder.with_flags(BuildFlags::INCLUDE_DISALLOWED)?.build()?,
         Some(dump) => {
-            let refuse = |why: String| format!("{why}. Make a dump with `lstopo FILE.xml`");
-            let source: Box<dyn Read> =
-                if dump == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(dump)?) };
-            let text = io::read_to_string(source.take(DUMP_LIMIT)).map_err(|why| refuse(why.to_string()))?;
+            // gpurun gives a dump on standard input, and names the file itself.
+            let file = Some(dump).filter(|&dump| dump != Path::new("-"));
+            let refuse = |why: String| {
+                let subject = file.map(|file| format!("cannot read {}: ", file.display())).unwrap_or_default();
+                format!("{subject}{why}. Make a dump with `lstopo FILE.xml`")
+            };
+            let text = read_text(file).map_err(|why| refuse(why.to_string()))?;
             // hwloc's own XML reader knows neither a byte-order mark nor CRLF.
             let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
             let built = builder.from_xml(&text).ok().and_then(|builder| builder.build().ok());
