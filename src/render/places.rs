@@ -41,7 +41,30 @@ fn interval(text: &str) -> Option<CpuSet> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::text::join;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(64))]
+
+        #[test]
+        fn repeated_places_name_the_cpus_that_counting_them_out_does(
+            places in vec((0..64usize, 1..5usize, 1..4usize, 1..9usize), 1..4),
+        ) {
+            let (mut entries, mut expected) = (Vec::new(), Vec::new());
+            for (first, length, repeats, stride) in places {
+                entries.push(format!("{{{first}:{length}}}:{repeats}:{stride}"));
+                for start in (0..repeats).map(|turn| first + turn * stride) {
+                    expected.extend((start..start + length).map(Cpu));
+                }
+            }
+            prop_assert_eq!(cpus(&join(entries, ",")), Some(expected.into_iter().collect()));
+        }
+    }
 
     #[test]
     fn lists_in_each_notation() {

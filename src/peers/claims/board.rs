@@ -125,3 +125,33 @@ impl Board {
 pub(super) fn stable_hash(sum: u32, byte: u8) -> u32 {
     sum.wrapping_mul(16_777_619) ^ u32::from(byte)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(64))]
+
+        #[test]
+        fn an_entry_is_read_back_from_its_files_name_on_its_own_board_only(
+            (pid, started, parts) in (1..i32::MAX, any::<u64>(), 1..4096usize),
+            (ticket, count, keys) in (any::<u64>(), 0..4096usize, vec(0..1usize << 16, 1..9)),
+        ) {
+            let (ours, other) = (Board::new(&Sysroot::new(None)), Board::new(&Sysroot::new(Some("/proc".as_ref()))));
+            let holding = Kind::Holding { gpu: ClaimKey(keys[0]), part: count };
+            let waiting = Kind::Waiting { ticket, wanted: count, among: keys.into_iter().map(ClaimKey).collect() };
+            for kind in [holding, waiting] {
+                let entry = Entry { process: format!("{pid}-{started}").parse().unwrap(), parts, kind };
+                let path = ours.path(&entry);
+                let name = path.file_name().unwrap().to_str().unwrap();
+                prop_assert_eq!(format!("{:?}", ours.parse(name)), format!("{:?}", Some(entry)));
+                prop_assert!(other.parse(name).is_none());
+            }
+        }
+    }
+}
