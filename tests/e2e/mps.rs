@@ -64,20 +64,34 @@ fn under_hydra_in_each_visibility_and_for_two_jobs_at_once() {
     }
 }
 
+/// Runs `job`, whose program is `./client`, until all of its ranks have found their daemon. Then `how` ends them.
+fn ended_by(job: &str, ranks: usize, how: &str) -> String {
+    format!(
+        "rm -f out; {job} 100 >out 2>&1 & until [ $(grep -sc ^client out) = {ranks} ] 2>/dev/null; do sleep 0.1; done; {how}; wait; cat out; ./left"
+    )
+}
+
+const KILL_EVERY_RANK: &str = "kill -KILL $(grep -oP 'pid=\\K\\d+' out)";
+
+#[test]
+fn under_hydra_nothing_is_left_when_every_rank_is_killed() {
+    require!(has_mpi());
+    let Some(sandbox) = testbed() else { return };
+    // Hydra kills the others as soon as one has died.
+    let how = format!("{KILL_EVERY_RANK} 2>/dev/null || true");
+    let line = format!(". ./mps.env; {}", ended_by("mpirun.mpich -n 8 gpurun --mps -- ./client", 8, &how));
+    assert_served(&run_lines(&sandbox, "", &[&line])[0], 8, 4);
+}
+
 #[test]
 fn under_slurm_nothing_is_left_however_the_ranks_end() {
     require!(has_slurm());
     let Some(sandbox) = testbed() else { return };
     let job = "srun -N2 --ntasks-per-node=8 --gres=gpu:4 gpurun --mps -- ./client";
-    let ended_by = |how: &str| {
-        format!(
-            "rm -f out; {job} 100 >out 2>&1 & until [ $(grep -sc ^client out) = 16 ] 2>/dev/null; do sleep 0.1; done; {how}; wait; cat out; ./left"
-        )
-    };
     let lines = [
         format!(". ./mps.env; {job} 1; ./left"),
-        ended_by("scancel --user root"),
-        ended_by("kill -KILL $(grep -oP 'pid=\\K\\d+' out)"),
+        ended_by(job, 16, "scancel --user root"),
+        ended_by(job, 16, KILL_EVERY_RANK),
     ];
     run_lines(&sandbox, SLURM, &lines.each_ref().map(String::as_str))
         .iter()
