@@ -48,6 +48,16 @@ impl PlacementOptions {
         self.claim == Some(true)
     }
 
+    /// How many tasks may share a GPU. It is 1 without `--claim`.
+    pub(crate) fn parts_per_gpu(&self) -> usize {
+        self.claims_per_gpu.filter(|_| self.claims()).map_or(1, Size::get)
+    }
+
+    /// How many GPUs to reckon for each rank, when deciding how many ranks to start.
+    pub(crate) fn gpus_each(&self) -> usize {
+        if let Some(GpusPerRank::Count(each @ 1..)) = self.gpus_per_rank { each } else { 1 }
+    }
+
     /// These choices, and `weaker`'s where these are silent.
     pub(crate) fn or(self, weaker: Self) -> Self {
         Self {

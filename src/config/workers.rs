@@ -47,11 +47,10 @@ impl Workers {
         }) || command
             .iter()
             .any(|word| ["--no-python", "--no_python", "--run-path", "--run_path"].iter().any(|it| word == it));
-        let gpus_each = if let Some(GpusPerRank::Count(each @ 1..)) = placement.gpus_per_rank { each } else { 1 };
         Some(if is_out_of_reach {
             Self::Unseen
         } else {
-            Self::ThroughGpurun { options: options.as_typed.clone(), gpus_each }
+            Self::ThroughGpurun { options: options.as_typed.clone(), gpus_each: placement.gpus_each() }
         })
     }
 }
@@ -77,26 +76,15 @@ impl Config {
         let asked = std::mem::take(&mut self.placement);
         self.placement = if are_placed {
             self.tool = Tool::default();
-            let PlacementOptions {
-                cpu_bind,
-                meet,
-                meet_timeout,
-                claim,
-                claims_per_gpu,
-                claim_timeout,
-                vendor,
-                amd_select,
-                ..
-            } = asked;
             PlacementOptions {
-                cpu_bind,
-                meet,
-                meet_timeout,
-                claim,
-                claims_per_gpu,
-                claim_timeout,
-                vendor,
-                amd_select,
+                cpu_bind: asked.cpu_bind,
+                meet: asked.meet,
+                meet_timeout: asked.meet_timeout,
+                claim: asked.claim,
+                claims_per_gpu: asked.claims_per_gpu,
+                claim_timeout: asked.claim_timeout,
+                vendor: asked.vendor,
+                amd_select: asked.amd_select,
                 ..whole
             }
         } else {

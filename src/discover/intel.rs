@@ -1,6 +1,7 @@
 //! Intel's cards and their tiles, from DRM's files.
 
 use super::pci;
+use crate::model::pci::PciAddress;
 use crate::model::{Attachment, Gpu, Hardware, Minor, Vendor};
 use crate::os::sysroot::Sysroot;
 
@@ -9,14 +10,7 @@ const DRM: &str = "sys/class/drm";
 /// Every tile of every discrete card, in PCI order.
 pub(crate) fn discover(root: &Sysroot, node: &Hardware) -> Vec<Gpu> {
     let mut gpus = Vec::new();
-    for minor in root.numbered::<Minor>(DRM, "renderD") {
-        // A processor's integrated graphics sit on bus 0.
-        let Some(card) = pci::behind(root, &format!("{DRM}/renderD{minor}")).filter(|card| card.bus != 0) else {
-            continue;
-        };
-        if pci::attribute(root, card, "vendor").and_then(|id| Vendor::of_pci_id(id as u16)) != Some(Vendor::Intel) {
-            continue;
-        }
+    for (minor, card) in cards(root).filter(|&(_, card)| !is_integrated(card)) {
         let accessible = root.can_use(&format!("dev/dri/renderD{minor}"));
         let tile = Gpu { accessible, ..Gpu::new(Vendor::Intel, Attachment::of_pci(root, node, card)) };
         gpus.extend(std::iter::repeat_n(tile, tiles(root, &card.directory())));
@@ -25,19 +19,26 @@ pub(crate) fn discover(root: &Sysroot, node: &Hardware) -> Vec<Gpu> {
     gpus
 }
 
+pub(super) fn has_integrated(root: &Sysroot) -> bool {
+    cards(root).any(|(_, card)| is_integrated(card))
+}
+
+/// Intel's cards, each with the minor of its render node.
+fn cards(root: &Sysroot) -> impl Iterator<Item = (Minor, PciAddress)> {
+    root.numbered(DRM, "renderD").into_iter().filter_map(|minor| {
+        let card = pci::behind(root, &format!("{DRM}/renderD{minor}"))?;
+        (Vendor::of_pci_id(pci::attribute(root, card, "vendor")? as u16)? == Vendor::Intel).then_some((minor, card))
+    })
+}
+
+/// A processor's integrated graphics sit on bus 0.
+fn is_integrated(card: PciAddress) -> bool {
+    card.bus == 0
+}
+
 /// The xe driver shows `tileN`; i915 shows `gtN` under the card's DRM device.
 fn tiles(root: &Sysroot, card: &str) -> usize {
     let drm = root.numbered::<Minor>(&format!("{card}/drm"), "card");
     let gts = drm.first().map_or(0, |minor| root.numbered::<u8>(&format!("{card}/drm/card{minor}/gt"), "gt").len());
     root.numbered::<u8>(card, "tile").len().max(gts).max(1)
-}
-
-pub(super) fn has_integrated(root: &Sysroot) -> bool {
-    let cards = root
-        .numbered::<Minor>(DRM, "renderD")
-        .into_iter()
-        .filter_map(|minor| pci::behind(root, &format!("{DRM}/renderD{minor}")));
-    cards.filter(|card| card.bus == 0).any(|card| {
-        pci::attribute(root, card, "vendor").and_then(|id| Vendor::of_pci_id(id as u16)) == Some(Vendor::Intel)
-    })
 }

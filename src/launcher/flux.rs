@@ -53,7 +53,7 @@ impl Launcher for Flux {
     /// Flux gives a job on a shared node exactly the cores that its tasks asked for.
     fn cpus(&self, view: &View<'_>) -> CpuGrant {
         let grant = view.pool_if_unbound();
-        let is_whole_node = (&view.node.cpus() - &view.node.reserved).is_subset(&grant.step);
+        let is_whole_node = view.node.unreserved_cpus().is_subset(&grant.step);
         let ranks = if is_whole_node { None } else { view.rank.local_size };
         CpuGrant { per_task: ranks.map(|ranks| view.node.core_count(&grant.step) / ranks), ..grant }
     }

@@ -35,7 +35,7 @@ pub(crate) fn read_grant(rank: &Rank, process: &Process, node: &Node, warnings: 
             gpus.sharing = GpuSharing::Common;
         }
     }
-    let owns_devices = !launcher.traits().shares_devices || (&node.cpus() - &node.reserved).is_subset(&cpus.step);
+    let owns_devices = !launcher.traits().shares_devices || node.unreserved_cpus().is_subset(&cpus.step);
     let gpus_of_step = gpus.on_node.or_else(|| owns_devices.then(|| node.accessible_gpus().len()));
     let grant = Grant { cpus, gpus, gpus_of_step, is_nested: false, claim: None };
     match OuterPlacement::read(&process.env, rank, &process.cpus) {

@@ -120,6 +120,11 @@ impl Hardware {
         self.cores.iter().flat_map(CpuSet::iter).collect()
     }
 
+    /// The CPUs that the site leaves to jobs.
+    pub(crate) fn unreserved_cpus(&self) -> CpuSet {
+        &self.cpus() - &self.reserved
+    }
+
     /// How many cores have a thread in `cpus`.
     pub fn core_count(&self, cpus: &CpuSet) -> usize {
         self.cores.iter().filter(|core| core.overlaps(cpus)).count()

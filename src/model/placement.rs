@@ -1,6 +1,6 @@
 //! Where ranks are to run.
 
-use super::{ByRank, CpuSet, GpuIndex, LocalRank, Memory, Nic, Rank};
+use super::{ByRank, CpuSet, GpuGrant, GpuIndex, LocalRank, Memory, Nic, Rank};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Placement {
@@ -22,6 +22,13 @@ pub(crate) struct Placement {
     pub memory: Memory,
     /// The nearest to each of its GPUs, without repeats.
     pub nics: Vec<Nic>,
+}
+
+impl Placement {
+    /// The GPUs that the program sees, whether gpurun wrote the list or left the granted one.
+    pub(crate) fn seen(&self, granted: &GpuGrant) -> Vec<GpuIndex> {
+        self.shown.clone().unwrap_or_else(|| granted.list())
+    }
 }
 
 #[derive(Debug)]

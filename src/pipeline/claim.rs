@@ -1,18 +1,17 @@
 //! The stage at which an independent task takes free GPUs, in place of meeting other ranks.
 
-use crate::peers;
-use crate::peers::Occasion;
 use std::io::ErrorKind;
 
 use super::configure::Setup;
 use crate::discover;
 use crate::model::{
     ByRank, CpuControl, Error, GpuSet, GpuSharing, GpusPerRank, Grant, Grants, Id, LocalRank, Rank, Request, Result,
-    Size, Vacancy, Visibility, Warnings,
+    Vacancy, Visibility, Warnings,
 };
 use crate::os::process::ProcessId;
 use crate::peers::claims::board::{Board, DIRECTORY};
 use crate::peers::claims::{self, Claim};
+use crate::peers::{self, Occasion};
 use crate::plan::claim::{self, Shares};
 use crate::render::exported;
 
@@ -55,7 +54,7 @@ pub(super) fn claim(
         Some(GpusPerRank::All) => granted.len(),
         None => 1,
     };
-    let parts = options.claims_per_gpu.map_or(1, Size::get);
+    let parts = options.parts_per_gpu();
     refuse_the_impossible(&grant, wanted, parts)?;
     if let Some(name) = program.command.first() {
         discover::program::find(name, config.outline.get("PATH", &process.env))?;

@@ -88,7 +88,8 @@ impl Facts {
         command: &[OsString],
         warnings: &mut Warnings,
     ) -> Result<Self> {
-        let mut process = Process::this(&site.root())?;
+        let root = site.root();
+        let mut process = Process::this(&root)?;
         let before = Before::take_from(&mut process.env);
         let (profile, rank) = site.profile_and_rank(&mut process, overrides, warnings)?;
         if let Some((cpus, memory)) =
@@ -96,15 +97,8 @@ impl Facts {
         {
             process.rebind(&cpus, memory);
         }
-        let machine = Machine::live(&site.root(), &process.env, &profile, warnings)?;
-        Ok(Self {
-            root: site.root(),
-            process,
-            job: Job::Launched(rank),
-            profile,
-            machine,
-            program: Program::new(command.into()),
-        })
+        let machine = Machine::live(&root, &process.env, &profile, warnings)?;
+        Ok(Self { root, process, job: Job::Launched(rank), profile, machine, program: Program::new(command.into()) })
     }
 
     /// For this process and this node as they are.
@@ -114,17 +108,11 @@ impl Facts {
         command: &[OsString],
         warnings: &mut Warnings,
     ) -> Result<Self> {
-        let mut process = Process::this(&site.root())?;
+        let root = site.root();
+        let mut process = Process::this(&root)?;
         let (profile, rank) = site.profile_and_rank(&mut process, overrides, warnings)?;
-        let machine = Machine::observed(&site.root(), &process.env, &profile, warnings)?;
-        Ok(Self {
-            root: site.root(),
-            process,
-            job: Job::Launched(rank),
-            profile,
-            machine,
-            program: Program::new(command.into()),
-        })
+        let machine = Machine::observed(&root, &process.env, &profile, warnings)?;
+        Ok(Self { root, process, job: Job::Launched(rank), profile, machine, program: Program::new(command.into()) })
     }
 }
 

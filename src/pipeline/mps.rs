@@ -9,8 +9,7 @@ use crate::launcher;
 use crate::model::text::join as joined;
 use crate::model::variables::MPS_DIRECTORY;
 use crate::model::{
-    Code, Error, GpuIndex, GpuSet, Grant, LocalRank, NoteCode, Placement, Plan, Rank, Result, Scope, Size, Vendor,
-    Warnings,
+    Code, Error, GpuIndex, GpuSet, Grant, LocalRank, NoteCode, Placement, Plan, Rank, Result, Scope, Vendor, Warnings,
 };
 use crate::peers::mps::{CONTROL, Daemon};
 
@@ -29,21 +28,21 @@ pub(super) fn arrange(
     warnings: &mut Warnings,
 ) -> Result<Vec<(LocalRank, Daemon)>> {
     let Setup { process, config, node, job, .. } = setup;
-    let (is_asked, env) = (config.placement.mps == Some(true), &process.env);
-    let is_inherited = config.outline.get(MPS_DIRECTORY, env).is_some() || env.has(SHARE);
     if node.vendor() != Some(Vendor::Nvidia) {
         return Ok(Vec::new());
     }
+    let (is_asked, is_launch, env) =
+        (config.placement.mps == Some(true), matches!(job, Job::Launched(_)), &process.env);
     let loads = loads(setup, rank, grant, plan);
-    let shown = |placement: &Placement| placement.shown.clone().unwrap_or_else(|| grant.gpus.list());
+    let shown = |placement: &Placement| placement.seen(&grant.gpus);
     let shares = |placement: &&Placement| {
         !placement.gpus.is_empty() && shown(placement).iter().any(|gpu| loads.get(gpu) > Some(&1))
     };
-    let placements = if matches!(job, Job::Launched(_)) { std::slice::from_ref(plan.mine()) } else { plan.known() };
+    let placements = if is_launch { std::slice::from_ref(plan.mine()) } else { plan.known() };
     let most = loads.values().copied().max().unwrap_or(0);
-    if is_inherited {
-        let directory = config.outline.get(MPS_DIRECTORY, env).map_or(Path::new(DEFAULT_DIRECTORY), Path::new);
-        if is_asked && most > 1 && matches!(job, Job::Launched(_)) && !directory.join("control").exists() {
+    let inherited = config.outline.get(MPS_DIRECTORY, env).map(Path::new);
+    if let Some(directory) = inherited.or_else(|| env.has(SHARE).then_some(Path::new(DEFAULT_DIRECTORY))) {
+        if is_asked && most > 1 && is_launch && !directory.join("control").exists() {
             let message = format!(
                 "the inherited {MPS_DIRECTORY} or {SHARE} stands for a daemon in {}, but there is none, so ranks run without \
                  MPS. Unset them, and gpurun starts its own",
@@ -66,9 +65,7 @@ pub(super) fn arrange(
     refuse_too_many(setup, most)?;
     let clients: Vec<(_, GpuSet)> =
         placements.iter().filter(shares).map(|it| (it.local_rank, shown(it).into_iter().collect())).collect();
-    if !name_by_uuid(setup, GpuSet::union(clients.iter().map(|(_, gpus)| gpus)), grant)
-        && matches!(job, Job::Launched(_))
-    {
+    if !name_by_uuid(setup, GpuSet::union(clients.iter().map(|(_, gpus)| gpus)), grant) && is_launch {
         return Err(Error::Mps(
             "neither the driver's files nor NVML give the GPUs' UUIDs. Have the driver checked".into(),
         ));
@@ -88,7 +85,7 @@ pub(super) fn arrange(
 fn loads(setup: &Setup, rank: &Rank, grant: &Grant, plan: &Plan) -> BTreeMap<GpuIndex, usize> {
     let own = &plan.mine().gpus;
     let each = match plan {
-        _ if grant.claim.is_some() => setup.config.placement.claims_per_gpu.map_or(1, Size::get),
+        _ if grant.claim.is_some() => setup.config.placement.parts_per_gpu(),
         Plan::AllRanks { placements, .. } => {
             let mut loads = BTreeMap::new();
             placements

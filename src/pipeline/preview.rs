@@ -10,8 +10,8 @@ use crate::discover::program::{self, Program};
 use crate::launcher::{self, Process};
 use crate::model::variables::GPU_FILTERS;
 use crate::model::{
-    CpuGrant, CpuSet, Error, GpuGrant, GpuSet, GpusPerRank, Grant, Id, LauncherKind, LocalRank, MemoryGrant, Rank,
-    Result, Size, VisibleGpu, Warnings,
+    CpuGrant, CpuSet, Error, GpuGrant, GpuSet, Grant, Id, LauncherKind, LocalRank, MemoryGrant, Rank, Result,
+    VisibleGpu, Warnings,
 };
 use crate::render::gpu;
 
@@ -50,7 +50,7 @@ impl Preview {
             process.memory = MemoryGrant::default();
         }
         if !is_this_node || site.sysroot.is_some() {
-            process.cpus = &machine.hardware.cpus() - &machine.hardware.reserved;
+            process.cpus = machine.hardware.unreserved_cpus();
         }
         Ok(Facts { root, process, job: Job::Previewed(self), profile, machine, program: Program::new(command.into()) })
     }
@@ -62,8 +62,7 @@ impl Preview {
             program::find(name, config.outline.get("PATH", &process.env))?;
         }
         let visible = self.gpus(setup, warnings)?;
-        let each = if let Some(GpusPerRank::Count(each @ 1..)) = config.placement.gpus_per_rank { each } else { 1 };
-        let parts = config.placement.claims_per_gpu.filter(|_| config.placement.claims()).map_or(1, Size::get);
+        let (each, parts) = (config.placement.gpus_each(), config.placement.parts_per_gpu());
         let usual = if config.workers.is_some() { 1 } else { visible.len() / each * parts };
         let ranks = self.ranks.unwrap_or(usual.clamp(1, LocalRank::LIMIT));
         let grant = Grant {

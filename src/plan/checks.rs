@@ -248,7 +248,7 @@ impl Planner<'_> {
         let cores = self.node.core_count(&all);
         let room = if self.request.smt { all.len() } else { cores };
         (self.ranks > room && room > 0).then(|| {
-            let remedy = if self.ranks > self.node.core_count(&(&self.node.cpus() - &self.node.reserved)) {
+            let remedy = if self.ranks > self.node.core_count(&self.node.unreserved_cpus()) {
                 "Run fewer ranks on a node".into()
             } else {
                 format!("Ask for more with {}", self.flags_for_more_cores())

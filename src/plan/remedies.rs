@@ -8,10 +8,6 @@ impl Planner<'_> {
         self.problem.on_demand.flags(self.node)
     }
 
-    fn usable_cpus(&self) -> CpuSet {
-        &self.node.cpus() - &self.node.reserved
-    }
-
     /// Slurm and Flux count an Intel card as one GPU, where gpurun counts its tiles.
     fn as_the_launcher_counts(&self, gpus: usize) -> usize {
         gpus.div_ceil(self.node.tiles_per_card()).max(1)
@@ -19,7 +15,8 @@ impl Planner<'_> {
 
     pub(super) fn has_whole_node(&self) -> bool {
         let grant = &self.grant.cpus;
-        grant.control != CpuControl::Unknown && self.usable_cpus().is_subset(&self.node.whole_cores(&grant.step))
+        grant.control != CpuControl::Unknown
+            && self.node.unreserved_cpus().is_subset(&self.node.whole_cores(&grant.step))
     }
 
     /// For as many GPUs as the step has on this node, or else for one a rank.
@@ -31,7 +28,7 @@ impl Planner<'_> {
 
     /// For an equal share of the node's cores.
     pub(super) fn flags_for_more_cores(&self) -> String {
-        self.flags().for_cores(self.share_of(&self.usable_cpus(), self.node.gpus.len()))
+        self.flags().for_cores(self.share_of(&self.node.unreserved_cpus(), self.node.gpus.len()))
     }
 
     /// For as many cores as each rank can have beside its GPU.
@@ -43,7 +40,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn flags_for_whole_node(&self) -> String {
-        let (cores, gpus) = (self.node.core_count(&self.usable_cpus()), self.node.gpus.len());
+        let (cores, gpus) = (self.node.core_count(&self.node.unreserved_cpus()), self.node.gpus.len());
         self.flags().for_whole_node(cores, self.as_the_launcher_counts(gpus))
     }
 

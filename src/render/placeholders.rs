@@ -63,7 +63,7 @@ impl PlacedRank<'_> {
 
     /// The places of the rank's GPUs in the list that the program sees.
     pub(super) fn devices(&self) -> Vec<usize> {
-        let mut shown = self.placement.shown.clone().unwrap_or_else(|| self.context.grant.gpus.list());
+        let mut shown = self.placement.seen(&self.context.grant.gpus);
         if !self.context.node.vendor().is_none_or(Vendor::keeps_order) {
             shown.sort_unstable();
         }

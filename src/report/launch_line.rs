@@ -76,7 +76,7 @@ impl Wanted {
         let (node, placements) = (&setup.node, plan.known());
         let (ranks, cores) = (placements.len(), node.core_count(&grant.cpus.step));
         let is_even = placements.iter().all(|placement| node.core_count(&placement.cpus) * ranks == cores);
-        let has_all_cores = cores >= node.core_count(&(&node.cpus() - &node.reserved));
+        let has_all_cores = cores >= node.core_count(&node.unreserved_cpus());
         Self {
             ranks,
             cores,
