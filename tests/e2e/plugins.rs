@@ -48,6 +48,8 @@ fn under_slurm() {
     require!(needs::root(), needs::two_cpus(), needs::programs("debootstrap unshare"));
     let sandbox = sandbox();
     build_for_slurm(&sandbox);
+    // Where its ranks end at once, Open MPI 5.0.7's mpirun hangs in about one run of 35, with or without gpurun.
+    sandbox.script("linger", r#""$@" && sleep 1"#);
     let srun = "srun -N1 -n2 --gres=gpu:4";
     let batch = |options: &str, line: &str| format!("sbatch -Q -W -o out {options} --wrap \"{line}\"; cat out");
     let (placed, untouched) = ("slurm:0,1,2,3 slurm:0,1,2,3", "-:0,1,2,3 -:0,1,2,3");
@@ -80,11 +82,11 @@ fn under_slurm() {
             // Open MPI 5 crashes in a job that has only the loopback interface.
             ("ip link add v0 type veth peer name v1 && ip addr add 10.9.9.1/24 dev v0 && ip link set v0 up".into(), ""),
             (
-                batch("-N2 --ntasks-per-node=2 --gres=gpu:4", &format!("mpirun {W}")),
+                batch("-N2 --ntasks-per-node=2 --gres=gpu:4", &format!("mpirun ./linger {W}")),
                 &format!("{untouched} {untouched}"),
             ),
             (
-                batch("-N2 --ntasks-per-node=2 --gres=gpu:4", "mpirun --bind-to none ./own"),
+                batch("-N2 --ntasks-per-node=2 --gres=gpu:4", "mpirun --bind-to none ./linger ./own"),
                 "openmpi:0 openmpi:0 openmpi:2 openmpi:2",
             ),
             (

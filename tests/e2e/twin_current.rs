@@ -62,7 +62,8 @@ case_ default-off $FOUR --gpurun=off ./$W SLURM_LOCALID GPURUN_MY_CPUS
 case_ default-typed $FOUR gpurun --visible all -- $W
 case_ default-wrapper $FOUR sh -c "CUDA_VISIBLE_DEVICES=\$((SLURM_LOCALID % 4)) exec $W"
 case_ default-script srun -n4 -c8 --gres=gpu:4 --gpu-bind=map_gpu:0,1,2,3 sh -c "gpurun -- $W; true"
-batch mpirun "mpirun -np 4 gpurun -- $W"
+# Open MPI 5.0.7's mpirun can hang where its ranks end at once.
+batch mpirun "mpirun -np 4 gpurun -- sh -c '$W && sleep 1'"
 echo "placment = 1" >broken.toml
 case_ default-broken env GPURUN_PROFILE=broken.toml $FOUR ./$W
 "#;
