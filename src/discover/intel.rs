@@ -10,7 +10,7 @@ const DRM: &str = "sys/class/drm";
 /// Every tile of every discrete card, in PCI order.
 pub(crate) fn discover(root: &Sysroot, node: &Hardware) -> Vec<Gpu> {
     let mut gpus = Vec::new();
-    for (minor, card) in cards(root).filter(|&(_, card)| !is_integrated(card)) {
+    for (minor, card) in cards(root, |card| !is_integrated(card)) {
         let accessible = root.can_use(&format!("dev/dri/renderD{minor}"));
         let tile = Gpu { accessible, ..Gpu::new(Vendor::Intel, Attachment::of_pci(root, node, card)) };
         gpus.extend(std::iter::repeat_n(tile, tiles(root, &card.directory())));
@@ -20,13 +20,13 @@ pub(crate) fn discover(root: &Sysroot, node: &Hardware) -> Vec<Gpu> {
 }
 
 pub(super) fn has_integrated(root: &Sysroot) -> bool {
-    cards(root).any(|(_, card)| is_integrated(card))
+    cards(root, is_integrated).next().is_some()
 }
 
-/// Intel's cards, each with the minor of its render node.
-fn cards(root: &Sysroot) -> impl Iterator<Item = (Minor, PciAddress)> {
-    root.numbered(DRM, "renderD").into_iter().filter_map(|minor| {
-        let card = pci::behind(root, &format!("{DRM}/renderD{minor}"))?;
+/// Intel's cards at the wanted addresses, each with the minor of its render node.
+fn cards(root: &Sysroot, is_wanted: fn(PciAddress) -> bool) -> impl Iterator<Item = (Minor, PciAddress)> {
+    root.numbered(DRM, "renderD").into_iter().filter_map(move |minor| {
+        let card = pci::behind(root, &format!("{DRM}/renderD{minor}")).filter(|&card| is_wanted(card))?;
         (Vendor::of_pci_id(pci::attribute(root, card, "vendor")? as u16)? == Vendor::Intel).then_some((minor, card))
     })
 }
