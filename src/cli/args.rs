@@ -10,18 +10,16 @@ use strum::{EnumMessage, VariantArray};
 use crate::config::limit::{self, Amount, Limit};
 use crate::config::options::Options;
 use crate::config::placement::{CpuMap, GpuMap, PlacementOptions};
-use crate::config::profile::Profile;
 use crate::config::rule::{Assignment, Name};
 use crate::config::template::Template;
 use crate::config::tool::{Tool, Words};
-use crate::launcher::{Overrides, Process};
+use crate::launcher::Overrides;
 use crate::model::parse::Seconds;
 use crate::model::{
     AmdSelect, ClaimTimeout, Code, Cores, Cpu, CpuBind, Error, GpusPerRank, LauncherKind, LocalRank, Meet,
     MemoryPolicy, Order, RankList, Result, Size, Vendor, Visibility, Warnings,
 };
 use crate::pipeline::Site;
-use crate::report::messages;
 
 // What a launch shares with its previews. clap would take a doc comment here for the command's description.
 #[derive(Debug, Default, Args)]
@@ -69,14 +67,6 @@ pub(crate) struct SiteArgs {
 impl SiteArgs {
     pub(crate) fn resolve(&self) -> Site {
         Site { profiles: self.profile.clone(), sysroot: self.sysroot.clone() }
-    }
-
-    /// For a command that a person runs, and that has no other warnings to give.
-    pub(crate) fn profile_in_force(&self, process: &Process) -> Result<Profile> {
-        let mut warnings = Warnings::default();
-        let profile = self.resolve().profile(process, &mut warnings)?;
-        messages::warn_all(&warnings);
-        Ok(profile)
     }
 }
 

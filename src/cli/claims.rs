@@ -1,8 +1,5 @@
 //! `gpurun claims`.
 
-use std::path::PathBuf;
-
-use clap::Args;
 use serde::Serialize;
 
 use crate::discover;
@@ -14,16 +11,6 @@ use crate::os::sysroot::Sysroot;
 use crate::peers::claims::board::{Board, DIRECTORY, Kind};
 use crate::peers::claims::key;
 use crate::report::output::{self, cell};
-
-#[derive(Debug, Args)]
-pub(crate) struct Claims {
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    /// Read the hardware's /sys, /proc/driver and /dev under DIR
-    #[arg(long, env = "GPURUN_SYSROOT", value_name = "DIR")]
-    sysroot: Option<PathBuf>,
-}
 
 #[derive(Serialize)]
 struct Report {
@@ -55,35 +42,32 @@ struct Waiter {
     gpus: usize,
 }
 
-impl Claims {
-    pub(crate) fn run(&self) -> Result<()> {
-        let root = Sysroot::new(self.sysroot.as_deref());
-        let hardware = discover::hardware(&root, &process::environment(), &mut Warnings::default())?;
-        let (board, mut gpus, mut waiting) = (Board::new(&root), Vec::new(), Vec::new());
-        for vendor in hardware.vendors() {
-            let node = Node::new(hardware.clone(), Some(vendor));
-            let row = |index| (key(&node, index), Gpu { index, vendor, pci: node.pci(index), holders: Vec::new() });
-            gpus.extend(node.gpu_indices().map(row));
-        }
-        for entry in board.entries().map_err(Error::io("read", DIRECTORY))? {
-            let Some((uid, living)) = board.verify(&entry) else { continue };
-            let task = Task { pid: entry.process.pid, uid, command: living.name, claims_per_gpu: entry.parts };
-            match entry.kind {
-                Kind::Holding { gpu, .. } => {
-                    if let Some((_, row)) = gpus.iter_mut().find(|(key, _)| *key == gpu) {
-                        row.holders.push(task);
-                    }
-                }
-                Kind::Waiting { ticket, wanted, .. } => waiting.push((ticket, Waiter { task, gpus: wanted })),
-            }
-        }
-        waiting.sort_by_key(|&(ticket, _)| ticket);
-        let report = Report {
-            gpus: gpus.into_iter().map(|(_, gpu)| gpu).collect(),
-            waiting: waiting.into_iter().map(|(_, waiter)| waiter).collect(),
-        };
-        output::print(&if self.json { output::json(&report)? } else { report.render() })
+pub(crate) fn run(root: &Sysroot, json: bool) -> Result<()> {
+    let hardware = discover::hardware(root, &process::environment(), &mut Warnings::default())?;
+    let (board, mut gpus, mut waiting) = (Board::new(root), Vec::new(), Vec::new());
+    for vendor in hardware.vendors() {
+        let node = Node::new(hardware.clone(), Some(vendor));
+        let row = |index| (key(&node, index), Gpu { index, vendor, pci: node.pci(index), holders: Vec::new() });
+        gpus.extend(node.gpu_indices().map(row));
     }
+    for entry in board.entries().map_err(Error::io("read", DIRECTORY))? {
+        let Some((uid, living)) = board.verify(&entry) else { continue };
+        let task = Task { pid: entry.process.pid, uid, command: living.name, claims_per_gpu: entry.parts };
+        match entry.kind {
+            Kind::Holding { gpu, .. } => {
+                if let Some((_, row)) = gpus.iter_mut().find(|(key, _)| *key == gpu) {
+                    row.holders.push(task);
+                }
+            }
+            Kind::Waiting { ticket, wanted, .. } => waiting.push((ticket, Waiter { task, gpus: wanted })),
+        }
+    }
+    waiting.sort_by_key(|&(ticket, _)| ticket);
+    let report = Report {
+        gpus: gpus.into_iter().map(|(_, gpu)| gpu).collect(),
+        waiting: waiting.into_iter().map(|(_, waiter)| waiter).collect(),
+    };
+    output::print(&if json { output::json(&report)? } else { report.render() })
 }
 
 impl Report {

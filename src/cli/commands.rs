@@ -1,9 +1,21 @@
-//! Everything but a launch: previews, and the tools for finding out what went wrong.
+//! The commands other than a launch: their options, and the function that each one calls.
 
-use clap::Subcommand;
+use std::ffi::OsString;
+use std::num::NonZeroU64;
+use std::path::PathBuf;
 
-use super::{audit, claims, doctor, explain, plan, profile, watch, whereabouts};
-use crate::model::Result;
+use clap::{Args, Subcommand};
+
+use super::args::{CommonArgs, RankArgs, SiteArgs};
+use super::doctor::Doctor;
+use super::plan::PlanArgs;
+use super::profile_check::ProfileCheck;
+use super::watch::Watch;
+use super::{audit, claims, explain, profile, whereabouts};
+use crate::model::parse::Seconds;
+use crate::model::{Result, Vendor};
+use crate::os::sysroot::Sysroot;
+use crate::pipeline::Site;
 
 /// The exit status of a command that ran, and found something wrong.
 const FOUND_FAULT: u8 = 1;
@@ -12,37 +24,165 @@ const FOUND_FAULT: u8 = 1;
 #[command(defer = true)]
 pub(crate) enum Command {
     /// Preview every rank of one node: a profile's, a dump's, or this one
-    Plan(Box<plan::PlanArgs>),
+    Plan(Box<PlanArgs>),
     /// Print where this process is: CPUs, memory, GPUs, NIC and tuning variables. Changes nothing
-    Where(whereabouts::Where),
+    Where {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Whose GPUs to report on a node that has several vendors'
+        #[arg(long, env = "GPURUN_VENDOR")]
+        vendor: Option<Vendor>,
+        #[command(flatten)]
+        site: SiteArgs,
+        #[command(flatten)]
+        rank: RankArgs,
+    },
     /// Find placement faults in the lines that `where` or --report left in a job's output
-    Audit(audit::Audit),
+    Audit {
+        /// A job's output [default: standard input]
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Check this node, and a program, before a big job
-    Doctor(Box<doctor::Doctor>),
+    Doctor {
+        /// The program, which is examined but not run
+        #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
+        command: Vec<OsString>,
+        #[command(flatten)]
+        common: Box<CommonArgs>,
+    },
     /// Find known failures in a job's log, and say how to mend them
-    Explain(explain::Explain),
+    Explain {
+        /// The logs, which may be gzipped [default: standard input]
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        site: SiteArgs,
+    },
     /// Log free memory, the job's memory cgroup and the fabric's packet rates
-    Watch(watch::Watch),
+    Watch {
+        /// Seconds between lines
+        #[arg(short, long, value_name = "SECONDS", default_value = "5")]
+        interval: Seconds,
+        /// Stop after this many lines [default: when killed, or when the process or the cgroup ends]
+        #[arg(short, long, value_name = "N")]
+        count: Option<NonZeroU64>,
+        /// Append to this file, flushing each line to disk [default: standard output]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// Watch the job of this process rather than gpurun's own
+        #[arg(long, conflicts_with = "cgroup")]
+        pid: Option<u32>,
+        /// Watch this memory cgroup
+        #[arg(long, value_name = "DIR")]
+        cgroup: Option<PathBuf>,
+        /// Read /sys and /proc under DIR
+        #[arg(long, env = "GPURUN_SYSROOT", value_name = "DIR")]
+        sysroot: Option<PathBuf>,
+    },
     /// List who holds each GPU under --claim, and who is waiting
-    Claims(claims::Claims),
+    Claims {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        root: SysrootArg,
+    },
     /// List, show, write and check profiles
     #[command(subcommand)]
-    Profile(profile::Command),
+    Profile(ProfileCommand),
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum ProfileCommand {
+    /// List the profiles, and the node kinds and sets of the one in force
+    List(SiteArgs),
+    /// Print a profile with all that it extends, and where each value came from
+    Show {
+        /// Later ones override earlier ones [default: the profile in force]
+        #[arg(value_name = "NAME|FILE")]
+        names: Vec<String>,
+        #[command(flatten)]
+        site: SiteArgs,
+    },
+    /// Write a commented profile for this node or a dump
+    Init {
+        /// Describe the node of a file: lstopo's or NCCL's XML, or the output of `nvidia-smi topo -m`
+        #[arg(long, value_name = "FILE")]
+        topology: Option<PathBuf>,
+        #[command(flatten)]
+        root: SysrootArg,
+        /// A file that does not exist yet [default: standard output]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Validate profiles, and compare this machine's with the hardware. Exits with 1 if they differ
+    Check {
+        /// Each is checked by itself [default: the profile in force]
+        #[arg(value_name = "NAME|FILE")]
+        names: Vec<String>,
+        /// Compare named profiles with this node even if their [detect] signs do not show here
+        #[arg(long)]
+        hardware: bool,
+        /// Compare with the node of a dump instead
+        #[arg(long, value_name = "FILE")]
+        topology: Option<PathBuf>,
+        #[command(flatten)]
+        site: SiteArgs,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct SysrootArg {
+    /// Read the hardware's /sys, /proc/driver and /dev under DIR
+    #[arg(long, env = "GPURUN_SYSROOT", value_name = "DIR")]
+    sysroot: Option<PathBuf>,
+}
+
+impl From<SysrootArg> for Sysroot {
+    fn from(arg: SysrootArg) -> Self {
+        Self::new(arg.sysroot.as_deref())
+    }
 }
 
 impl Command {
     /// Returns the exit status.
     pub(crate) fn run(self) -> Result<u8> {
-        let status = |is_sound| if is_sound { 0 } else { FOUND_FAULT };
         match self {
-            Self::Plan(plan) => plan.run().map(|()| 0),
-            Self::Where(whereabouts) => whereabouts.run().map(|()| 0),
-            Self::Audit(audit) => audit.run().map(status),
-            Self::Doctor(doctor) => doctor.run().map(status),
-            Self::Explain(explain) => explain.run().map(|()| 0),
-            Self::Watch(watch) => watch.run().map(|()| 0),
-            Self::Claims(claims) => claims.run().map(|()| 0),
-            Self::Profile(profile) => profile.run().map(status),
+            Self::Plan(plan) => plan.run()?,
+            Self::Where { json, vendor, site, rank } => whereabouts::run(&site.resolve(), &rank.into(), vendor, json)?,
+            Self::Audit { files, json } => return audit::run(&files, json).map(status),
+            Self::Doctor { command, common } => {
+                let doctor = Doctor { site: common.site.resolve(), options: common.options.into(), command };
+                return doctor.run(common.json, common.strict).map(status);
+            }
+            Self::Explain { files, json, site } => explain::run(&files, &profile::in_force(&site.resolve())?, json)?,
+            Self::Watch { interval, count, output, pid, cgroup, sysroot } => {
+                Watch { interval, count, output, pid, cgroup }.run(Sysroot::new(sysroot.as_deref()))?
+            }
+            Self::Claims { json, root } => claims::run(&root.into(), json)?,
+            Self::Profile(ProfileCommand::List(site)) => profile::list(&site.resolve())?,
+            Self::Profile(ProfileCommand::Show { names, site }) => {
+                profile::show(&Site { profiles: [site.profile, names].concat(), sysroot: site.sysroot })?
+            }
+            Self::Profile(ProfileCommand::Init { topology, root, output }) => {
+                profile::init(topology.as_deref(), &root.into(), output.as_deref())?
+            }
+            Self::Profile(ProfileCommand::Check { names, hardware, topology, site }) => {
+                return ProfileCheck { site: site.resolve(), topology, hardware }.run(&names).map(status);
+            }
         }
+        Ok(0)
     }
+}
+
+fn status(is_sound: bool) -> u8 {
+    if is_sound { 0 } else { FOUND_FAULT }
 }

@@ -11,6 +11,7 @@ mod launch;
 mod logs;
 mod plan;
 mod profile;
+mod profile_check;
 mod watch;
 mod whereabouts;
 mod worker;

@@ -6,7 +6,6 @@ mod launches;
 use std::borrow::Cow;
 use std::path::PathBuf;
 
-use clap::Args;
 use comfy_table::Color;
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -21,17 +20,6 @@ use crate::report::whereabouts::{MARK, Whereabouts};
 
 /// More tables than this would bury the findings. JSON has them all.
 const TABLE_LIMIT: usize = 16;
-
-#[derive(Debug, Args)]
-pub(crate) struct Audit {
-    /// A job's output [default: standard input]
-    #[arg(value_name = "FILE")]
-    files: Vec<PathBuf>,
-
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -60,36 +48,34 @@ struct Row<'a> {
     nic_far: bool,
 }
 
-impl Audit {
-    /// Whether the job is sound.
-    pub(crate) fn run(&self) -> Result<bool> {
-        let (launches, damaged) = self.read()?;
-        if launches.is_empty() {
-            let damaged = if damaged > 0 { format!(" that are whole ({damaged} damaged)") } else { String::new() };
-            return Err(Error::Usage(format!(
-                "found no `{MARK}` lines{damaged}. Launch `gpurun where` as the \
-                 program, or add --report and keep standard error"
-            )));
-        }
-        let report = Report {
-            ranks: launches.iter().map(Launch::ranks).sum(),
-            layouts: launches.iter().flat_map(layouts).collect(),
-            findings: launches.iter().flat_map(findings::of).chain(findings::of_damage(damaged)).collect(),
-        };
-        output::print(&if self.json { output::json(&report)? } else { report.render(launches.len() > 1) })?;
-        Ok(report.findings.is_empty())
+/// Prints the layouts and findings of the jobs in `files`. Returns whether there are no findings.
+pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
+    let (launches, damaged) = read(files)?;
+    if launches.is_empty() {
+        let damaged = if damaged > 0 { format!(" that are whole ({damaged} damaged)") } else { String::new() };
+        return Err(Error::Usage(format!(
+            "found no `{MARK}` lines{damaged}. Launch `gpurun where` as the \
+             program, or add --report and keep standard error"
+        )));
     }
+    let report = Report {
+        ranks: launches.iter().map(Launch::ranks).sum(),
+        layouts: launches.iter().flat_map(layouts).collect(),
+        findings: launches.iter().flat_map(findings::of).chain(findings::of_damage(damaged)).collect(),
+    };
+    output::print(&if json { output::json(&report)? } else { report.render(launches.len() > 1) })?;
+    Ok(report.findings.is_empty())
+}
 
-    /// The launches in the logs, and how many lines were damaged.
-    fn read(&self) -> Result<(Vec<Launch>, usize)> {
-        let (mut launches, mut damaged) = (Launches::default(), 0);
-        logs::search(&self.files, &[MARK], |line, _, _| match Whereabouts::parse(&without_colour(line)) {
-            Some(Some(whereabouts)) => launches.add(whereabouts),
-            Some(None) => damaged += 1,
-            None => {}
-        })?;
-        Ok((launches.finish(), damaged))
-    }
+/// The launches in the logs, and how many lines were damaged.
+fn read(files: &[PathBuf]) -> Result<(Vec<Launch>, usize)> {
+    let (mut launches, mut damaged) = (Launches::default(), 0);
+    logs::search(files, &[MARK], |line, _, _| match Whereabouts::parse(&without_colour(line)) {
+        Some(Some(whereabouts)) => launches.add(whereabouts),
+        Some(None) => damaged += 1,
+        None => {}
+    })?;
+    Ok((launches.finish(), damaged))
 }
 
 fn without_colour(line: &[u8]) -> Cow<'_, str> {

@@ -7,27 +7,24 @@ mod views;
 
 use std::ffi::OsString;
 
-use clap::Args;
 use comfy_table::Color;
 use serde::Serialize;
 
-use super::args::CommonArgs;
+use crate::config::options::Options;
 use crate::launcher::Overrides;
 use crate::model::text::printable;
 use crate::model::{Note, Result, Warnings};
-use crate::pipeline::{self, Facts, Neighbours, Preview, Setup};
+use crate::pipeline::{self, Facts, Neighbours, Preview, Setup, Site};
 use crate::report::output::{self, cell};
 
 pub(crate) use self::views::profile as profile_against_hardware;
 
-#[derive(Debug, Args)]
+/// The launch that is to be checked.
 pub(crate) struct Doctor {
-    /// The program, which is examined but not run
-    #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
-    command: Vec<OsString>,
-
-    #[command(flatten)]
-    options: CommonArgs,
+    pub site: Site,
+    pub options: Options,
+    /// The program, which is examined but not run.
+    pub command: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -71,12 +68,12 @@ struct Report<'a> {
 }
 
 impl Doctor {
-    /// Whether nothing failed.
-    pub(crate) fn run(&self) -> Result<bool> {
+    /// Prints each check's verdict. Returns whether none failed and, under `strict`, none warned.
+    pub(crate) fn run(&self, json: bool, strict: bool) -> Result<bool> {
         // Warnings about a placement do not apply: this is one process on a node meant for many.
-        let (CommonArgs { site, options, strict, .. }, unsaid) = (&self.options, &mut Warnings::default());
-        let root = site.resolve().root();
-        let facts = Facts::as_found(&site.resolve(), &Overrides::default(), &self.command, unsaid)?;
+        let (Self { site, options, command }, unsaid) = (self, &mut Warnings::default());
+        let root = site.root();
+        let facts = Facts::as_found(site, &Overrides::default(), command, unsaid)?;
         let Facts { profile, machine, .. } = &facts;
         let (profile_match, hwloc, nvml) = (
             views::profile(profile, machine),
@@ -85,7 +82,7 @@ impl Doctor {
         );
 
         // The program is judged in the environment that a launch would give it.
-        let setup = pipeline::configure(facts, &options.clone().into(), unsaid)?;
+        let setup = pipeline::configure(facts, options, unsaid)?;
         let Setup { process, profile, program, config, node, .. } = &setup;
         let mut env = process.env.clone();
         config.outline.apply(&mut env);
@@ -106,20 +103,19 @@ impl Doctor {
         ];
         let checks = checks.into_iter().map(|(check, verdict)| Check { check, verdict }).collect();
         let report = Report { host: &process.host, profile: &profile.name, checks, notes: self.notes() };
-        output::print(&if self.options.json { output::json(&report)? } else { report.render() })?;
-        Ok(report.checks.iter().all(|it| it.verdict.status < if *strict { Status::Warning } else { Status::Failed }))
+        output::print(&if json { output::json(&report)? } else { report.render() })?;
+        Ok(report.checks.iter().all(|it| it.verdict.status < if strict { Status::Warning } else { Status::Failed }))
     }
 
     /// The notes of a preview of this node. A preview that fails has none.
     fn notes(&self) -> Vec<Note> {
         let (preview, mut warnings) =
             (Preview { node_kind: Some("this".into()), ..Preview::default() }, Warnings::default());
-        let facts = preview.gather(&self.options.site.resolve(), &self.command, &mut warnings);
-        let launch = facts.and_then(|facts| {
-            pipeline::decide(facts, &self.options.options.clone().into(), Neighbours::UNDISTURBED, &mut warnings)
-        });
+        let facts = preview.gather(&self.site, &self.command, &mut warnings);
+        let launch =
+            facts.and_then(|facts| pipeline::decide(facts, &self.options, Neighbours::UNDISTURBED, &mut warnings));
         let Ok(launch) = launch else { return Vec::new() };
-        self.options.site.resolve().note_what_is_left_out(&launch.setup, &mut warnings);
+        self.site.note_what_is_left_out(&launch.setup, &mut warnings);
         warnings.notes().to_vec()
     }
 }

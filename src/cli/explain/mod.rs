@@ -5,31 +5,16 @@ mod scan;
 use std::borrow::Cow;
 use std::path::PathBuf;
 
-use clap::Args;
 use indexmap::IndexMap;
 use serde::Serialize;
 
 use self::scan::{Found, Meaning, Scan};
-use super::args::SiteArgs;
 use crate::config::profile::layer::Layer;
 use crate::config::profile::symptom::{Case, Role};
 use crate::config::profile::{Profile, Symptom};
-use crate::launcher::Process;
 use crate::model::Result;
 use crate::model::text::{count, join, printable};
 use crate::report::output;
-
-#[derive(Debug, Args)]
-pub(crate) struct Explain {
-    /// The logs, which may be gzipped [default: standard input]
-    #[arg(value_name = "FILE")]
-    files: Vec<PathBuf>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    site: SiteArgs,
-}
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -54,17 +39,15 @@ struct Finding<'a> {
     source: Option<&'a str>,
 }
 
-impl Explain {
-    pub(crate) fn run(&self) -> Result<()> {
-        let process = Process::this(&self.site.resolve().root())?;
-        let catalogue = catalogue(&self.site.profile_in_force(&process)?)?;
-        let scan = scan::scan(&self.files, &catalogue)?;
-        let mut findings: Vec<_> =
-            scan.found.iter().map(|(&kind, found)| Finding::new(kind, &catalogue[kind], found, &scan)).collect();
-        findings.sort_by_key(|finding| finding.role);
-        let report = Report { findings, known: catalogue.len(), empty: !scan.has_text };
-        output::print(&if self.json { output::json(&report)? } else { report.render() })
-    }
+/// Prints the known failures that `files` show. `profile` may add to the built-in ones.
+pub(crate) fn run(files: &[PathBuf], profile: &Profile, json: bool) -> Result<()> {
+    let catalogue = catalogue(profile)?;
+    let scan = scan::scan(files, &catalogue)?;
+    let mut findings: Vec<_> =
+        scan.found.iter().map(|(&kind, found)| Finding::new(kind, &catalogue[kind], found, &scan)).collect();
+    findings.sort_by_key(|finding| finding.role);
+    let report = Report { findings, known: catalogue.len(), empty: !scan.has_text };
+    output::print(&if json { output::json(&report)? } else { report.render() })
 }
 
 impl<'a> Finding<'a> {

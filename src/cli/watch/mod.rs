@@ -8,8 +8,6 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 
-use clap::Args;
-
 use self::cgroup::{Cgroup, Usage};
 use crate::discover;
 use crate::model::parse::Seconds;
@@ -23,31 +21,13 @@ use crate::report::whereabouts::pair;
 /// The part of the limit, in percent, from which lines carry a warning.
 const NEAR_LIMIT: u64 = 90;
 
-#[derive(Debug, Args)]
+/// The options of `gpurun watch`, which docs/options.md describes.
 pub(crate) struct Watch {
-    /// Seconds between lines
-    #[arg(short, long, value_name = "SECONDS", default_value = "5")]
-    interval: Seconds,
-
-    /// Stop after this many lines [default: when killed, or when the process or the cgroup ends]
-    #[arg(short, long, value_name = "N")]
-    count: Option<NonZeroU64>,
-
-    /// Append to this file, flushing each line to disk [default: standard output]
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-
-    /// Watch the job of this process rather than gpurun's own
-    #[arg(long, conflicts_with = "cgroup")]
-    pid: Option<u32>,
-
-    /// Watch this memory cgroup
-    #[arg(long, value_name = "DIR")]
-    cgroup: Option<PathBuf>,
-
-    /// Read /sys and /proc under DIR
-    #[arg(long, env = "GPURUN_SYSROOT", value_name = "DIR")]
-    sysroot: Option<PathBuf>,
+    pub interval: Seconds,
+    pub count: Option<NonZeroU64>,
+    pub output: Option<PathBuf>,
+    pub pid: Option<u32>,
+    pub cgroup: Option<PathBuf>,
 }
 
 struct Watcher {
@@ -61,8 +41,7 @@ struct Watcher {
 }
 
 impl Watch {
-    pub(crate) fn run(&self) -> Result<()> {
-        let root = Sysroot::new(self.sysroot.as_deref());
+    pub(crate) fn run(&self, root: Sysroot) -> Result<()> {
         let cgroup = self.cgroup(&root)?;
         let open = |path| File::options().create(true).append(true).open(path).map_err(Error::io("open", path));
         let mut file = self.output.as_ref().map(open).transpose()?.zip(self.output.as_ref());

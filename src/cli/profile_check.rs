@@ -1,0 +1,84 @@
+//! `gpurun profile check`: whether profiles are valid, and whether they describe the hardware.
+
+use std::path::PathBuf;
+
+use super::doctor::{self, Status};
+use super::profile;
+use crate::config::profile::{Profile, doubts};
+use crate::launcher::Process;
+use crate::model::text::printable;
+use crate::model::{Result, Warnings};
+use crate::pipeline::Site;
+use crate::pipeline::detect::Host;
+use crate::pipeline::machine::Machine;
+use crate::pipeline::search::Search;
+use crate::report::output;
+
+pub(crate) struct ProfileCheck {
+    pub site: Site,
+    /// Compare with the node of this file, and not with this node.
+    pub topology: Option<PathBuf>,
+    /// Compare even a profile whose `[detect]` table does not match this node.
+    pub hardware: bool,
+}
+
+impl ProfileCheck {
+    /// Checks each of `names` or, without any, the profile in force. Returns whether all passed.
+    pub(crate) fn run(&self, names: &[String]) -> Result<bool> {
+        let root = self.site.root();
+        let process = &Process::this(&root)?;
+        if names.is_empty() {
+            let profile = profile::in_force(&self.site)?;
+            return Ok(has_no_doubt(&profile)? && self.compare(&profile, process)?);
+        }
+        let here = Host::of(process, &root);
+        let search = Search::on(here);
+        let mut is_sound = true;
+        for name in names {
+            let profile = search.load(std::slice::from_ref(name))?;
+            let is_asked = self.hardware || self.topology.is_some() || self.site.sysroot.is_some();
+            if !has_no_doubt(&profile)? {
+                is_sound = false;
+            } else if is_asked
+                || !profile.kinds.is_empty() && profile.layers.last().is_some_and(|own| here.is_named_by(own))
+            {
+                is_sound &= self.compare(&profile, process)?;
+            } else if profile.kinds.is_empty() {
+                print(&profile, "valid; it describes no node")?;
+            } else {
+                print(
+                    &profile,
+                    "valid; not compared with this node, which its [detect] does not name (give --hardware)",
+                )?;
+            }
+        }
+        Ok(is_sound)
+    }
+
+    fn compare(&self, profile: &Profile, process: &Process) -> Result<bool> {
+        if profile.kinds.is_empty() {
+            let fault = "valid, but it describes no node, so nothing was compared. Give --profile, or add a sign to \
+                         your profile's [detect] that shows outside jobs too, such as `host`";
+            return print(profile, fault).map(|()| false);
+        }
+        let machine = match &self.topology {
+            Some(dump) => Machine::dumped(dump, profile)?,
+            None => Machine::observed(&self.site.root(), &process.env, profile, &mut Warnings::default())?,
+        };
+        let verdict = doctor::profile_against_hardware(profile, &machine);
+        let is_sound = verdict.status != Status::Failed;
+        print(profile, &format!("valid{} {}", if is_sound { ";" } else { ", but" }, verdict.detail))?;
+        Ok(is_sound)
+    }
+}
+
+/// Prints the settings that are probably mistakes, and returns whether there are none.
+fn has_no_doubt(profile: &Profile) -> Result<bool> {
+    let doubts = doubts::of(profile);
+    doubts.iter().try_for_each(|doubt| print(profile, doubt))?;
+    Ok(doubts.is_empty())
+}
+
+fn print(profile: &Profile, verdict: &str) -> Result<()> {
+    output::print(&(printable(&format!("{}: {verdict}", profile.name)) + "\n"))
+}
