@@ -5,6 +5,7 @@
 
 mod cli;
 mod config;
+mod diagnose;
 mod discover;
 mod launcher;
 mod model;
@@ -16,6 +17,7 @@ mod render;
 mod report;
 #[cfg(test)]
 mod scenarios;
+mod site;
 #[cfg(test)]
 mod testing;
 

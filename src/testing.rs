@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use crate::model::pci::PciAddress;
 use crate::model::{Attachment, Cpu, Environment, Gpu, Hardware, Id, IdSet, Node, Numa, NumaId, Vendor};
-use crate::pipeline::search::Search;
+use crate::site::search::Search;
 
 /// The same cases on every run. PROPTEST_CASES and PROPTEST_RNG_SEED explore further.
 pub(crate) fn seeded(cases: u32) -> Config {

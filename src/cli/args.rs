@@ -19,7 +19,7 @@ use crate::model::{
     AmdSelect, ClaimTimeout, Code, Cores, Cpu, CpuBind, Error, GpusPerRank, LauncherKind, LocalRank, Meet,
     MemoryPolicy, Order, RankList, Result, Size, Vendor, Visibility, Warnings,
 };
-use crate::pipeline::Site;
+use crate::site::Site;
 
 // What a launch shares with its previews. clap would take a doc comment here for the command's description.
 #[derive(Debug, Default, Args)]

@@ -7,15 +7,16 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::args::{CommonArgs, RankArgs, SiteArgs};
-use super::doctor::Doctor;
 use super::plan::PlanArgs;
-use super::profile_check::ProfileCheck;
-use super::watch::Watch;
-use super::{audit, claims, explain, profile, whereabouts};
+use crate::diagnose::doctor::Doctor;
+use crate::diagnose::profile_check::ProfileCheck;
+use crate::diagnose::watch::Watch;
+use crate::diagnose::{audit, claims, explain, whereabouts};
 use crate::model::parse::Seconds;
 use crate::model::{Result, Vendor};
 use crate::os::sysroot::Sysroot;
-use crate::pipeline::Site;
+use crate::report::profiles;
+use crate::site::Site;
 
 /// The exit status of a command that ran, and found something wrong.
 const FOUND_FAULT: u8 = 1;
@@ -163,17 +164,17 @@ impl Command {
                 let doctor = Doctor { site: common.site.resolve(), options: common.options.into(), command };
                 return doctor.run(common.json, common.strict).map(status);
             }
-            Self::Explain { files, json, site } => explain::run(&files, &profile::in_force(&site.resolve())?, json)?,
+            Self::Explain { files, json, site } => explain::run(&files, &profiles::in_force(&site.resolve())?, json)?,
             Self::Watch { interval, count, output, pid, cgroup, sysroot } => {
                 Watch { interval, count, output, pid, cgroup }.run(Sysroot::new(sysroot.as_deref()))?
             }
             Self::Claims { json, root } => claims::run(&root.into(), json)?,
-            Self::Profile(ProfileCommand::List(site)) => profile::list(&site.resolve())?,
+            Self::Profile(ProfileCommand::List(site)) => profiles::list(&site.resolve())?,
             Self::Profile(ProfileCommand::Show { names, site }) => {
-                profile::show(&Site { profiles: [site.profile, names].concat(), sysroot: site.sysroot })?
+                profiles::show(&Site { profiles: [site.profile, names].concat(), sysroot: site.sysroot })?
             }
             Self::Profile(ProfileCommand::Init { topology, root, output }) => {
-                profile::init(topology.as_deref(), &root.into(), output.as_deref())?
+                profiles::init(topology.as_deref(), &root.into(), output.as_deref())?
             }
             Self::Profile(ProfileCommand::Check { names, hardware, topology, site }) => {
                 return ProfileCheck { site: site.resolve(), topology, hardware }.run(&names).map(status);

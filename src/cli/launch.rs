@@ -69,7 +69,7 @@ pub(crate) fn run(args: &LaunchArgs) -> Result<()> {
     }
 
     if dry_run || report {
-        common.site.resolve().note_what_is_left_out(&launch.setup, warnings);
+        common.site.resolve().note_what_is_left_out(&launch.setup.process, &launch.setup.profile, warnings);
     }
     warnings.silence(&launch.setup.config.silenced);
     common.refuse_if_strict(warnings)?;

@@ -2,18 +2,9 @@
 
 pub(crate) mod args;
 mod as_default;
-mod audit;
-mod claims;
 mod commands;
-mod doctor;
-mod explain;
 mod launch;
-mod logs;
 mod plan;
-mod profile;
-mod profile_check;
-mod watch;
-mod whereabouts;
 mod worker;
 
 use crate::os::sys;

@@ -84,7 +84,7 @@ impl PlanArgs {
         let mut warnings = Warnings::default();
         let facts = preview.gather(&common.site.resolve(), &command, &mut warnings)?;
         let launch = pipeline::decide(facts, &common.options.clone().into(), Neighbours::UNDISTURBED, &mut warnings)?;
-        common.site.resolve().note_what_is_left_out(&launch.setup, &mut warnings);
+        common.site.resolve().note_what_is_left_out(&launch.setup.process, &launch.setup.profile, &mut warnings);
         warnings.silence(&launch.setup.config.silenced);
         common.refuse_if_strict(&warnings)?;
 

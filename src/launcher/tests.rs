@@ -10,7 +10,7 @@ use super::*;
 use crate::model::text::join;
 use crate::model::{Attachment, Gpu, Grant, Hardware, Id, Node, Vendor, Warnings};
 use crate::os::process::Ancestor;
-use crate::pipeline::search::Search;
+use crate::site::search::Search;
 use crate::testing::{environment, node_of, seeded, set, site_hardware};
 
 /// The processes in one file of tests/data/launchers. The machine had two CPUs, and its daemons were free to use both

@@ -6,39 +6,18 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd;
 
-use super::detect::Host;
+use super::Preview;
 use super::machine::Machine;
-use super::search::Search;
-use super::{Preview, Setup};
 use crate::config::profile::Profile;
 use crate::config::profile::launch::LaunchKeys;
 use crate::discover::program::Program;
 use crate::launcher::{self, Overrides, Process};
-use crate::model::{Flags, Hardware, JobShape, LauncherKind, Lookup, NoteCode, OnDemand, Rank, Result, Warnings};
+use crate::model::{Flags, Hardware, JobShape, LauncherKind, Lookup, OnDemand, Rank, Result, Warnings};
 use crate::os::sysroot::Sysroot;
 use crate::render::before::Before;
-
-/// Where the profile and the hardware are to be found.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Site {
-    /// Names or files, later ones over earlier ones. Without any, the site is detected.
-    pub profiles: Vec<String>,
-    pub sysroot: Option<PathBuf>,
-}
+use crate::site::Site;
 
 impl Site {
-    pub(crate) fn root(&self) -> Sysroot {
-        Sysroot::new(self.sysroot.as_deref())
-    }
-
-    pub(crate) fn profile(&self, process: &Process, warnings: &mut Warnings) -> Result<Profile> {
-        let root = self.root();
-        let search = Search::on(Host::of(process, &root));
-        let profile = search.load(&self.profiles)?;
-        search.warn_of_unread_files(warnings);
-        Ok(profile)
-    }
-
     fn profile_and_rank(
         &self,
         process: &mut Process,
@@ -50,18 +29,6 @@ impl Site {
         let rank = launcher::detect_rank(process, overrides)?;
         launcher::forget_launchers_threads(&rank, process);
         Ok((profile, rank))
-    }
-
-    /// This takes a detection of its own, so it is only for those who show notes.
-    pub(crate) fn note_what_is_left_out(&self, Setup { process, root, profile, .. }: &Setup, warnings: &mut Warnings) {
-        if let Some(other) = Search::on(Host::of(process, root)).left_out_by(profile, !self.profiles.is_empty()) {
-            let message = format!(
-                "profile {} leaves out {other}, which is this machine's. To build on that, put --profile auto \
-                 first, or write extends = [\"auto\"]",
-                profile.name
-            );
-            warnings.note(NoteCode::ProfileLeftOut, message);
-        }
     }
 }
 

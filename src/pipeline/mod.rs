@@ -2,18 +2,16 @@
 //! through these, as far as each needs.
 
 pub(crate) mod apply;
-mod claim;
 mod configure;
-pub(crate) mod detect;
 mod gather;
 pub(crate) mod machine;
-mod meet;
 pub(crate) mod mps;
 mod preview;
-pub(crate) mod search;
+mod share;
 
-pub(crate) use self::claim::Neighbours;
 pub(crate) use self::configure::{Setup, configure};
+pub(crate) use self::share::claim::Neighbours;
+use self::share::{claim, meet};
 use crate::config::conflicts;
 use crate::config::options::Options;
 use crate::model::{
@@ -24,9 +22,9 @@ use crate::plan::{self, Problem};
 use crate::render::cray_mpich::NumaPolicy;
 use crate::render::{self, LaunchSpec};
 
-pub(crate) use self::gather::{Facts, Job, Site};
-pub(crate) use self::meet::Exchange;
+pub(crate) use self::gather::{Facts, Job};
 pub(crate) use self::preview::Preview;
+pub(crate) use self::share::meet::Exchange;
 
 /// Everything that was decided. Only applying it is left.
 pub(crate) struct Launch {

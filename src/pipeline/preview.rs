@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::machine::Machine;
-use super::{Facts, Job, Setup, Site};
+use super::{Facts, Job, Setup};
 use crate::discover;
 use crate::discover::program::{self, Program};
 use crate::launcher::{self, Process};
@@ -14,6 +14,7 @@ use crate::model::{
     VisibleGpu, Warnings,
 };
 use crate::render::gpu;
+use crate::site::Site;
 
 /// The options of `gpurun plan`, which docs/options.md describes.
 #[derive(Default)]

@@ -6,5 +6,6 @@ pub(crate) mod messages;
 pub(crate) mod output;
 pub(crate) mod picture;
 pub(crate) mod profile_draft;
+pub(crate) mod profiles;
 pub(crate) mod table;
 pub(crate) mod whereabouts;

@@ -13,8 +13,8 @@ use crate::os::process::Ancestor;
 use crate::os::sysroot::Sysroot;
 use crate::peers::Absence;
 use crate::pipeline::machine::Machine;
-use crate::pipeline::search::Search;
 use crate::pipeline::{self, Facts};
+use crate::site::search::Search;
 use crate::testing::{environment, set, site_hardware};
 
 #[derive(Clone, Debug)]

@@ -5,9 +5,10 @@ use crate::cli::args::parse_options;
 use crate::config::profile::built_in;
 use crate::model::text::join;
 use crate::model::{CpuSet, Environment, Hardware, Warnings};
-use crate::pipeline::search::Search;
-use crate::pipeline::{self, Neighbours, Preview, Site};
+use crate::pipeline::{self, Neighbours, Preview};
 use crate::report::launch_line::LaunchLine;
+use crate::site::Site;
+use crate::site::search::Search;
 use crate::testing::site_hardware;
 
 /// The sites at which Slurm counts cores, by their manuals.

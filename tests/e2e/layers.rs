@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use crate::support::REPOSITORY;
 
-const LAYERS: [&str; 11] =
-    ["model", "plan", "config", "render", "os", "discover", "launcher", "peers", "pipeline", "report", "cli"];
+const LAYERS: [&str; 13] = [
+    "model", "plan", "config", "render", "os", "discover", "launcher", "site", "peers", "pipeline", "report",
+    "diagnose", "cli",
+];
 const PURE: usize = 4;
 
 fn sources(directory: &Path) -> Vec<PathBuf> {

@@ -73,7 +73,7 @@ mod tests {
     use super::*;
     use crate::config::profile::built_in;
     use crate::model::Environment;
-    use crate::pipeline::search::Search;
+    use crate::site::search::Search;
 
     #[test]
     fn no_built_in_profile_leaves_a_doubt() {

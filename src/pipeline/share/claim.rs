@@ -2,7 +2,6 @@
 
 use std::io::ErrorKind;
 
-use super::configure::Setup;
 use crate::discover;
 use crate::model::{
     ByRank, CpuControl, Error, GpuSet, GpuSharing, GpusPerRank, Grant, Grants, Id, LocalRank, Rank, Request, Result,
@@ -12,6 +11,7 @@ use crate::os::process::ProcessId;
 use crate::peers::claims::board::{Board, DIRECTORY};
 use crate::peers::claims::{self, Claim};
 use crate::peers::{self, Occasion};
+use crate::pipeline::{Exchange, Job, Setup};
 use crate::plan::claim::{self, Shares};
 use crate::render::exported;
 
@@ -20,19 +20,19 @@ type OnWaiting<'a> = &'a dyn Fn(&Setup, &Rank);
 /// What a launch may do about the node's other processes.
 #[derive(Clone, Copy)]
 pub(crate) struct Neighbours<'a> {
-    pub exchange: super::Exchange<'a>,
+    pub exchange: Exchange<'a>,
     /// Called if a claim must wait. `None` makes a dry run of it, which neither waits nor holds.
     pub on_waiting: Option<OnWaiting<'a>>,
 }
 
 /// Whether this launch is to claim GPUs. One inside a claim would wait for itself.
-pub(super) fn is_wanted(setup: &Setup) -> bool {
+pub(crate) fn is_wanted(setup: &Setup) -> bool {
     let holder = || setup.process.env.text(exported::CLAIM)?.parse::<ProcessId>().ok()?.living();
-    setup.config.placement.claims() && matches!(setup.job, super::Job::Launched(_)) && holder().is_none()
+    setup.config.placement.claims() && matches!(setup.job, Job::Launched(_)) && holder().is_none()
 }
 
 /// The grant and the request of a task that is alone on the GPUs and cores that it has claimed.
-pub(super) fn claim(
+pub(crate) fn claim(
     setup: &Setup,
     rank: &Rank,
     mut grant: Grant,

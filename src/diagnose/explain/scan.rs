@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 use memchr::memmem;
 
-use crate::cli::logs::{self, Position};
 use crate::config::profile::Symptom;
+use crate::diagnose::logs::{self, Position};
 use crate::model::Result;
 use crate::report::whereabouts::MARK;
 
@@ -104,7 +104,7 @@ fn holds(text: &[u8], pattern: &str) -> bool {
 mod tests {
     use super::*;
     use crate::model::Environment;
-    use crate::pipeline::search::Search;
+    use crate::site::search::Search;
 
     /// The shortest decides how fast a log is read.
     #[test]

@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 
 use super::doctor::{self, Status};
-use super::profile;
 use crate::config::profile::{Profile, doubts};
 use crate::launcher::Process;
 use crate::model::text::printable;
 use crate::model::{Result, Warnings};
-use crate::pipeline::Site;
-use crate::pipeline::detect::Host;
 use crate::pipeline::machine::Machine;
-use crate::pipeline::search::Search;
-use crate::report::output;
+use crate::report::{output, profiles};
+use crate::site::Site;
+use crate::site::detect::Host;
+use crate::site::search::Search;
 
 pub(crate) struct ProfileCheck {
     pub site: Site,
@@ -28,7 +27,7 @@ impl ProfileCheck {
         let root = self.site.root();
         let process = &Process::this(&root)?;
         if names.is_empty() {
-            let profile = profile::in_force(&self.site)?;
+            let profile = profiles::in_force(&self.site)?;
             return Ok(has_no_doubt(&profile)? && self.compare(&profile, process)?);
         }
         let here = Host::of(process, &root);

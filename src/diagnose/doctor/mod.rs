@@ -14,8 +14,9 @@ use crate::config::options::Options;
 use crate::launcher::Overrides;
 use crate::model::text::printable;
 use crate::model::{Note, Result, Warnings};
-use crate::pipeline::{self, Facts, Neighbours, Preview, Setup, Site};
+use crate::pipeline::{self, Facts, Neighbours, Preview, Setup};
 use crate::report::output::{self, cell};
+use crate::site::Site;
 
 pub(crate) use self::views::profile as profile_against_hardware;
 
@@ -115,7 +116,7 @@ impl Doctor {
         let launch =
             facts.and_then(|facts| pipeline::decide(facts, &self.options, Neighbours::UNDISTURBED, &mut warnings));
         let Ok(launch) = launch else { return Vec::new() };
-        self.site.note_what_is_left_out(&launch.setup, &mut warnings);
+        self.site.note_what_is_left_out(&launch.setup.process, &launch.setup.profile, &mut warnings);
         warnings.notes().to_vec()
     }
 }

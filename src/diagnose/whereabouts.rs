@@ -4,10 +4,11 @@ use crate::config::options::Options;
 use crate::launcher::Overrides;
 use crate::model::{Result, Vendor, Warnings};
 use crate::os::process;
-use crate::pipeline::{self, Facts, Site};
+use crate::pipeline::{self, Facts};
 use crate::render::exported;
 use crate::report::output;
 use crate::report::whereabouts::{Subject, Whereabouts};
+use crate::site::Site;
 
 pub(crate) fn run(site: &Site, overrides: &Overrides, vendor: Option<Vendor>, json: bool) -> Result<()> {
     // Whatever is amiss shows in the line, and `audit` says it once for the whole job.

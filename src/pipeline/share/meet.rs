@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Job, Setup};
 use crate::launcher::{self, Process};
 use crate::model::{
     ByRank, Code, CpuControl, CpuGrant, CpuSet, GlobalRank, GpuGrant, GpuIndex, GpuReport, GpuSharing, GpusPerRank,
     Grant, Grants, LocalRank, Meet, Node, Rank, RankList, Request, Result, Scope, VisibleGpu, Warnings,
 };
 use crate::peers::Absence;
+use crate::pipeline::{Job, Setup};
 use crate::plan;
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -36,7 +36,7 @@ struct Message {
 }
 
 /// The grants and requests to plan from. After a meeting, `setup`'s node also has what the others know of their GPUs.
-pub(super) fn meet(
+pub(crate) fn meet(
     setup: &mut Setup,
     rank: &Rank,
     mut grant: Grant,

@@ -11,11 +11,11 @@ use crate::launcher::{self, Process};
 use crate::model::text::{join, printable};
 use crate::model::{Code, Error, Result, Scope, Warnings};
 use crate::os::sysroot::Sysroot;
-use crate::pipeline::Site;
-use crate::pipeline::search::{Search, read_layer};
 use crate::report::output::{self, cell};
 use crate::report::profile_draft::Surroundings;
 use crate::report::{messages, profile_draft};
+use crate::site::Site;
+use crate::site::search::{Search, read_layer};
 
 /// Loads the site's profile for a command that a person runs, and prints any warnings about its files.
 pub(crate) fn in_force(site: &Site) -> Result<Profile> {

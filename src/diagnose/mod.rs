@@ -1,0 +1,10 @@
+//! The commands that find out what is wrong with a node, a profile or a job.
+
+pub(crate) mod audit;
+pub(crate) mod claims;
+pub(crate) mod doctor;
+pub(crate) mod explain;
+mod logs;
+pub(crate) mod profile_check;
+pub(crate) mod watch;
+pub(crate) mod whereabouts;

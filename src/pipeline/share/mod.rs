@@ -1,0 +1,2 @@
+pub(super) mod claim;
+pub(super) mod meet;

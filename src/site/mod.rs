@@ -1,0 +1,48 @@
+//! Finding, detecting and loading the site's profile.
+
+pub(crate) mod detect;
+pub(crate) mod search;
+
+use std::path::PathBuf;
+
+use self::detect::Host;
+use self::search::Search;
+use crate::config::profile::Profile;
+use crate::launcher::Process;
+use crate::model::{NoteCode, Result, Warnings};
+use crate::os::sysroot::Sysroot;
+
+/// Where the profile and the hardware are to be found.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Site {
+    /// Names or files, later ones over earlier ones. Without any, the site is detected.
+    pub profiles: Vec<String>,
+    pub sysroot: Option<PathBuf>,
+}
+
+impl Site {
+    pub(crate) fn root(&self) -> Sysroot {
+        Sysroot::new(self.sysroot.as_deref())
+    }
+
+    pub(crate) fn profile(&self, process: &Process, warnings: &mut Warnings) -> Result<Profile> {
+        let root = self.root();
+        let search = Search::on(Host::of(process, &root));
+        let profile = search.load(&self.profiles)?;
+        search.warn_of_unread_files(warnings);
+        Ok(profile)
+    }
+
+    /// This takes a detection of its own, so it is only for those who show notes.
+    pub(crate) fn note_what_is_left_out(&self, process: &Process, profile: &Profile, warnings: &mut Warnings) {
+        if let Some(other) = Search::on(Host::of(process, &self.root())).left_out_by(profile, !self.profiles.is_empty())
+        {
+            let message = format!(
+                "profile {} leaves out {other}, which is this machine's. To build on that, put --profile auto \
+                 first, or write extends = [\"auto\"]",
+                profile.name
+            );
+            warnings.note(NoteCode::ProfileLeftOut, message);
+        }
+    }
+}
