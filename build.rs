@@ -10,11 +10,10 @@ mod config {
     }
 }
 
-use std::env;
 use std::error::Error;
 use std::fmt::Write;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use toml::{Table, Value};
 

@@ -1,8 +1,9 @@
 //! `--as-default`: a launch that the user did not ask for, and that must therefore never stop a job.
 
-use nix::unistd::getpid;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use nix::unistd::getpid;
 
 use super::launch::{self, LaunchArgs};
 use crate::discover::program::{self, Program};

@@ -7,7 +7,6 @@ mod launch;
 mod plan;
 mod worker;
 
-use crate::os::sys;
 use std::ffi::{OsStr, OsString};
 
 use clap::builder::{BoolishValueParser, TypedValueParser};
@@ -18,6 +17,7 @@ use self::commands::Command;
 use self::launch::LaunchArgs;
 use crate::launcher::Overrides;
 use crate::model::{Error, OWN_ERROR, Result};
+use crate::os::sys;
 use crate::peers::mps::keeper;
 use crate::render::exported;
 use crate::report::messages;

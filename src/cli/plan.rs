@@ -1,15 +1,13 @@
 //! `gpurun plan`: the launch's own decision, for a grant that is made up.
 
-use crate::config::profile::built_in;
-use clap::ArgMatches;
-use clap::parser::ValueSource;
-use std::ffi::OsStr;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args};
 
 use super::args::CommonArgs;
+use crate::config::profile::built_in;
 use crate::model::{CpuSet, Error, GpuSet, LauncherKind, LocalRank, Result, Size, Warnings};
 use crate::pipeline::{self, Neighbours, Preview};
 use crate::report::{json, messages, output, picture, table};

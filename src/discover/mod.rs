@@ -13,14 +13,13 @@ pub(crate) mod program;
 
 use nix::unistd::Pid;
 
+pub(crate) use self::nic::speeds as port_speeds;
 use crate::model::pci::is_apu;
 use crate::model::{
     Code, Environment, Gpu, GpuKind, GpuQuirks, GpuSet, Hardware, Node, NumaId, Result, Scope, Vendor, Warnings,
 };
 use crate::os::sys;
 use crate::os::sysroot::Sysroot;
-
-pub(crate) use self::nic::speeds as port_speeds;
 
 /// The hardware as the kernel's files have it, with the GPUs of every vendor.
 pub(crate) fn hardware(root: &Sysroot, env: &Environment, warnings: &mut Warnings) -> Result<Hardware> {

@@ -22,19 +22,17 @@ mod view;
 
 use std::str::FromStr;
 
+pub(crate) use self::grant::{read_grant, settle_alone};
+pub(crate) use self::job::{first_host, job_shape};
+pub(crate) use self::process::Process;
+pub(crate) use self::rank::{daemon, detect_rank, global_ranks, has_several_programs, previewed_rank, site_launcher};
+pub(crate) use self::slurm::{cpu_unit, is_task as is_slurm_task};
+pub(crate) use self::torchrun::forget_launchers_threads;
 use self::view::View;
 use crate::model::{
     ByRank, CpuGrant, DeviceVariable, Environment, GlobalRank, GpuGrant, Id, LauncherKind, LocalRank, Result, Size,
     VisibleGpu,
 };
-
-pub(crate) use self::grant::{read_grant, settle_alone};
-pub(crate) use self::job::{first_host, job_shape};
-pub(crate) use self::process::Process;
-pub(crate) use self::rank::site_launcher;
-pub(crate) use self::rank::{daemon, detect_rank, global_ranks, has_several_programs, previewed_rank};
-pub(crate) use self::slurm::{cpu_unit, is_task as is_slurm_task};
-pub(crate) use self::torchrun::forget_launchers_threads;
 
 /// Most likely to be innermost first, for when the process tree cannot tell.
 const LAUNCHERS: [&dyn Launcher; 8] = [

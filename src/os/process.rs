@@ -1,12 +1,10 @@
 //! What the kernel tells of this process and of those above it.
 
 use std::ffi::{OsStr, OsString};
-use std::fmt;
-use std::fs;
-use std::io;
 use std::num::ParseIntError;
 use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
+use std::{fmt, fs, io};
 
 use nix::unistd::{self, Pid};
 

@@ -1,8 +1,7 @@
 //! Every `unsafe` block in the library: CPU masks, memory policies, descriptors, signals and `exec`.
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;

@@ -10,7 +10,10 @@ mod preview;
 mod share;
 
 pub(crate) use self::configure::{Setup, configure};
+pub(crate) use self::gather::{Facts, Job};
+pub(crate) use self::preview::Preview;
 pub(crate) use self::share::claim::Neighbours;
+pub(crate) use self::share::meet::Exchange;
 use self::share::{claim, meet};
 use crate::config::conflicts;
 use crate::config::options::Options;
@@ -21,10 +24,6 @@ use crate::peers::mps::Daemon;
 use crate::plan::{self, Problem};
 use crate::render::cray_mpich::NumaPolicy;
 use crate::render::{self, LaunchSpec};
-
-pub(crate) use self::gather::{Facts, Job};
-pub(crate) use self::preview::Preview;
-pub(crate) use self::share::meet::Exchange;
 
 /// Everything that was decided. Only applying it is left.
 pub(crate) struct Launch {

@@ -21,13 +21,12 @@ mod strategy;
 
 use self::cores::Demand;
 use self::gpus_first::GpuChoice;
+pub(crate) use self::group::is_far;
+pub(crate) use self::joint::{needs_other_grants, reconciled};
 use crate::model::{
     ByRank, Code, CpuGrant, CpuSet, Error, GpuGrant, GpuIndex, GpuSet, GpusPerRank, Grant, Grants, LocalRank,
     MemoryGrant, Node, OnDemand, Plan, Rank, Request, Result, Scope, Warnings,
 };
-
-pub(crate) use self::group::is_far;
-pub(crate) use self::joint::{needs_other_grants, reconciled};
 
 pub(crate) struct Problem<'a> {
     pub node: &'a Node,

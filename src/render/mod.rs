@@ -20,6 +20,8 @@ use std::path::Path;
 use indexmap::IndexMap;
 
 use self::cray_mpich::NumaPolicy;
+pub(crate) use self::directory::Directory;
+pub(crate) use self::nic::note_unapplied_nics;
 use self::placeholders::PlacedRank;
 use crate::config::changes::Changes;
 use crate::config::limit::{Amount, Limit};
@@ -29,9 +31,6 @@ use crate::model::variables::MPS_DIRECTORY;
 use crate::model::{
     Environment, GlobalRank, Grant, LocalRank, Memory, Node, OnDemand, Placement, Plan, Rank, Result, Warnings,
 };
-
-pub(crate) use self::directory::Directory;
-pub(crate) use self::nic::note_unapplied_nics;
 
 /// What is the same for every rank of the node.
 pub(crate) struct Context<'a> {

@@ -1,11 +1,11 @@
 //! A launch or a preview as JSON.
 
-use super::launch_line::LaunchLine;
 use std::borrow::Cow;
 
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::launch_line::LaunchLine;
 use super::output;
 use super::whereabouts::Whereabouts;
 use crate::config::changes::Change;

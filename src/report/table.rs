@@ -1,10 +1,10 @@
 //! A plan as tables: the ranks, then the variables.
 
-use super::launch_line::LaunchLine;
 use comfy_table::Color;
 use indexmap::IndexMap;
 
 use super::json;
+use super::launch_line::LaunchLine;
 use crate::config::profile::compare::ProfileMatch;
 use crate::model::text::{bytes, count, join, or_dash, printable};
 use crate::model::{GpuSet, Note, Placement};

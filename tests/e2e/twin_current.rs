@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::mps;
-use crate::plugins;
 use crate::support::needs::{self, require};
 use crate::support::tree::Tree;
 use crate::support::{Sandbox, assert_has, numbers, records, spaced};
 use crate::twin::assert_as_previewed;
+use crate::{mps, plugins};
 
 /// Emulated ranks start slowly, hence the long meeting. Per-task device cgroups always draw `peers-hidden`.
 const SCRIPT: &str = r#"

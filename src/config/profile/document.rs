@@ -1,6 +1,5 @@
 //! The keys of a profile file.
 
-use super::launch::LaunchKeys;
 use std::cell::OnceCell;
 
 use indexmap::IndexMap;
@@ -9,6 +8,7 @@ use serde::Deserialize;
 use super::Profile;
 use super::detect::Detect;
 use super::kind::{self, KindKeys};
+use super::launch::LaunchKeys;
 use super::launcher::LauncherKeys;
 use super::layer::Layer;
 use super::merge::Table;

@@ -1,13 +1,13 @@
 //! One file of a profile: parsing it, and saying where it is wrong.
 
-use super::detect::Detect;
-use serde::Deserialize;
-use serde::de::IntoDeserializer;
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
+use serde::de::IntoDeserializer;
 use toml::de::{DeTable, DeValue};
 
 use super::built_in::{self, BuiltIn};
+use super::detect::Detect;
 use super::document::{Document, FORMAT};
 use super::merge::{self, Table};
 use super::symptom::{self, Symptom};

@@ -12,21 +12,20 @@ pub(crate) mod layer;
 pub(crate) mod merge;
 pub(crate) mod symptom;
 
-use self::launch::LaunchKeys;
 use std::cell::OnceCell;
 
 use indexmap::IndexMap;
 
 use self::document::Document;
 use self::kind::NodeKind;
+use self::launch::LaunchKeys;
 use self::launcher::LauncherKeys;
 use self::layer::Layer;
+pub(crate) use self::merge::leaves;
+pub(crate) use self::symptom::Symptom;
 use super::resolve::Set;
 use crate::model::text::join;
 use crate::model::{Environment, Error, LauncherKind, PortChoice, Result, variables};
-
-pub(crate) use self::merge::leaves;
-pub(crate) use self::symptom::Symptom;
 
 /// Every profile builds on this one, which also serves where no other is named or detected.
 pub(crate) const BASE: &str = "generic";

@@ -10,6 +10,7 @@ use std::ffi::OsString;
 use comfy_table::Color;
 use serde::Serialize;
 
+pub(crate) use self::views::profile as profile_against_hardware;
 use crate::config::options::Options;
 use crate::launcher::Overrides;
 use crate::model::text::printable;
@@ -17,8 +18,6 @@ use crate::model::{Note, Result, Warnings};
 use crate::pipeline::{self, Facts, Neighbours, Preview, Setup};
 use crate::report::output::{self, cell};
 use crate::site::Site;
-
-pub(crate) use self::views::profile as profile_against_hardware;
 
 /// The launch that is to be checked.
 pub(crate) struct Doctor {

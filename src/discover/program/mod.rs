@@ -14,10 +14,9 @@ use std::rc::Rc;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
+pub(crate) use self::elf::Elf;
 use crate::config::workers::CONTAINER_RUNTIMES;
 use crate::model::{Error, Lookup, Result, variables};
-
-pub(crate) use self::elf::Elf;
 
 /// What `execvp` searches when there is no PATH.
 const DEFAULT_PATH: &str = "/usr/local/bin:/bin:/usr/bin";
