@@ -16,10 +16,51 @@ use crate::config::tool::{Tool, Words};
 use crate::launcher::Overrides;
 use crate::model::parse::Seconds;
 use crate::model::{
-    AmdSelect, ClaimTimeout, Code, Cores, Cpu, CpuBind, Error, GpusPerRank, LauncherKind, LocalRank, Meet,
-    MemoryPolicy, Order, RankList, Result, Size, Vendor, Visibility, Warnings,
+    AmdSelect, ClaimTimeout, Code, Cores, Cpu, CpuBind, GpusPerRank, LauncherKind, LocalRank, Meet, MemoryPolicy,
+    Order, RankList, Size, Vendor, Visibility,
 };
+use crate::pipeline::launch::LaunchRequest;
+use crate::report::console::Console;
 use crate::site::Site;
+
+#[derive(Debug, Default, Args)]
+pub(crate) struct LaunchArgs {
+    /// The program and its arguments, passed on untouched
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+
+    #[command(flatten)]
+    pub common: CommonArgs,
+
+    /// Print this rank's placement on standard error, and go on
+    #[arg(long, env = "GPURUN_REPORT", value_parser = BoolishValueParser::new(), help_heading = "Output")]
+    pub report: bool,
+
+    /// Print this rank's placement on standard output, and stop
+    #[arg(long, env = "GPURUN_DRY_RUN", value_parser = BoolishValueParser::new(), help_heading = "Output")]
+    pub dry_run: bool,
+
+    /// For a site's plugin: never stop the job, leave the GPU list as it is, and yield to a gpurun further in
+    #[arg(long, env = "GPURUN_AS_DEFAULT", value_parser = BoolishValueParser::new(), help_heading = "Site")]
+    pub as_default: bool,
+
+    /// For a site's plugin: further options in one word, which is split as a shell would
+    #[arg(long = "options", value_name = "TEXT", require_equals = true, help_heading = "Site")]
+    pub more_options: Option<OsString>,
+
+    #[command(flatten)]
+    pub rank: RankArgs,
+}
+
+impl From<LaunchArgs> for (LaunchRequest, Console) {
+    fn from(args: LaunchArgs) -> Self {
+        let LaunchArgs { command, report, dry_run, as_default, rank, .. } = args;
+        let CommonArgs { site, options, json, strict, quiet } = args.common;
+        let console = Console { json, quiet, report, hides_not_placed: options.silence.contains(&Code::NotPlaced) };
+        let options = Options { as_default, ..options.into() };
+        (LaunchRequest { site: site.into(), overrides: rank.into(), options, command, strict, dry_run }, console)
+    }
+}
 
 // What a launch shares with its previews. clap would take a doc comment here for the command's description.
 #[derive(Debug, Default, Args)]
@@ -43,15 +84,6 @@ pub(crate) struct CommonArgs {
     pub quiet: bool,
 }
 
-impl CommonArgs {
-    pub(crate) fn refuse_if_strict(&self, warnings: &Warnings) -> Result<()> {
-        match warnings.iter().next() {
-            Some(warning) if self.strict => Err(Error::Strict(warning.clone())),
-            _ => Ok(()),
-        }
-    }
-}
-
 #[derive(Clone, Debug, Default, Args)]
 #[command(next_help_heading = "Site")]
 pub(crate) struct SiteArgs {
@@ -64,9 +96,9 @@ pub(crate) struct SiteArgs {
     pub sysroot: Option<PathBuf>,
 }
 
-impl SiteArgs {
-    pub(crate) fn resolve(&self) -> Site {
-        Site { profiles: self.profile.clone(), sysroot: self.sysroot.clone() }
+impl From<SiteArgs> for Site {
+    fn from(args: SiteArgs) -> Self {
+        Self { profiles: args.profile, sysroot: args.sysroot }
     }
 }
 
@@ -141,7 +173,7 @@ pub(crate) struct OptionArgs {
 
     #[command(flatten)]
     placement: PlacementArgs,
-    /// All the words before the program.
+    /// The options as words, to pass on to the workers of torchrun.
     #[arg(skip)]
     pub as_typed: Vec<OsString>,
 }

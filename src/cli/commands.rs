@@ -158,18 +158,18 @@ impl Command {
     pub(crate) fn run(self) -> Result<u8> {
         match self {
             Self::Plan(plan) => plan.run()?,
-            Self::Where { json, vendor, site, rank } => whereabouts::run(&site.resolve(), &rank.into(), vendor, json)?,
+            Self::Where { json, vendor, site, rank } => whereabouts::run(&site.into(), &rank.into(), vendor, json)?,
             Self::Audit { files, json } => return audit::run(&files, json).map(status),
             Self::Doctor { command, common } => {
-                let doctor = Doctor { site: common.site.resolve(), options: common.options.into(), command };
+                let doctor = Doctor { site: common.site.into(), options: common.options.into(), command };
                 return doctor.run(common.json, common.strict).map(status);
             }
-            Self::Explain { files, json, site } => explain::run(&files, &profiles::in_force(&site.resolve())?, json)?,
+            Self::Explain { files, json, site } => explain::run(&files, &profiles::in_force(&site.into())?, json)?,
             Self::Watch { interval, count, output, pid, cgroup, sysroot } => {
                 Watch { interval, count, output, pid, cgroup }.run(Sysroot::new(sysroot.as_deref()))?
             }
             Self::Claims { json, root } => claims::run(&root.into(), json)?,
-            Self::Profile(ProfileCommand::List(site)) => profiles::list(&site.resolve())?,
+            Self::Profile(ProfileCommand::List(site)) => profiles::list(&site.into())?,
             Self::Profile(ProfileCommand::Show { names, site }) => {
                 profiles::show(&Site { profiles: [site.profile, names].concat(), sysroot: site.sysroot })?
             }
@@ -177,7 +177,7 @@ impl Command {
                 profiles::init(topology.as_deref(), &root.into(), output.as_deref())?
             }
             Self::Profile(ProfileCommand::Check { names, hardware, topology, site }) => {
-                return ProfileCheck { site: site.resolve(), topology, hardware }.run(&names).map(status);
+                return ProfileCheck { site: site.into(), topology, hardware }.run(&names).map(status);
             }
         }
         Ok(0)

@@ -8,8 +8,8 @@ use clap::{ArgMatches, Args};
 
 use super::args::CommonArgs;
 use crate::config::profile::built_in;
-use crate::model::{CpuSet, Error, GpuSet, LauncherKind, LocalRank, Result, Size, Warnings};
-use crate::pipeline::{self, Neighbours, Preview};
+use crate::model::{CpuSet, Error, GpuSet, LauncherKind, LocalRank, Result, Size};
+use crate::pipeline::Preview;
 use crate::report::{json, messages, output, picture, table};
 
 #[derive(Debug, Args)]
@@ -79,13 +79,8 @@ impl PlanArgs {
             launcher,
             options,
         };
-        let mut warnings = Warnings::default();
-        let facts = preview.gather(&common.site.resolve(), &command, &mut warnings)?;
-        let launch = pipeline::decide(facts, &common.options.clone().into(), Neighbours::UNDISTURBED, &mut warnings)?;
-        common.site.resolve().note_what_is_left_out(&launch.setup.process, &launch.setup.profile, &mut warnings);
-        warnings.silence(&launch.setup.config.silenced);
-        common.refuse_if_strict(&warnings)?;
-
+        let (launch, warnings) = preview.decide(&common.site.into(), &common.options.into(), &command)?;
+        warnings.enforce(common.strict)?;
         if let Some(path) = &svg {
             svg::save(path, &picture::draw(&launch)).map_err(Error::io("write", path))?;
         }

@@ -19,6 +19,9 @@ pub enum Error {
     #[error("no program was given. Write `gpurun [OPTIONS] -- PROGRAM [ARGS...]`, or see `gpurun --help`")]
     NoProgram,
 
+    #[error("gpurun has a bug: {0}. Please report it")]
+    Panic(String),
+
     #[error("{name}={value:?} makes no sense: {why}. Unset it, or give --local-rank and --local-size")]
     RankVariable { name: &'static str, value: String, why: String },
 

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use strum::VariantNames;
 
-use super::text;
+use super::{Error, Result, text};
 use crate::model::parse::deserialize_by_parsing;
 
 /// Scripts and profiles match these names, so they never change. docs/warnings.md explains each.
@@ -137,6 +137,11 @@ impl Warnings {
 
     pub(crate) fn silence(&mut self, codes: &[Code]) {
         self.warnings.retain(|warning| !codes.contains(&warning.code));
+    }
+
+    /// Makes the first warning an error, if `is_strict`.
+    pub(crate) fn enforce(&self, is_strict: bool) -> Result<()> {
+        self.warnings.first().filter(|_| is_strict).map_or(Ok(()), |warning| Err(Error::Strict(warning.clone())))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Warning> {

@@ -99,6 +99,7 @@ pub(crate) fn set_memory_policy(memory: &Memory) -> io::Result<()> {
 }
 
 /// This process's CPU mask and memory policy, as far as the kernel tells them.
+#[derive(Clone)]
 pub(crate) struct Binding(Option<CpuSet>, Option<Memory>);
 
 impl Binding {

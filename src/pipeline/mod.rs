@@ -1,11 +1,13 @@
 //! The stages of a launch, in order. A launch, `--dry-run`, `plan`, `doctor`, `where` and the simulated jobs all go
 //! through these, as far as each needs.
 
-pub(crate) mod apply;
+mod apply;
+pub(crate) mod as_default;
 mod configure;
 mod gather;
+pub(crate) mod launch;
 pub(crate) mod machine;
-pub(crate) mod mps;
+mod mps;
 mod preview;
 mod share;
 

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::machine::Machine;
-use super::{Facts, Job, Setup};
+use super::{Facts, Job, Launch, Neighbours, Setup};
+use crate::config::options::Options;
 use crate::discover;
 use crate::discover::program::{self, Program};
 use crate::launcher::{self, Process};
@@ -30,7 +31,17 @@ pub(crate) struct Preview {
 }
 
 impl Preview {
-    pub(crate) fn gather(self, site: &Site, command: &[OsString], warnings: &mut Warnings) -> Result<Facts> {
+    /// Runs the stages of a launch for every rank of the node.
+    pub(crate) fn decide(self, site: &Site, options: &Options, command: &[OsString]) -> Result<(Launch, Warnings)> {
+        let mut warnings = Warnings::default();
+        let facts = self.gather(site, command, &mut warnings)?;
+        let launch = super::decide(facts, options, Neighbours::UNDISTURBED, &mut warnings)?;
+        site.note_what_is_left_out(&launch.setup.process, &launch.setup.profile, &mut warnings);
+        warnings.silence(&launch.setup.config.silenced);
+        Ok((launch, warnings))
+    }
+
+    fn gather(self, site: &Site, command: &[OsString], warnings: &mut Warnings) -> Result<Facts> {
         let root = site.root();
         let mut process = Process::this(&root)?;
         let profile = site.profile(&process, warnings)?;

@@ -11,7 +11,7 @@ fn prefix(host: &str, rank: Option<GlobalRank>) -> String {
     format!("gpurun: {host}{}", rank.map_or_else(String::new, |rank| format!(" rank {rank}")))
 }
 
-fn say(prefix: &str, message: &str) {
+pub(super) fn say(prefix: &str, message: &str) {
     print_aside(&(printable(&format!("{prefix}: {message}")) + "\n"));
 }
 
@@ -46,7 +46,8 @@ pub(crate) fn warn(warnings: &Warnings, process: &Process, rank: &Rank, may_writ
 }
 
 /// For a process whose rank may be the very thing that could not be read. It prints once for the node.
-pub(crate) fn warn_without_rank(warning: &Warning, process: &Process) {
+pub(crate) fn warn_without_rank(warning: &Warning) {
+    let Ok(process) = &Process::this(&Sysroot::new(None)) else { return };
     let some_rank = Rank { local_size: None, ..launcher::previewed_rank(process, None, 1) };
     if peers::is_first_to_warn(warning.code.into(), process, &some_rank) {
         say(&prefix(&process.host, launcher::rank_for_message(process, &Overrides::default())), &warning.to_string());

@@ -1,5 +1,6 @@
 //! What gpurun prints: messages, tables, JSON and pictures.
 
+pub(crate) mod console;
 pub(crate) mod json;
 pub(crate) mod launch_line;
 pub(crate) mod messages;

@@ -4,8 +4,8 @@ use super::job::{Job, Outcome};
 use crate::cli::args::parse_options;
 use crate::config::profile::built_in;
 use crate::model::text::join;
-use crate::model::{CpuSet, Environment, Hardware, Warnings};
-use crate::pipeline::{self, Neighbours, Preview};
+use crate::model::{CpuSet, Environment, Hardware};
+use crate::pipeline::Preview;
 use crate::report::launch_line::LaunchLine;
 use crate::site::Site;
 use crate::site::search::Search;
@@ -54,12 +54,9 @@ fn every_sites_line_gives_the_previewed_placement_and_no_other_warning() {
     for profile in built_in::ALL.iter().filter(|it| !it.shared).map(|it| it.name) {
         for kind in Search::new(&Environment::default()).load(&[profile.into()]).unwrap().kinds.keys() {
             for (ranks, options) in [(None, ""), (None, "--smt --cores 2"), (Some(3), ""), (Some(24), "--cores all")] {
-                let (site, warnings) =
-                    (Site { profiles: vec![profile.into()], sysroot: None }, &mut Warnings::default());
+                let site = Site { profiles: vec![profile.into()], sysroot: None };
                 let preview = Preview { ranks, node_kind: Some(kind.clone()), ..Preview::default() };
-                let facts = preview.gather(&site, &[], warnings).unwrap();
-                let shown =
-                    pipeline::decide(facts, &parse_options(options), Neighbours::UNDISTURBED, warnings).unwrap();
+                let (shown, warnings) = preview.decide(&site, &parse_options(options), &[]).unwrap();
                 let LaunchLine { text: line, is_partial, .. } = LaunchLine::of(&shown).unwrap();
                 if is_partial {
                     assert!(shown.setup.node.gpus.is_empty(), "{line}");

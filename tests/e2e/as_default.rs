@@ -1,7 +1,7 @@
 //! `--as-default`, as a site's plugin passes it.
 
 use crate::support::needs::{self, require};
-use crate::support::{Ran, Sandbox, assert_has, our_cpus, records};
+use crate::support::{Ran, Sandbox, assert_has, our_cpus, records, run};
 
 /// Rank 0 of two under Slurm. GPU 0 is beside the upper half of the CPUs, and a plain gpurun gives it GPU 2, and the lower.
 const RANK: &str = "export GPURUN_SYSROOT=$PWD/t SLURM_LOCALID=0 SLURM_PROCID=0 SLURM_GTIDS=0,1 SLURM_NTASKS=2 \
@@ -56,6 +56,9 @@ fn no_error_of_gpuruns_stops_the_program_or_leaves_a_trace_on_it() {
         ("--smt true", "`true` is no option"),
         ("'--options=--cores 1 stray'", "`stray` is no option"),
         ("\"--options=-e 'open\"", "not closed"),
+        ("--options=--help", "--help or --version would keep"),
+        ("--options=-V", "--help or --version would keep"),
+        ("--options=--dry-run", "--dry-run would keep"),
         ("--tool nosuch", "nosuch"),
         ("--order cpu --visible own --mem-bind interleave --mkdir /proc/a/b", "cannot make the directory"),
     ] {
@@ -66,6 +69,13 @@ fn no_error_of_gpuruns_stops_the_program_or_leaves_a_trace_on_it() {
     assert_eq!(as_rank(&sandbox, "SLURM_LOCALID=x gpurun --as-default -q -- echo started").quiet(), "started");
     assert_eq!(as_rank(&sandbox, "OMP_NUM_THREADS=99999 gpurun --as-default --strict -- echo started").ok(), "started");
     as_rank(&sandbox, "gpurun --as-default -p broken.toml -- nosuch").refused(127, &["nosuch"]);
+}
+
+#[test]
+fn the_program_that_was_named_runs_and_a_dry_run_runs_none() {
+    assert_eq!(run("GPURUN_AS_DEFAULT=1 gpurun echo first -- echo second").quiet(), "first -- echo second");
+    run("gpurun --cores many echo --as-default -- echo second").refused(125, &["many"]);
+    run("gpurun --as-default --dry-run --cores many -- echo ran").refused(125, &["many"]);
 }
 
 #[test]

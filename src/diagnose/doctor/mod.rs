@@ -15,7 +15,7 @@ use crate::config::options::Options;
 use crate::launcher::Overrides;
 use crate::model::text::printable;
 use crate::model::{Note, Result, Warnings};
-use crate::pipeline::{self, Facts, Neighbours, Preview, Setup};
+use crate::pipeline::{self, Facts, Preview, Setup};
 use crate::report::output::{self, cell};
 use crate::site::Site;
 
@@ -109,14 +109,9 @@ impl Doctor {
 
     /// The notes of a preview of this node. A preview that fails has none.
     fn notes(&self) -> Vec<Note> {
-        let (preview, mut warnings) =
-            (Preview { node_kind: Some("this".into()), ..Preview::default() }, Warnings::default());
-        let facts = preview.gather(&self.site, &self.command, &mut warnings);
-        let launch =
-            facts.and_then(|facts| pipeline::decide(facts, &self.options, Neighbours::UNDISTURBED, &mut warnings));
-        let Ok(launch) = launch else { return Vec::new() };
-        self.site.note_what_is_left_out(&launch.setup.process, &launch.setup.profile, &mut warnings);
-        warnings.notes().to_vec()
+        let preview = Preview { node_kind: Some("this".into()), ..Preview::default() };
+        let decided = preview.decide(&self.site, &self.options, &self.command);
+        decided.map(|(_, warnings)| warnings.notes().to_vec()).unwrap_or_default()
     }
 }
 

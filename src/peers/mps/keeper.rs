@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::RawFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -57,17 +57,24 @@ pub(super) fn start(directory: &Path, control: &Path, gpus: &str) -> Result<Opti
     }
 }
 
-/// If `words` are the command line of one of the two processes, runs it and returns whether it succeeded.
-pub(crate) fn run_if_named(words: &[OsString]) -> Option<bool> {
-    let [_, role, directory, control] = words else { return None };
-    let outcome = if role == DETACH {
-        detach(directory.as_ref(), control.as_ref())
-    } else if role == KEEP {
-        keep(directory.as_ref(), control.as_ref())
-    } else {
-        return None;
-    };
-    Some(outcome.inspect_err(|why| report(&Report::Failed(why.to_string()))).is_ok())
+/// One of the two processes that gpurun starts for a daemon.
+pub(crate) struct Helper {
+    main: fn(&Path, &Path) -> io::Result<()>,
+    directory: PathBuf,
+    control: PathBuf,
+}
+
+impl Helper {
+    /// The helper whose command line `words` are, if any.
+    pub(crate) fn named_by(words: &[OsString]) -> Option<Self> {
+        let [_, role, directory, control] = words else { return None };
+        let main = if role == DETACH { detach } else { (role == KEEP).then_some(keep)? };
+        Some(Self { main, directory: directory.into(), control: control.into() })
+    }
+
+    pub(crate) fn run(&self) -> io::Result<()> {
+        (self.main)(&self.directory, &self.control).inspect_err(|why| report(&Report::Failed(why.to_string())))
+    }
 }
 
 /// A launcher waits for as long as anything holds a rank's descriptors.
