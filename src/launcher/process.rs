@@ -6,7 +6,7 @@ use nix::unistd::{self, Pid};
 
 use super::described::Described;
 use crate::config::profile::Profile;
-use crate::model::{CpuSet, Environment, Error, LauncherKind, Memory, MemoryGrant, Result};
+use crate::model::{CpuSet, Environment, Error, LauncherKind, MemoryGrant, Result};
 use crate::os::process::{self, Ancestor};
 use crate::os::sys;
 use crate::os::sysroot::Sysroot;
@@ -38,7 +38,8 @@ impl Process {
         let cpus = sys::affinity(Pid::from_raw(0)).map_err(Error::io("read", "this process's CPU mask"))?;
         // A kernel without NUMA, or a container's system-call filter, refuses these: first touch is then in force.
         let allowed = if root.is_real() { sys::allowed_memory().ok() } else { None };
-        let memory = MemoryGrant { inherited: sys::memory_policy().unwrap_or_default(), allowed };
+        let (inherited, inherited_mode) = sys::memory_policy().ok().unzip();
+        let memory = MemoryGrant { inherited: inherited.unwrap_or_default(), inherited_mode, allowed };
         Ok(Self {
             pid: unistd::getpid().as_raw(),
             host: process::host(),
@@ -52,12 +53,12 @@ impl Process {
     }
 
     /// Goes back to an earlier binding, as far as the kernel allows.
-    pub(crate) fn rebind(&mut self, cpus: &CpuSet, memory: Memory) {
+    pub(crate) fn rebind(&mut self, cpus: &CpuSet, memory: MemoryGrant) {
         if let Ok(given) = sys::set_affinity(cpus) {
             self.cpus = given;
         }
-        if sys::set_memory_policy(&memory).is_ok() {
-            self.memory.inherited = memory;
+        if sys::set_memory_policy(&memory.inherited, memory.inherited_mode).is_ok() {
+            self.memory = memory;
         }
     }
 

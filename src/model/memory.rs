@@ -42,10 +42,15 @@ impl fmt::Display for Memory {
     }
 }
 
+/// A policy as `get_mempolicy` reports it. It tells apart what [`MemoryPolicy`] does not, such as weighted interleave.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct KernelMode(pub i32);
+
 /// What the launcher left this process.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct MemoryGrant {
     pub inherited: Memory,
+    pub inherited_mode: Option<KernelMode>,
     /// The nodes of the cpuset; `None` where nothing is known to be forbidden.
     pub allowed: Option<NumaSet>,
 }
@@ -96,7 +101,7 @@ mod tests {
             (MemoryPolicy::Interleave, "0-3", "48-63", None, "interleave:0-3"),
             (MemoryPolicy::Bind, "0", "16-47", Some(MemoryPolicy::Interleave), "interleave:1-2"),
         ] {
-            let grant = MemoryGrant { inherited: Memory { policy, nodes: set(inherited) }, allowed: None };
+            let grant = MemoryGrant { inherited: Memory { policy, nodes: set(inherited) }, ..MemoryGrant::default() };
             assert_eq!(grant.place(&node, &set("0-15"), &set(to), asked).to_string(), expected);
         }
     }

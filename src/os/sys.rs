@@ -16,7 +16,7 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::unistd::Pid;
 
-use crate::model::{Cpu, CpuSet, Environment, Id, Memory, MemoryPolicy, NumaId, NumaSet};
+use crate::model::{Cpu, CpuSet, Environment, Id, KernelMode, Memory, MemoryPolicy, NumaId, NumaSet};
 
 // The kernel's masks are arrays of longs, which `IdSet`'s words match on these targets only.
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
@@ -68,8 +68,8 @@ fn get_mempolicy(flags: c_long) -> io::Result<(c_int, NumaSet)> {
     Ok((mode, NumaSet::from_words(&words)))
 }
 
-/// This process's memory policy. First touch has no nodes.
-pub(crate) fn memory_policy() -> io::Result<Memory> {
+/// This process's memory policy, and the kernel's own number for it. First touch has no nodes.
+pub(crate) fn memory_policy() -> io::Result<(Memory, KernelMode)> {
     let (mode, nodes) = get_mempolicy(0)?;
     let policy = match mode & MPOL_MODE_MASK {
         libc::MPOL_PREFERRED | MPOL_PREFERRED_MANY if !nodes.is_empty() => MemoryPolicy::Preferred,
@@ -77,7 +77,7 @@ pub(crate) fn memory_policy() -> io::Result<Memory> {
         libc::MPOL_INTERLEAVE | MPOL_WEIGHTED_INTERLEAVE => MemoryPolicy::Interleave,
         _ => MemoryPolicy::Local,
     };
-    Ok(Memory { policy, nodes })
+    Ok((Memory { policy, nodes }, KernelMode(mode)))
 }
 
 /// The NUMA nodes whose memory this process's cpuset allows.
@@ -85,14 +85,15 @@ pub(crate) fn allowed_memory() -> io::Result<NumaSet> {
     Ok(get_mempolicy(MPOL_F_MEMS_ALLOWED)?.1)
 }
 
-pub(crate) fn set_memory_policy(memory: &Memory) -> io::Result<()> {
+/// Sets a policy. With the `exact` mode that the kernel reported for it, its variant and flags are set too.
+pub(crate) fn set_memory_policy(memory: &Memory, exact: Option<KernelMode>) -> io::Result<()> {
     let (mode, words) = match memory.policy {
         MemoryPolicy::Local => (libc::MPOL_DEFAULT, &[][..]),
         MemoryPolicy::Preferred => (libc::MPOL_PREFERRED, memory.nodes.words()),
         MemoryPolicy::Bind => (libc::MPOL_BIND, memory.nodes.words()),
         MemoryPolicy::Interleave => (libc::MPOL_INTERLEAVE, memory.nodes.words()),
     };
-    let bits = words.len() * 64;
+    let (mode, bits) = (exact.map_or(mode, |exact| exact.0), words.len() * 64);
     // SAFETY: the kernel reads one bit fewer than it is told, so exactly `words`.
     Errno::result(unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, words.as_ptr(), bits + 1) })?;
     Ok(())
@@ -100,16 +101,17 @@ pub(crate) fn set_memory_policy(memory: &Memory) -> io::Result<()> {
 
 /// This process's CPU mask and memory policy, as far as the kernel tells them.
 #[derive(Clone)]
-pub(crate) struct Binding(Option<CpuSet>, Option<Memory>);
+pub(crate) struct Binding(Option<CpuSet>, Option<(Memory, KernelMode)>);
 
 impl Binding {
     pub(crate) fn current() -> Self {
         Self(affinity(Pid::from_raw(0)).ok(), memory_policy().ok())
     }
 
-    /// Whatever the kernel refuses here, it refused to change as well.
+    /// Ignores errors: a binding that cannot be restored was never changed.
     pub(crate) fn restore(&self) {
-        let _ = (self.0.as_ref().map(set_affinity), self.1.as_ref().map(set_memory_policy));
+        let _ = self.0.as_ref().map(set_affinity);
+        let _ = self.1.as_ref().map(|(memory, mode)| set_memory_policy(memory, Some(*mode)));
     }
 }
 

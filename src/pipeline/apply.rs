@@ -93,7 +93,7 @@ pub(crate) fn bind(launch: &mut Launch, warnings: &mut Warnings) {
     }
     let MemoryGrant { inherited, .. } = &process.memory;
     if !placement.memory.is_same_policy(inherited)
-        && let Err(cause) = sys::set_memory_policy(&placement.memory)
+        && let Err(cause) = sys::set_memory_policy(&placement.memory, None)
     {
         failed(format!("memory as {}", placement.memory), cause.to_string());
         placement.memory = inherited.clone();

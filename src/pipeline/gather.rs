@@ -59,9 +59,7 @@ impl Facts {
         let mut process = Process::this(&root)?;
         let before = Before::take_from(&mut process.env);
         let (profile, rank) = site.profile_and_rank(&mut process, overrides, warnings)?;
-        if let Some((cpus, memory)) =
-            before.and_then(|before| before.binding(&rank, &process.cpus, &process.memory.inherited))
-        {
+        if let Some((cpus, memory)) = before.and_then(|before| before.binding(&rank, &process.cpus, &process.memory)) {
             process.rebind(&cpus, memory);
         }
         let machine = Machine::live(&root, &process.env, &profile, warnings)?;

@@ -102,7 +102,7 @@ fn render(
         node,
         rank,
         grant,
-        memory: &process.memory.inherited,
+        memory: &process.memory,
         config,
         plan,
         numa_policy,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Context, exported};
 use crate::config::changes::Changes;
-use crate::model::{CpuSet, Environment, Memory, Placement, Rank};
+use crate::model::{CpuSet, Environment, KernelMode, Memory, MemoryGrant, Placement, Rank};
 
 /// The launcher's binding, as JSON.
 const BINDING: &str = "GPURUN_MY_BINDING_BEFORE";
@@ -21,6 +21,7 @@ pub(crate) struct Before {
     /// A launcher further in passes this record on to other ranks, whose bindings it does not describe.
     rank: String,
     had: (CpuSet, Memory),
+    had_mode: Option<KernelMode>,
     was_given: (CpuSet, Memory),
 }
 
@@ -33,7 +34,8 @@ pub(super) fn record(context: &Context<'_>, placement: &Placement, changes: &mut
         changed.flat_map(|(name, it)| [name.into(), word(env.get(name)), word(it.value.as_deref())]).collect();
     let before = Before {
         rank: identity(rank),
-        had: (grant.cpus.own.clone(), (*memory).clone()),
+        had: (grant.cpus.own.clone(), memory.inherited.clone()),
+        had_mode: memory.inherited_mode,
         was_given: (placement.cpus.clone(), placement.memory.clone()),
     };
     changes.follow_placement(
@@ -65,9 +67,12 @@ impl Before {
     }
 
     /// The binding to go back to. What a script has bound since stays, as it would have without the plugin.
-    pub(crate) fn binding(self, rank: &Rank, cpus: &CpuSet, memory: &Memory) -> Option<(CpuSet, Memory)> {
+    pub(crate) fn binding(self, rank: &Rank, cpus: &CpuSet, memory: &MemoryGrant) -> Option<(CpuSet, MemoryGrant)> {
         let cpus = if *cpus == self.was_given.0 { self.had.0 } else { cpus.clone() };
-        let memory = if memory.is_same_policy(&self.was_given.1) { self.had.1 } else { memory.clone() };
+        let mut memory = memory.clone();
+        if memory.inherited.is_same_policy(&self.was_given.1) && !self.had.1.is_same_policy(&self.was_given.1) {
+            (memory.inherited, memory.inherited_mode) = (self.had.1, self.had_mode);
+        }
         (self.rank == identity(rank)).then_some((cpus, memory))
     }
 }

@@ -29,7 +29,7 @@ use crate::config::resolve::Config;
 use crate::config::template::Template;
 use crate::model::variables::MPS_DIRECTORY;
 use crate::model::{
-    Environment, GlobalRank, Grant, LocalRank, Memory, Node, OnDemand, Placement, Plan, Rank, Result, Warnings,
+    Environment, GlobalRank, Grant, LocalRank, MemoryGrant, Node, OnDemand, Placement, Plan, Rank, Result, Warnings,
 };
 
 /// What is the same for every rank of the node.
@@ -43,8 +43,7 @@ pub(crate) struct Context<'a> {
     pub node: &'a Node,
     pub rank: &'a Rank,
     pub grant: &'a Grant,
-    /// The inherited policy.
-    pub memory: &'a Memory,
+    pub memory: &'a MemoryGrant,
     pub config: &'a Config,
     pub plan: &'a Plan,
     pub numa_policy: NumaPolicy,

@@ -71,6 +71,31 @@ fn no_error_of_gpuruns_stops_the_program_or_leaves_a_trace_on_it() {
     as_rank(&sandbox, "gpurun --as-default -p broken.toml -- nosuch").refused(127, &["nosuch"]);
 }
 
+/// Preferred on several nodes, weighted interleave, and a binding with the flag for static nodes. Old kernels lack the first two.
+#[test]
+fn an_inherited_memory_policy_comes_back_exactly() {
+    let sandbox = Sandbox::new();
+    sandbox.build("cc", "mempolicy", "mempolicy").script("own", "exec gpurun -- ./mempolicy");
+    let modes = [5, 6, 2 | 1 << 15].map(|mode| mode.to_string());
+    let known: Vec<_> =
+        modes.iter().filter(|mode| sandbox.run(&format!("./mempolicy {mode} true")).status == Some(0)).collect();
+    require!(needs::that(!known.is_empty(), "memory policies"));
+    for mode in known {
+        for rest in [
+            "-p nosuch -- ./mempolicy",
+            "--mem-bind local --mkdir /proc/a -- ./mempolicy",
+            "-- ./own",
+            "--mem-bind local -- ./own",
+        ] {
+            assert_eq!(
+                sandbox.run(&format!("./mempolicy {mode} gpurun -q --as-default {rest}")).quiet(),
+                mode,
+                "{rest}"
+            );
+        }
+    }
+}
+
 #[test]
 fn the_program_that_was_named_runs_and_a_dry_run_runs_none() {
     assert_eq!(run("GPURUN_AS_DEFAULT=1 gpurun echo first -- echo second").quiet(), "first -- echo second");
