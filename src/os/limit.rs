@@ -32,9 +32,19 @@ impl Limit {
         }
     }
 
-    pub fn apply(self, amount: Amount) -> Result<()> {
-        let (soft, hard) = self.resolve(Some(amount))?;
+    /// Sets the soft limit until the result is dropped, which never happens if the program is run first.
+    pub(crate) fn apply(self, amount: Amount) -> Result<LimitGuard> {
+        let ((before, _), (soft, hard)) = (self.resolve(None)?, self.resolve(Some(amount))?);
         setrlimit(self.resource(), soft, hard)
-            .map_err(|cause| Error::io("set the limit", self.to_string())(cause.into()))
+            .map_err(|cause| Error::io("set the limit", self.to_string())(cause.into()))?;
+        Ok(LimitGuard(self.resource(), before, hard))
+    }
+}
+
+pub(crate) struct LimitGuard(Resource, u64, u64);
+
+impl Drop for LimitGuard {
+    fn drop(&mut self) {
+        let _ = setrlimit(self.0, self.1, self.2);
     }
 }

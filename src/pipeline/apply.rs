@@ -8,6 +8,7 @@ use crate::config::limit::Limit;
 use crate::discover::program;
 use crate::discover::program::gtl::Gtl;
 use crate::model::{Code, Environment, Error, MemoryGrant, Result, Scope, Warnings, text};
+use crate::os::limit::LimitGuard;
 use crate::os::{directory, process, sys};
 use crate::render::LaunchSpec;
 
@@ -101,7 +102,7 @@ pub(crate) fn bind(launch: &mut Launch, warnings: &mut Warnings) {
 }
 
 /// Makes the directories and sets the limits. Those come last, as a low one could stop gpurun itself.
-pub(crate) fn prepare(spec: &LaunchSpec) -> Result<()> {
+pub(crate) fn prepare(spec: &LaunchSpec) -> Result<Vec<LimitGuard>> {
     spec.directories.iter().try_for_each(|it| directory::make_private(&it.path, &it.shared))?;
-    spec.limits.iter().try_for_each(|(limit, &amount)| limit.apply(amount))
+    spec.limits.iter().map(|(limit, &amount)| limit.apply(amount)).collect()
 }

@@ -63,7 +63,7 @@ pub(crate) fn run(request: &LaunchRequest, reporter: impl Reporter) -> Result<()
     if dry_run {
         return Ok(());
     }
-    apply::prepare(&launch.mine().1)?;
+    let _limits = apply::prepare(&launch.mine().1)?;
     Err(exec.run())
 }
 

@@ -24,9 +24,10 @@ pub(crate) fn print_to_reader(text: &str) -> Result<bool> {
     }
 }
 
-/// One write, so that ranks' lines do not mix. If it fails there is nobody left to tell, and the rank lives on.
+/// Writes to standard error in one call, so that ranks' lines do not mix. A closed pipe or a log past `ulimit -f` loses the
+/// text, and does not kill the rank.
 pub(crate) fn print_aside(text: &str) {
-    let _restore = SignalGuard::new(Signal::SIGPIPE, Disposition::Ignore);
+    let _restore = [Signal::SIGPIPE, Signal::SIGXFSZ].map(|signal| SignalGuard::new(signal, Disposition::Ignore));
     let _ = io::stderr().write_all(text.as_bytes());
 }
 

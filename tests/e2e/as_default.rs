@@ -7,7 +7,7 @@ use crate::support::{Ran, Sandbox, assert_has, our_cpus, records, run};
 const RANK: &str = "export GPURUN_SYSROOT=$PWD/t SLURM_LOCALID=0 SLURM_PROCID=0 SLURM_GTIDS=0,1 SLURM_NTASKS=2 \
                     SLURM_JOB_ID=7 SLURM_CPUS_ON_NODE=9999 SLURM_GPUS_ON_NODE=4 CUDA_VISIBLE_DEVICES=0,1,2,3 GPURUN_SILENCE=gpu-far";
 /// All that a program can tell of how it was launched.
-const STATE: &str = "sh -c 'grep Cpus_allowed_list /proc/self/status; head -1 /proc/self/numa_maps | cut -d\" \" -f2; env | grep -v ^_= | sort'";
+const STATE: &str = "sh -c 'grep Cpus_allowed_list /proc/self/status; head -1 /proc/self/numa_maps | cut -d\" \" -f2; ulimit -n; env | grep -v ^_= | sort'";
 
 fn as_rank(sandbox: &Sandbox, line: &str) -> Ran {
     sandbox.run(&format!("{RANK}; {line}"))
@@ -46,6 +46,7 @@ fn a_lone_task_keeps_every_core_and_gpu() {
 fn no_error_of_gpuruns_stops_the_program_or_leaves_a_trace_on_it() {
     let sandbox = Sandbox::with_gpus();
     sandbox.write("broken.toml", "placment = 1");
+    sandbox.run("echo '#!/nosuch' >unrunnable; chmod +x unrunnable").ok();
     let bare = as_rank(&sandbox, STATE);
     for (options, cause) in [
         ("-p broken.toml", "broken.toml:1"),
@@ -60,6 +61,7 @@ fn no_error_of_gpuruns_stops_the_program_or_leaves_a_trace_on_it() {
         ("--options=-V", "--help or --version would keep"),
         ("--options=--dry-run", "--dry-run would keep"),
         ("--tool nosuch", "nosuch"),
+        ("--limit nofile=99 --tool ./unrunnable", "cannot execute"),
         ("--order cpu --visible own --mem-bind interleave --mkdir /proc/a/b", "cannot make the directory"),
     ] {
         let ran = as_rank(&sandbox, &format!("gpurun --as-default {options} -- {STATE}"));
@@ -93,6 +95,15 @@ fn an_inherited_memory_policy_comes_back_exactly() {
                 "{rest}"
             );
         }
+    }
+}
+
+#[test]
+fn a_warning_to_a_full_log_does_not_kill_the_rank() {
+    for options in ["--as-default -p nosuch", "--report"] {
+        let line =
+            format!("head -c 2K /dev/zero >log; ulimit -f 1; gpurun {options} -- grep SigIgn /proc/self/status 2>>log");
+        assert_eq!(run(&line).quiet(), run("grep SigIgn /proc/self/status").quiet());
     }
 }
 

@@ -111,7 +111,7 @@ fn keep(directory: &Path, control: &Path) -> io::Result<()> {
         SignalGuard::new(Signal::SIGCHLD, Disposition::Default),
     );
     // NVIDIA advises 16,384 descriptors for the server.
-    let _ = Limit::OpenFiles.apply(Amount::Hard);
+    let _limit = Limit::OpenFiles.apply(Amount::Hard);
     let log = File::create(directory.join(LOG))?;
     let mut command = Command::new(control);
     command.arg("-f").stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
