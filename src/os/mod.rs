@@ -3,6 +3,7 @@
 
 pub(crate) mod child;
 pub(crate) mod directory;
+pub(crate) mod file;
 pub(crate) mod limit;
 pub(crate) mod process;
 pub(crate) mod socket;

@@ -1,11 +1,13 @@
 //! The kernel's files, under a root that can be replaced by a captured tree.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use nix::unistd::{AccessFlags, access};
+
+use super::file;
 
 /// Far more than any of the files read here holds.
 const FILE_LIMIT: u64 = 1 << 20;
@@ -33,7 +35,7 @@ impl Sysroot {
     /// The value on a file's first line. That takes one read, and stops short of the NUL that some kernels add.
     pub(crate) fn value<T: FromStr>(&self, relative: &str) -> Option<T> {
         let mut line = String::new();
-        BufReader::with_capacity(256, File::open(self.path(relative)).ok()?.take(FILE_LIMIT))
+        BufReader::with_capacity(256, file::open(&self.path(relative)).ok()?.take(FILE_LIMIT))
             .read_line(&mut line)
             .ok()?;
         line.trim().parse().ok()
@@ -72,7 +74,7 @@ impl Sysroot {
 
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     let mut text = String::with_capacity(2048);
-    File::open(path)?.take(FILE_LIMIT).read_to_string(&mut text)?;
+    file::open(path)?.take(FILE_LIMIT).read_to_string(&mut text)?;
     Ok(text)
 }
 

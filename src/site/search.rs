@@ -1,9 +1,9 @@
 //! Finding a profile by its name, and all that it extends.
 
 use std::cell::RefCell;
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use indexmap::IndexSet;
 
@@ -12,6 +12,7 @@ use crate::config::profile::layer::{self, Layer};
 use crate::config::profile::{BASE, Profile, built_in};
 use crate::model::text::join;
 use crate::model::{Code, Environment, Error, Result, Scope, Warnings};
+use crate::os::file;
 
 const SYSTEM_DIRECTORY: &str = "/etc/gpurun/profiles";
 /// How many files one profile may be made of.
@@ -37,7 +38,10 @@ impl<'a> Search<'a> {
         let directories = std::env::split_paths(env.get("GPURUN_PROFILE_PATH").unwrap_or_default());
         let mut files = Vec::new();
         for directory in directories.chain([SYSTEM_DIRECTORY.into()]) {
-            let paths = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+            // Every rank would wait for a named pipe.
+            let paths =
+                entries.filter(|entry| !entry.file_type().is_ok_and(|it| it.is_fifo())).map(|entry| entry.path());
             let named = paths
                 .filter(|path| is_toml(path))
                 .filter_map(|path| Some((path.file_stem()?.to_str()?.to_owned(), path)));
@@ -207,9 +211,7 @@ fn is_among(layer: &Layer, others: &[Layer]) -> bool {
 }
 
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(8 << 10);
-    File::open(path)?.take(layer::SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    file::read(path, layer::SIZE_LIMIT as u64 + 1)
 }
 
 pub(crate) fn read_layer(path: &Path) -> Result<Layer> {

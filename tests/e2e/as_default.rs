@@ -108,6 +108,23 @@ fn a_warning_to_a_full_log_does_not_kill_the_rank() {
 }
 
 #[test]
+fn no_named_pipe_keeps_the_program_from_running() {
+    let sandbox = Sandbox::with_gpus();
+    sandbox.write("signs/site.toml", "detect.file.'/sign' = 'a'").run("mkdir drafts; mkfifo drafts/a.toml t/sign").ok();
+    for (variables, warning) in [
+        ("GPURUN_PROFILE_PATH=drafts", ""),
+        ("GPURUN_PROFILE_PATH=signs", ""),
+        ("SLURMD_NODENAME=n SLURM_CONF=t/sign SLURM_CPUS_ON_NODE=1", ""),
+        ("GPURUN_PROFILE=drafts/a.toml", "timed out"),
+    ] {
+        let ran = as_rank(&sandbox, &format!("{variables} timeout 60 gpurun --as-default -- echo started"));
+        assert_eq!((ran.ok(), ran.err.contains("not-placed")), ("started", !warning.is_empty()), "{}", ran.err);
+        assert_has(&ran.err, &[warning]);
+    }
+    assert_eq!(run("gpurun -p <(sleep 0.1; echo -n env.A; sleep 0.1; echo = 1) -- printenv A").quiet(), "1");
+}
+
+#[test]
 fn the_program_that_was_named_runs_and_a_dry_run_runs_none() {
     assert_eq!(run("GPURUN_AS_DEFAULT=1 gpurun echo first -- echo second").quiet(), "first -- echo second");
     run("gpurun --cores many echo --as-default -- echo second").refused(125, &["many"]);
