@@ -141,11 +141,15 @@ pub(crate) fn process_descriptor(pid: i32) -> io::Result<OwnedFd> {
     unsafe { Ok(OwnedFd::from_raw_fd(Errno::result(libc::syscall(libc::SYS_pidfd_open, pid, 0))? as RawFd)) }
 }
 
-/// Has the command's process end when this one does, and take signals whatever this one ignores or blocks.
+/// Has the command's process start with no signal ignored or blocked, and get SIGTERM when this process ends.
 pub(crate) fn tie_to_this_process(command: &mut Command) -> &mut Command {
     let prepare = || {
-        // SAFETY: the default disposition runs no code.
-        unsafe { sigaction(Signal::SIGTERM, &SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty())) }?;
+        // The C library's own call refuses the two signals that it reserves, though its `posix_spawn` ignores those.
+        for number in 1..=libc::SIGRTMAX() {
+            // SAFETY: the kernel reads at most four words, whose zeros ask for the default disposition.
+            unsafe { libc::syscall(libc::SYS_rt_sigaction, number, &[0u64; 4], ptr::null::<u8>(), size_of::<u64>()) };
+        }
+        SigSet::empty().thread_set_mask()?;
         Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)
     };
     // SAFETY: between fork and exec, `prepare` makes only system calls and allocates nothing.

@@ -114,6 +114,11 @@ fn where_it_has_nothing_to_do_or_cannot_work() {
     }
     sandbox.script("bin/nvidia-cuda-mps-control", "echo no driver; exit 1");
     rank("PATH=bin:$PATH", 8, "--mps").refused(125, &["did not start: no driver"]);
+    sandbox.script(
+        "bin/nvidia-cuda-mps-control",
+        "grep '^SigIgn:.*[1-9a-f]' /proc/$$/status || echo no signal is ignored; exit 1",
+    );
+    rank("trap '' TSTP 40; PATH=bin:$PATH", 8, "--mps").refused(125, &["did not start: no signal"]);
     assert_eq!(sandbox.script("left", LEFT).run("./left").ok(), "left=");
 
     assert_has(run("gpurun plan -p alps -n 8").quiet(), &["note [mps-unused]"]);
