@@ -196,7 +196,8 @@ pub(crate) fn inherited_variables() -> impl Iterator<Item = (&'static OsStr, &'s
         let entry = *environ.as_ref().map(|_| environ.add(place))?;
         (!entry.is_null()).then(|| CStr::from_ptr(entry).to_bytes())
     };
-    (0..).map_while(entry).filter_map(|entry| {
+    // Without `fuse`, a call after the end would read the place behind the null pointer.
+    (0..).map_while(entry).fuse().filter_map(|entry| {
         let end = 1 + memchr::memchr(b'=', entry.get(1..)?)?;
         Some((OsStr::from_bytes(&entry[..end]), OsStr::from_bytes(&entry[end + 1..])))
     })
@@ -216,4 +217,14 @@ pub(crate) fn exec(path: &Path, arguments: &[OsString], env: &Environment) -> io
     };
     let Err(cause) = run();
     cause
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn nothing_is_read_past_the_end_of_the_environment() {
+        let mut variables = super::inherited_variables();
+        assert_eq!(variables.by_ref().count(), std::env::vars_os().count());
+        assert!((0..100).all(|_| variables.next().is_none()));
+    }
 }
