@@ -125,14 +125,16 @@ impl Warnings {
         self.notes.push(Note { code, message });
     }
 
-    pub(crate) fn add_all(&mut self, mut other: Self) {
-        self.warnings.append(&mut other.warnings);
+    /// Adds another rank's warnings and notes, less those whose codes are here already.
+    pub(crate) fn add_new_kinds(&mut self, mut other: Self) {
+        other.warnings.retain(|new| self.warnings.iter().all(|old| old.code != new.code));
+        other.notes.retain(|new| self.notes.iter().all(|old| old.code != new.code));
+        self.add_all(other);
     }
 
-    /// Adds those of another rank's warnings whose codes are new: one rank's word on a fault does for the node.
-    pub(crate) fn add_new_kinds(&mut self, mut other: Self) {
-        other.warnings.retain(|new| self.iter().all(|old| old.code != new.code));
-        self.add_all(other);
+    pub(crate) fn add_all(&mut self, mut other: Self) {
+        self.warnings.append(&mut other.warnings);
+        self.notes.append(&mut other.notes);
     }
 
     pub(crate) fn silence(&mut self, codes: &[Code]) {
@@ -156,6 +158,16 @@ impl Warnings {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn notes_are_merged_like_warnings() {
+        let (mut all, mut one) = (Warnings::default(), Warnings::default());
+        one.add(Code::GpuFar, Scope::Rank, "far");
+        one.note(NoteCode::CoresIdle, "idle".into());
+        all.add_all(one.clone());
+        all.add_new_kinds(one);
+        assert_eq!((all.iter().count(), all.notes().len()), (1, 1));
+    }
 
     #[test]
     fn the_manual_has_one_entry_for_each_code() {
