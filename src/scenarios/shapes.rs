@@ -2,6 +2,7 @@
 
 use super::job::{Job, masks};
 use super::{FRONTIER_GPUS, QUARTERS, SEVENS};
+use crate::model::Error;
 use crate::model::variables::{CUDA, ROCR};
 use crate::testing::set;
 
@@ -82,15 +83,27 @@ fn tables_are_followed_inside_the_grant() {
 #[test]
 fn the_numa_nic_policy_never_meets_a_rank_that_gpurun_made_span_numa_nodes() {
     const POLICY: &str = "MPICH_OFI_NIC_POLICY";
+    let (mut placed, mut refused) = (0, 0);
     for ranks in 1..=9 {
         for options in ["", "--gpus-per-rank all", "--cores 6", "--cores 20", "--gpus-per-rank 4", "--visible all"] {
             for job in [frontier(ranks), perlmutter(ranks).env("MPICH_OFI_NIC_POLICY=NUMA")] {
-                let Ok(outcome) = job.try_run(options) else { continue };
+                let outcome = match job.try_run(options) {
+                    Err(Error::TooFewCores { each, cores, .. }) if each * ranks > cores => continue,
+                    // Of several nodes, one alone may not change the policy.
+                    Err(Error::Usage(why)) if options.starts_with("--cores") && why.contains("aborts Cray MPICH") => {
+                        refused += 1;
+                        continue;
+                    }
+                    outcome => outcome.unwrap(),
+                };
+                placed += 1;
                 let spans = outcome.var("GPURUN_MY_NUMA").contains(['-', ',']);
                 assert!(!spans || outcome.var(POLICY) == "BLOCK", "{ranks} {options}: {}", outcome.cpus());
             }
         }
     }
+    // Twenty cores each fit up to three ranks, on either node. Six each leave Frontier's ninth rank no NUMA node of its own.
+    assert_eq!((placed, refused), (2 * (9 * 5 + 3) - 2, 2));
     let refusal = perlmutter(2).try_run("--cores 20 -e MPICH_OFI_NIC_POLICY=NUMA").unwrap_err();
     assert!(refusal.to_string().contains("aborts Cray MPICH"));
 }
