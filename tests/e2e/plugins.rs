@@ -20,8 +20,11 @@ fn newer_debian() -> String {
 
 /// Builds `gpurun.so` against that Debian's Slurm.
 pub(crate) fn build_for_slurm(sandbox: &Sandbox) {
-    let headers = format!("-idirafter \"$({})/usr/include\"", newer_debian());
-    sandbox.run(&format!(r#"{COMPILE} {headers} "$REPOSITORY/packaging/plugins/slurm.c" -o gpurun.so"#)).quiet();
+    // Only Slurm's headers are to come from there, and they must come before any that this machine has.
+    let headers = format!(r#"mkdir -p include; ln -sfn "$({})/usr/include/slurm" include/slurm"#, newer_debian());
+    sandbox
+        .run(&format!(r#"{headers}; {COMPILE} -Iinclude "$REPOSITORY/packaging/plugins/slurm.c" -o gpurun.so"#))
+        .quiet();
 }
 
 /// Which launcher's ranks gpurun placed, and their GPU lists.
