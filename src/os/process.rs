@@ -4,8 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::num::ParseIntError;
 use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
+use std::time::Duration;
 use std::{fmt, fs, io};
 
+use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{self, Pid};
 
 use super::sys;
@@ -18,6 +20,11 @@ pub(crate) fn environment() -> Environment {
 
 pub(crate) fn host() -> String {
     unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// The clock by which /proc gives a process's start. It ticks 100 times a second on every 64-bit Linux.
+pub(crate) fn ticks_since_boot() -> u64 {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(0, |time| Duration::from(time).as_millis() as u64 / 10)
 }
 
 #[derive(Clone, Debug, Default)]

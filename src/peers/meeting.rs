@@ -9,12 +9,14 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use nix::unistd;
+use serde::{Deserialize, Serialize};
 
 use super::marker::Marker;
 use super::register::{self, Outcome, Register};
 use crate::config::limit::Limit;
 use crate::launcher::{self, Process};
 use crate::model::{ByRank, IdSet, LocalRank, Rank};
+use crate::os::process::{Ancestor, ticks_since_boot};
 use crate::os::socket::{self, Server};
 use crate::os::wait;
 
@@ -23,6 +25,9 @@ use crate::os::wait;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The pause before trying again a name that is being bound, or is about to be freed.
 const RETRY: Duration = Duration::from_millis(2);
+/// How long a rank waits that missed a meeting, and for how many of /proc's clock ticks after that meeting: a minute.
+const LATE_WAIT: Duration = Duration::from_secs(1);
+const LATE_TICKS: u64 = 6000;
 
 /// Why the ranks did not meet.
 #[derive(Debug, thiserror::Error)]
@@ -72,14 +77,41 @@ pub(crate) fn meet(
     (&rank.job, &rank.step, task, ranks, occasion).hash(&mut step);
     let step = format!("{:016x}", step.finish());
 
-    // After a failure, a script's second gpurun on one rank could meet the first on a late one.
-    let failure = Marker::new(process, daemon, &format!("{step}-unmet"));
-    if failure.is_set() {
+    let marker = Marker::new(process, daemon, &format!("{step}-unmet"));
+    let failure = marker.read().and_then(|text| serde_json::from_str::<Failure>(&text).ok());
+    // A rank that was already running belongs to the launch that failed. Its next meeting could be with a late rank's first.
+    if failure.as_ref().is_some_and(|failure| task_start(rank, process, daemon).is_some_and(|start| start < failure.at))
+    {
         return Err(Absence::FailedBefore);
     }
+    // One that was missed and has started since is either late, and will find nobody, or part of a new launch.
+    let may_be_late =
+        failure.as_ref().is_some_and(|it| it.missing.contains(rank.local) && ticks_since_boot() < it.at + LATE_TICKS);
+    let deadline = Instant::now() + if may_be_late { limit.min(LATE_WAIT) } else { limit };
     let name = format!("gpurun/{VERSION}/{}/{}.{}/{step}", unistd::geteuid(), daemon.pid, daemon.started);
-    let guest = Guest { name, rank: rank.local, ranks, pid: process.pid, message, deadline: Instant::now() + limit };
-    guest.attend().inspect_err(|_| _ = failure.set())
+    let outcome = Guest { name, rank: rank.local, ranks, pid: process.pid, message, deadline }.attend();
+    if failure.is_some() && (outcome.is_ok() || !may_be_late) {
+        marker.remove();
+    }
+    if let Err(error) = &outcome {
+        let missing =
+            if let Absence::Missing(ranks) = error { ranks.clone() } else { (0..ranks).map(LocalRank).collect() };
+        marker.set(&serde_json::to_string(&Failure { at: ticks_since_boot(), missing }).unwrap_or_default());
+    }
+    outcome
+}
+
+/// What a failed meeting leaves in its marker.
+#[derive(Serialize, Deserialize)]
+struct Failure {
+    at: u64,
+    missing: IdSet<LocalRank>,
+}
+
+/// When the launcher started this rank, if it started a script that runs gpurun. Ranks that a script numbers by hand have none.
+fn task_start(rank: &Rank, process: &Process, daemon: &Ancestor) -> Option<u64> {
+    let task = process.ancestors().iter().find(|ancestor| ancestor.parent_pid == daemon.pid);
+    task.filter(|_| !rank.is_slot).map(|task| task.started)
 }
 
 struct Guest<'a> {

@@ -54,6 +54,27 @@ fn without_one_rank_all_plan_alone_and_so_does_that_one_when_it_comes() {
 }
 
 #[test]
+fn a_failed_meeting_spoils_no_later_launch_and_its_marker_goes() {
+    let by_hand = "rank() { exec gpurun --local-rank $1 --local-size 3 --gpus-per-rank $(($1 == 0 ? 2 : 1)) ${@:2} -- \
+                   sh -c \"echo $1:\\$GPURUN_MY_GPU\"; }";
+    let fail = "for r in 0 1; do rank $r --meet-timeout 0.1 -q >/dev/null & done; wait";
+    for launcher in ["", by_hand] {
+        let script = format!("{launcher}\n{fail}; for r in 0 1 2; do rank $r & done; wait; ls -A | grep unmet");
+        assert_eq!(run(&script).quiet(), MET.join(" "));
+    }
+    let sandbox = Sandbox::with_gpus();
+    let markers = || under_a_daemon(&sandbox, &format!("{fail}; ls -A | grep -c unmet")).quiet().to_owned();
+    assert_eq!([markers(), markers()], ["1", "1"]);
+}
+
+#[test]
+fn a_script_whose_first_meeting_failed_does_not_wait_for_a_second() {
+    let script = r#"export N PROGRAM; export -f rank
+        bash -c "sleep 0.1; (rank 0 --meet-timeout 0.1 -q); (rank 0); true" >/dev/null"#;
+    assert_has(&run(script).err, &["has already failed"]);
+}
+
+#[test]
 fn a_rank_that_is_stopped_or_killed_after_it_was_heard_changes_nothing() {
     let start = "rank 0 & host=$!; hosted; rank 1 & guest=$!; entries $host 2";
     let stopped = run(&format!("{start}; kill -STOP $guest; (rank 2); wait $host; kill -CONT $guest; wait $guest"));
