@@ -4,11 +4,11 @@ use super::changes::{Source, Step};
 use super::placement::PlacementOptions;
 use super::resolve::Config;
 use crate::model::variables::OMP_THREADS;
-use crate::model::{Code, Cores, CpuSet, GpusPerRank, Grant, Node, Rank, Visibility};
+use crate::model::{Code, Cores, CpuGrant, CpuSet, GpusPerRank, Node, Rank, Visibility};
 
 impl Config {
     /// Overrules what the profile says for those who type gpurun. The user's options and sets come after this.
-    pub(super) fn become_sites_default(&mut self, is_claim: bool) {
+    pub(super) fn apply_plugin_defaults(&mut self, is_claim: bool) {
         self.is_sites_default = true;
         if !is_claim {
             self.placement.visible = Some(Visibility::Keep);
@@ -23,12 +23,8 @@ impl Config {
 impl PlacementOptions {
     /// Fills in what nobody has chosen, so that ranks keep all of the grant's cores, hardware threads and GPUs. `one_numa`
     /// says that MPI would abort a rank that spans NUMA nodes.
-    pub(crate) fn take_nothing_away(&mut self, node: &Node, rank: &Rank, grant: &mut Grant, one_numa: bool) {
-        if self.claims() {
-            return;
-        }
-        let bound =
-            grant.cpus.masks.as_ref().map_or_else(|| grant.cpus.own.clone(), |masks| CpuSet::union(masks.iter()));
+    pub(crate) fn default_to_whole_grant(&mut self, node: &Node, rank: &Rank, cpus: &CpuGrant, one_numa: bool) {
+        let bound = cpus.masks.as_ref().map_or_else(|| cpus.own.clone(), |masks| CpuSet::union(masks.iter()));
         self.smt.get_or_insert(bound.len() > node.core_count(&bound));
         if !one_numa {
             self.cores.get_or_insert(Cores::All);
@@ -36,6 +32,5 @@ impl PlacementOptions {
                 self.gpus_per_rank.get_or_insert(GpusPerRank::All);
             }
         }
-        grant.gpus.is_withheld &= self.visible != Some(Visibility::Keep);
     }
 }

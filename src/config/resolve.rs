@@ -96,7 +96,7 @@ impl Config {
             config.add_named(profile, name, &Source::AutomaticSet(name.into()), evaluator)?;
         }
         if options.as_default {
-            config.become_sites_default(options.placement.claim.or(config.placement.claim) == Some(true));
+            config.apply_plugin_defaults(options.placement.claim.or(config.placement.claim) == Some(true));
         }
         config.add_assignments(&options.env_default, Action::Value);
         for &name in &asked {

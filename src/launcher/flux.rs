@@ -9,8 +9,8 @@ use serde::Deserialize;
 use super::{Launcher, Traits, View, pmi};
 use crate::model::variables::CUDA;
 use crate::model::{
-    CpuGrant, Environment, GlobalRank, GpuGrant, GpuSet, GpuSharing, Id, IdSet, LauncherKind, LocalRank, Result, Size,
-    VisibleGpu, hosts,
+    CpuGrant, Environment, GlobalRank, GpuGrant, GpuSet, Id, IdSet, LauncherKind, LocalRank, Result, Size, VisibleGpu,
+    hosts,
 };
 use crate::os::child;
 
@@ -76,8 +76,8 @@ impl Launcher for Flux {
         };
         match is_the_jobs {
             Ok(true) => {}
-            Ok(false) => (gpus.sharing, gpus.per_task) = (GpuSharing::Private, Some(gpus.visible.len())),
-            Err(remedy) => (gpus.sharing, gpus.remedy) = (GpuSharing::Unknown, Some(remedy)),
+            Ok(false) => gpus.mark_private(gpus.visible.len()),
+            Err(remedy) => gpus.mark_unknown(&remedy),
         }
     }
 }

@@ -25,9 +25,8 @@ pub(crate) fn read_grant(rank: &Rank, process: &Process, node: &Node, warnings: 
         cpus = mapped;
     }
     if mpibind::has_placed(&view, &gpus) {
-        (cpus.control, gpus.sharing, gpus.per_task) =
-            (CpuControl::Listed, GpuSharing::Private, Some(gpus.visible.len()));
-        gpus.may_be_own = false;
+        cpus.control = CpuControl::Listed;
+        gpus.mark_private(gpus.visible.len());
     }
     if rank.local_size == Some(1) {
         cpus.masks.get_or_insert_with(|| ByRank::repeat(cpus.own.clone(), 1));
@@ -37,19 +36,11 @@ pub(crate) fn read_grant(rank: &Rank, process: &Process, node: &Node, warnings: 
     }
     let owns_devices = !launcher.traits().shares_devices || node.unreserved_cpus().is_subset(&cpus.step);
     let gpus_of_step = gpus.on_node.or_else(|| owns_devices.then(|| node.accessible_gpus().len()));
-    let grant = Grant { cpus, gpus, gpus_of_step, is_nested: false, claim: None };
+    let grant = Grant::new(cpus, gpus, gpus_of_step);
     match OuterPlacement::read(&process.env, rank, &process.cpus) {
-        Some(outer) if rank.local_size != Some(1) => within_outer_placement(grant, &outer),
+        Some(outer) if rank.local_size != Some(1) => grant.narrowed_to_outer_placement(&outer.gpus, outer.gpus_of_step),
         _ => grant,
     }
-}
-
-/// What an outer gpurun gave this rank is no pool to share out again.
-fn within_outer_placement(Grant { mut cpus, mut gpus, .. }: Grant, outer: &OuterPlacement) -> Grant {
-    (cpus.control, cpus.masks) = (CpuControl::Listed, None);
-    gpus.visible.retain(|visible| outer.gpus.contains(visible.gpu));
-    (gpus.sharing, gpus.may_be_own, gpus.per_task) = (GpuSharing::Private, false, Some(outer.gpus.len()));
-    Grant { cpus, gpus, gpus_of_step: outer.gpus_of_step, is_nested: true, claim: None }
 }
 
 /// Completes the grant of a rank that has not met the others.

@@ -18,6 +18,29 @@ pub(crate) struct Grant {
     pub claim: Option<String>,
 }
 
+impl Grant {
+    pub(crate) fn new(cpus: CpuGrant, gpus: GpuGrant, gpus_of_step: Option<usize>) -> Self {
+        Self { cpus, gpus, gpus_of_step, is_nested: false, claim: None }
+    }
+
+    /// The grant of a task that is alone on the `gpus` which the process `holder` has claimed.
+    pub(crate) fn narrowed_to_claim(mut self, gpus: GpuSet, holder: String) -> Self {
+        let count = Some(gpus.len());
+        self.gpus.visible.retain(|visible| gpus.contains(visible.gpu));
+        (self.gpus.sharing, self.gpus.per_task, self.gpus.on_node) = (GpuSharing::Common, count, count);
+        self.cpus.masks = None;
+        Self { gpus_of_step: count, claim: Some(holder), ..self }
+    }
+
+    /// The grant of a rank that an outer gpurun has placed on `gpus`. Its CPUs and GPUs are not shared out again.
+    pub(crate) fn narrowed_to_outer_placement(mut self, gpus: &GpuSet, gpus_of_step: Option<usize>) -> Self {
+        (self.cpus.control, self.cpus.masks) = (CpuControl::Listed, None);
+        self.gpus.visible.retain(|visible| gpus.contains(visible.gpu));
+        self.gpus.mark_private(gpus.len());
+        Self { gpus_of_step, is_nested: true, ..self }
+    }
+}
+
 /// Whose grants are known.
 #[derive(Clone, Debug)]
 pub(crate) enum Grants {
@@ -113,6 +136,26 @@ pub(crate) enum GpuSharing {
 }
 
 impl GpuGrant {
+    /// Records that the list is this rank's own, and that the rank is to have `count` GPUs.
+    pub(crate) fn mark_private(&mut self, count: usize) {
+        (self.sharing, self.may_be_own, self.per_task) = (GpuSharing::Private, false, Some(count));
+    }
+
+    /// Records that gpurun must not choose from the list, and what the user can do about that.
+    pub(crate) fn mark_unknown(&mut self, remedy: &str) {
+        (self.sharing, self.remedy) = (GpuSharing::Unknown, Some(remedy.into()));
+    }
+
+    /// Leaves the GPU variables unset even where the GPUs within reach are other jobs'.
+    pub(crate) fn leave_others_gpus_visible(&mut self) {
+        self.is_withheld = false;
+    }
+
+    /// Has `gpu` written as `uuid` in the program's list.
+    pub(crate) fn name_by_uuid(&mut self, gpu: GpuIndex, uuid: &str) {
+        self.visible.iter_mut().filter(|visible| visible.gpu == gpu).for_each(|visible| visible.name = uuid.into());
+    }
+
     pub(crate) fn list(&self) -> Vec<GpuIndex> {
         self.visible.iter().map(|visible| visible.gpu).collect()
     }

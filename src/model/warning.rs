@@ -101,6 +101,7 @@ pub(crate) enum NoteCode {
     MpsUnused,
     NicUnapplied,
     ProfileLeftOut,
+    VisibleOverruled,
 }
 
 impl fmt::Display for Note {

@@ -11,8 +11,7 @@ use crate::config::resolve::Config;
 use crate::config::vendor;
 use crate::discover::program::Program;
 use crate::launcher::{self, Process};
-use crate::model::variables::CUDA;
-use crate::model::{Code, GpuGrant, GpuSharing, Grant, Node, OnDemand, Ordinal, Rank, Result, Scope, Warnings};
+use crate::model::{Code, Grant, Node, OnDemand, Rank, Result, Scope, Warnings};
 use crate::os::sysroot::Sysroot;
 use crate::render::cray_mpich::NumaPolicy;
 
@@ -84,32 +83,10 @@ impl Setup {
         policy.before_planning(&self.node, &self.config.placement, warnings)
     }
 
-    /// Left to itself, CUDA numbers cards of several models fastest first, and no file says which that is. A user's
-    /// numbers then name unknown cards, and a choice of only some might fall on the display's.
-    fn doubt_cudas_order(&self, rank: &Rank, gpus: &mut GpuGrant) {
-        let options = &self.config.placement;
-        let is_numbered =
-            gpus.visible.iter().any(|it| it.name.parse::<Ordinal>().is_ok()) && self.process.env.has(CUDA);
-        let takes_some = options.gpus_per_rank.is_none()
-            && !options.claims()
-            && rank.local_size.is_some_and(|ranks| ranks < gpus.visible.len());
-        if self.node.quirks().is_order_unknown
-            && options.gpu_map.is_none()
-            && (is_numbered || takes_some && !self.process.env.has(CUDA))
-        {
-            gpus.sharing = GpuSharing::Unknown;
-            gpus.remedy = Some("They are of several models, which CUDA numbers by speed. Name them by UUID, export CUDA_DEVICE_ORDER=PCI_BUS_ID".into());
-        }
-    }
-
     /// This rank, and what the launcher granted it or would grant.
     pub(crate) fn grant(&self, warnings: &mut Warnings) -> Result<(Rank, Grant)> {
         match &self.job {
-            Job::Launched(rank) => {
-                let mut grant = launcher::read_grant(rank, &self.process, &self.node, warnings);
-                self.doubt_cudas_order(rank, &mut grant.gpus);
-                Ok((rank.clone(), grant))
-            }
+            Job::Launched(rank) => Ok((rank.clone(), launcher::read_grant(rank, &self.process, &self.node, warnings))),
             Job::Previewed(preview) => preview.grant(self, warnings),
         }
     }

@@ -14,14 +14,11 @@ mod share;
 pub(crate) use self::configure::{Setup, configure};
 pub(crate) use self::gather::{Facts, Job};
 pub(crate) use self::preview::Preview;
-pub(crate) use self::share::claim::Neighbours;
-pub(crate) use self::share::meet::Exchange;
-use self::share::{claim, meet};
+use self::share::Share;
+pub(crate) use self::share::{Exchange, Neighbours};
 use crate::config::conflicts;
 use crate::config::options::Options;
-use crate::model::{
-    ByRank, Environment, GlobalRank, Grant, Grants, LocalRank, Placement, Plan, Rank, Request, Result, Warnings,
-};
+use crate::model::{Environment, GlobalRank, Grant, LocalRank, Placement, Plan, Rank, Result, Warnings};
 use crate::peers::mps::Daemon;
 use crate::plan::{self, Problem};
 use crate::render::cray_mpich::NumaPolicy;
@@ -34,7 +31,7 @@ pub(crate) struct Launch {
     pub grant: Grant,
     pub plan: Plan,
     /// This rank, or in a preview every rank.
-    pub ranks: Vec<(Placement, LaunchSpec)>,
+    pub ranks: Rendered,
     /// The MPS daemon that this rank is to start or join.
     pub mps: Option<Daemon>,
 }
@@ -47,41 +44,42 @@ pub(crate) fn decide(
     warnings: &mut Warnings,
 ) -> Result<Launch> {
     let mut setup = configure(facts, options, warnings)?;
-    let (rank, mut grant) = setup.grant(warnings)?;
+    let (rank, grant) = setup.grant(warnings)?;
     conflicts::check(options, &setup.config, &setup.node, (&rank, matches!(setup.job, Job::Previewed(_))), warnings);
     let numa_policy = setup.numa_policy(warnings);
-    if options.as_default {
-        setup.config.placement.take_nothing_away(&setup.node, &rank, &mut grant, numa_policy.confines());
+    let shares = share::settle(&mut setup, &rank, grant, numa_policy.confines(), neighbours, warnings)?;
+    let (grant, mut plan, mut ranks, mps) = place(&setup, &shares[0], numa_policy, warnings)?;
+    for share in &shares[1..] {
+        let mut theirs = Warnings::default();
+        ranks.extend(place(&setup, share, numa_policy, &mut theirs)?.2);
+        warnings.add_new_kinds(theirs);
     }
-    let (grants, requests) = if claim::is_wanted(&setup) {
-        claim::claim(&setup, &rank, grant, numa_policy.confines(), neighbours, warnings)?
-    } else {
-        meet::meet(&mut setup, &rank, grant, numa_policy.confines(), neighbours.exchange, warnings)?
-    };
-
-    let plan = plan(&setup, &rank, &grants, &requests, warnings)?;
-    let numa_policy = numa_policy.after_planning(&setup.node, &plan, &rank, &setup.config.placement, warnings)?;
-
-    render::note_unapplied_nics(&setup.config, &setup.process.env, &plan, numa_policy, warnings);
-    let mut grant = grants.of(rank.local).clone();
-    let mps = mps::arrange(&setup, &rank, &mut grant, &plan, warnings)?;
-    let ranks = render(&setup, &rank, &grant, &plan, numa_policy, &mps, warnings)?;
-    let mps = mps.into_iter().find(|(local, _)| *local == plan.mine().local_rank).map(|(_, daemon)| daemon);
+    if shares.len() > 1 {
+        plan = Plan::AllRanks { placements: ranks.iter().map(|(it, _)| it.clone()).collect(), mine: rank.local };
+    }
     Ok(Launch { setup, rank, grant, plan, ranks, mps })
 }
 
-fn plan(
+type Rendered = Vec<(Placement, LaunchSpec)>;
+
+/// Plans and renders one share. The results are the fields of [`Launch`].
+fn place(
     setup: &Setup,
-    rank: &Rank,
-    grants: &Grants,
-    requests: &ByRank<Request>,
+    Share { rank, grants, requests }: &Share,
+    numa_policy: NumaPolicy,
     warnings: &mut Warnings,
-) -> Result<Plan> {
-    let (Setup { process, node, model, .. }, on_demand) = (setup, &setup.on_demand(rank));
-    plan::plan(
-        &Problem { node, model: model.as_ref(), rank, grants, memory: &process.memory, requests, on_demand },
-        warnings,
-    )
+) -> Result<(Grant, Plan, Rendered, Option<Daemon>)> {
+    let (Setup { process, node, model, config, .. }, on_demand) = (setup, &setup.on_demand(rank));
+    let problem = Problem { node, model: model.as_ref(), rank, grants, memory: &process.memory, requests, on_demand };
+    let plan = plan::plan(&problem, warnings)?;
+    let numa_policy = numa_policy.after_planning(node, &plan, rank, &config.placement, warnings)?;
+
+    render::note_unapplied_nics(config, &process.env, &plan, numa_policy, warnings);
+    let mut grant = grants.of(rank.local).clone();
+    let mps = mps::arrange(setup, rank, &mut grant, &plan, warnings)?;
+    let ranks = render(setup, rank, &grant, &plan, numa_policy, &mps, warnings)?;
+    let mps = mps.into_iter().find(|(local, _)| *local == plan.mine().local_rank).map(|(_, daemon)| daemon);
+    Ok((grant, plan, ranks, mps))
 }
 
 fn render(
@@ -92,7 +90,7 @@ fn render(
     numa_policy: NumaPolicy,
     mps: &[(LocalRank, Daemon)],
     warnings: &mut Warnings,
-) -> Result<Vec<(Placement, LaunchSpec)>> {
+) -> Result<Rendered> {
     let Setup { process, program, node, config, job, .. } = setup;
     let context = render::Context {
         env: &process.env,

@@ -116,15 +116,15 @@ fn refuse_too_many(setup: &Setup, ranks: usize) -> Result<()> {
 /// Returns whether all of `gpus` have one.
 fn name_by_uuid(setup: &Setup, gpus: GpuSet, grant: &mut Grant) -> bool {
     let (mut seen_by_nvml, mut has_all) = (None, true);
-    for visible in grant.gpus.visible.iter_mut().filter(|it| gpus.contains(it.gpu)) {
-        let gpu = setup.node.gpu(visible.gpu);
+    for index in gpus.iter() {
+        let gpu = setup.node.gpu(index);
         let by_nvml = || {
             let Job::Launched(_) = setup.job else { return None };
             let seen = &seen_by_nvml.get_or_insert_with(|| probe::nvml().unwrap_or_default()).gpus;
             seen.iter().find(|it| it.attachment.pci == gpu.attachment.pci)?.uuid.clone()
         };
         match nvidia::uuid(&setup.root, gpu).or_else(by_nvml) {
-            Some(uuid) => visible.name = uuid,
+            Some(uuid) => grant.gpus.name_by_uuid(index, &uuid),
             None => has_all = false,
         }
     }

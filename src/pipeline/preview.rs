@@ -77,13 +77,8 @@ impl Preview {
         let (each, parts) = (config.placement.gpus_each(), config.placement.parts_per_gpu());
         let usual = if config.workers.is_some() { 1 } else { visible.len() / each * parts };
         let ranks = self.ranks.unwrap_or(usual.clamp(1, LocalRank::LIMIT));
-        let grant = Grant {
-            cpus: CpuGrant::pool(self.cpus(setup)?, Some(ranks)),
-            gpus_of_step: Some(visible.len()),
-            is_nested: false,
-            claim: None,
-            gpus: GpuGrant { visible, ..GpuGrant::default() },
-        };
+        let (cpus, gpus_of_step) = (CpuGrant::pool(self.cpus(setup)?, Some(ranks)), Some(visible.len()));
+        let grant = Grant::new(cpus, GpuGrant { visible, ..GpuGrant::default() }, gpus_of_step);
         Ok((launcher::previewed_rank(process, self.launcher, ranks), grant))
     }
 

@@ -4,7 +4,8 @@ use super::cores::{Demand, Growth, Pool};
 use super::group::{GpuGroup, in_cpu_order};
 use crate::model::text::count;
 use crate::model::{
-    ByRank, Code, Cores, CpuSet, Error, GpuIndex, LocalRank, Node, Part, Request, Result, Scope, Vacancy, Warnings,
+    ByRank, Code, Cores, CpuSet, Error, GpuIndex, LocalRank, Node, Order, Part, Request, Result, Scope, Vacancy,
+    Warnings,
 };
 
 /// How little a GPU suits a claim that starts from another. Each field outweighs all later ones.
@@ -43,6 +44,36 @@ pub(crate) fn choose(node: &Node, vacancies: &[Vacancy], wanted: usize) -> Vec<P
         })
     };
     vacancies.iter().map(around).min_by_key(total).into_iter().flatten().map(|(_, part)| part).collect()
+}
+
+/// What each of so many `tasks` takes if they all start on an idle node. Those that must wait take what the first ones leave
+/// when they end. The list is in the order of `request`, as a plan's ranks are.
+pub(crate) fn on_an_empty_node(
+    node: &Node,
+    granted: &[GpuIndex],
+    parts_each: usize,
+    (request, wanted): (&Request, usize),
+    tasks: usize,
+) -> Vec<Vec<Part>> {
+    let mut running: Vec<Vec<Part>> = Vec::new();
+    while running.len() < tasks {
+        let vacancy = |&gpu: &GpuIndex| {
+            let holders = running.iter().flatten().filter(|part| part.gpu == gpu).count();
+            (holders < parts_each).then_some(Vacancy {
+                part: Part { gpu, number: holders },
+                holders,
+                is_in_other_use: false,
+            })
+        };
+        let vacancies: Vec<_> = granted.iter().filter_map(vacancy).collect();
+        if vacancies.len() < wanted {
+            break;
+        }
+        running.push(choose(node, &vacancies, wanted));
+    }
+    let order = if request.order == Order::Cpu { in_cpu_order(node, granted) } else { granted.into() };
+    running.sort_by_key(|parts| order.iter().position(|&gpu| gpu == parts[0].gpu));
+    running.into_iter().cycle().take(tasks).collect()
 }
 
 /// A pool, shared out among all parts of the granted GPUs. Every task with the same grant finds the same shares.

@@ -1,10 +1,10 @@
 //! `--claim`, between real processes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::support::needs::{self, require};
 use crate::support::tree::Tree;
-use crate::support::{GPURUN, Ran, Sandbox, assert_has, our_cpus};
+use crate::support::{GPURUN, Ran, Sandbox, assert_has, numbers, our_cpus, spaced};
 
 /// `hold NAME OPTIONS` starts a task that writes its GPUs to the file NAME and sleeps. `started NAME` prints them once
 /// it has. `waiting N` returns once so many are in line.
@@ -71,6 +71,22 @@ fn a_claim_that_cannot_be_met_is_refused_at_once_and_one_inside_a_claim_does_not
     run_in(&sandbox, "CUDA_VISIBLE_DEVICES= gpurun --claim -- true").refused(125, &["can never be met"]);
     assert_eq!(run("GPURUN_CLAIM=1 GPURUN_CLAIM_TIMEOUT=5 gpurun -- gpurun -- printenv GPURUN_MY_GPU"), "0");
     assert_has(&run_in(&sandbox, "gpurun -- true").err, &["[gpu-idle]", "--claim"]);
+}
+
+#[test]
+fn a_preview_shows_what_the_tasks_then_take() {
+    let sandbox = Sandbox::with_gpus();
+    for (tasks, options) in [(2, "--visible all"), (2, "--gpus-per-rank 2"), (6, "--claims-per-gpu 2 --visible keep")] {
+        let plan = run_in(&sandbox, &format!("gpurun plan --json -n {tasks} --claim {options}")).plan();
+        let held = format!("for t in $(seq {tasks}); do hold $t {options}; started $t; rm $t; done");
+        let sorted = |gpus: &str| spaced(BTreeSet::from_iter(gpus.split_whitespace().map(numbers)).iter().flatten());
+        assert_eq!(sorted(&plan.var("CUDA_VISIBLE_DEVICES")), sorted(run_in(&sandbox, &held).ok()), "{options}");
+    }
+    for command in ["plan", "--dry-run"] {
+        run_in(&sandbox, &format!("gpurun {command} --claim --gpu-map 0,1,2,3")).refused(125, &["takes no --gpu-map"]);
+        let ran = run_in(&sandbox, &format!("gpurun {command} --claim --visible all --strict 2>&1"));
+        assert_has(ran.ok(), &["note [visible-overruled]"]);
+    }
 }
 
 #[test]

@@ -1,10 +1,11 @@
-//! The stage at which the ranks of a node exchange their grants and requests, where one rank's own do not suffice.
+//! Exchanging grants and requests with the node's other ranks, where this rank's own do not suffice.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::launcher::{self, Process};
+use super::Exchange;
+use crate::launcher;
 use crate::model::{
     ByRank, Code, CpuControl, CpuGrant, CpuSet, GlobalRank, GpuGrant, GpuIndex, GpuReport, GpuSharing, GpusPerRank,
     Grant, Grants, LocalRank, Meet, Node, Rank, RankList, Request, Result, Scope, VisibleGpu, Warnings,
@@ -14,10 +15,6 @@ use crate::pipeline::{Job, Setup};
 use crate::plan;
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(5);
-
-/// [`peers::meet`](crate::peers::meet), or what stands in for it in a simulated job.
-pub(crate) type Exchange<'a> =
-    &'a dyn Fn(&Rank, &Process, &str, Duration) -> std::result::Result<ByRank<String>, Absence>;
 
 /// What a rank tells the others: all that the planner would otherwise take from its own view.
 #[derive(Serialize, Deserialize)]
@@ -36,7 +33,7 @@ struct Message {
 }
 
 /// The grants and requests to plan from. After a meeting, `setup`'s node also has what the others know of their GPUs.
-pub(crate) fn meet(
+pub(super) fn meet(
     setup: &mut Setup,
     rank: &Rank,
     mut grant: Grant,
@@ -52,7 +49,7 @@ pub(crate) fn meet(
     };
     let mut requests = options.requests(rank, &grant.gpus, one_numa, globals.as_ref())?;
     let me = LocalRank(rank.local.0 % requests.len());
-    if matches!(setup.job, Job::Previewed(_)) || rank.local_size == Some(1) || rank.is_independent || grant.is_nested {
+    if rank.local_size == Some(1) || rank.is_independent || grant.is_nested {
         return Ok((Grants::Own(Box::new(grant)), requests));
     }
 
@@ -66,8 +63,12 @@ pub(crate) fn meet(
     };
     if is_asked || mode == Meet::Auto && is_needed() {
         let limit = options.meet_timeout.map_or(DEFAULT_TIME_LIMIT, |seconds| seconds.0);
-        let message = Message::new(&setup.node, me, &grant, &requests[me]);
-        match message.exchange(|text| exchange(rank, process, text, limit)) {
+        let message_of = |local| Message::new(&setup.node, local, &grant, &requests[local]);
+        let messages = match setup.job {
+            Job::Launched(_) => message_of(me).exchange(|text| exchange(rank, process, text, limit)),
+            Job::Previewed(_) => Ok(requests.ids().map(message_of).collect()),
+        };
+        match messages {
             Ok(messages) => {
                 let (node, grants, requests) = join(&setup.node, me, grant, &messages);
                 setup.node = node;
@@ -144,10 +145,7 @@ fn join(node: &Node, me: LocalRank, own: Grant, messages: &ByRank<Message>) -> (
             on_node: message.gpus_on_node,
             ..GpuGrant::default()
         };
-        (
-            Grant { cpus, gpus, gpus_of_step: None, is_nested: false, claim: None },
-            Request { listed_gpus, ..message.request.clone() },
-        )
+        (Grant::new(cpus, gpus, None), Request { listed_gpus, ..message.request.clone() })
     };
     let (mut grants, requests): (Vec<_>, Vec<_>) = messages.iter().map(grant_and_request).unzip();
     grants[me.0] = own;
