@@ -70,7 +70,9 @@ impl<'a> Planner<'a> {
         let (ranks, me) = (requests.len(), LocalRank(rank.local.0 % requests.len()));
         let (request, grant) = (&requests[me], grants.of(me));
         require_enough_gpus(request, &grant.gpus)?;
-        let (visibility, shortfall) = checks::possible_visibility(request, node, &grant.gpus);
+        // A CPU rank plans for the ranks with GPUs too, and may be the one that prints their warnings.
+        let with_gpus = [request].into_iter().chain(requests.iter()).find(|it| !it.is_cpu_rank()).unwrap_or(request);
+        let (visibility, shortfall) = checks::possible_visibility(with_gpus, node, &grant.gpus);
         if let Some(message) = shortfall {
             warnings.add(Code::VisibleUnmet, Scope::Job, message);
         }

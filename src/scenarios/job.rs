@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use crate::cli::args::parse_options;
+use crate::config::profile::Profile;
 use crate::discover::program::Program;
 use crate::launcher::{Overrides, Process, detect_rank};
 use crate::model::text::join;
@@ -13,7 +14,8 @@ use crate::os::process::Ancestor;
 use crate::os::sysroot::Sysroot;
 use crate::peers::Absence;
 use crate::pipeline::machine::Machine;
-use crate::pipeline::{self, Facts};
+use crate::pipeline::{self, Facts, Neighbours, Preview};
+use crate::render::LaunchSpec;
 use crate::site::search::Search;
 use crate::testing::{environment, set, site_hardware};
 
@@ -168,6 +170,28 @@ impl Job {
         Ok(Outcome { waiting: said.len(), ..self.run_round(options, &|_, _, _, _| Ok(said.clone().into()))? })
     }
 
+    /// What `gpurun plan` shows for this job, whose tasks must all have the same mask and variables.
+    pub(crate) fn preview(&self, options: &str) -> Result<Outcome> {
+        let Task { process, node, .. } = self.tasks[0].clone();
+        let job = pipeline::Job::Previewed(Preview { ranks: Some(self.tasks.len()), ..Preview::default() });
+        let facts = facts(process, job, node, Search::new(&Environment::default()).load(&[self.profile.into()])?);
+        let mut warnings = Warnings::default();
+        let launch = pipeline::decide(facts, &parse_options(options), Neighbours::UNDISTURBED, &mut warnings)?;
+        let env_of = |spec: &LaunchSpec| {
+            let mut env = launch.setup.process.env.clone();
+            spec.changes.apply(&mut env);
+            env
+        };
+        warnings.silence(&launch.setup.config.silenced);
+        Ok(Outcome {
+            placements: launch.ranks.iter().map(|(placement, _)| placement.clone()).collect(),
+            envs: launch.ranks.iter().map(|(_, spec)| env_of(spec)).collect(),
+            warnings: warnings.iter().map(|warning| (warning.code.into(), warning.message.clone())).collect(),
+            notes: warnings.notes().iter().map(ToString::to_string).collect(),
+            waiting: 0,
+        })
+    }
+
     fn run_round(&self, options: &str, exchange: pipeline::Exchange<'_>) -> Result<Outcome> {
         let (mut outcome, mut failure) = (Outcome::default(), Ok(()));
         for Task { mut process, node, options: own } in self.tasks.clone() {
@@ -175,18 +199,11 @@ impl Job {
             let profile = Search::new(&Environment::default()).load(&[self.profile.into()])?;
             process.learn_launchers(&profile, None)?;
             let job = pipeline::Job::Launched(detect_rank(&process, &Overrides::default())?);
-            let facts = Facts {
-                process,
-                job,
-                machine: Machine::new(node, &PortSpeeds::default(), &profile),
-                profile,
-                program: Program::default(),
-                root: Sysroot::new(Some("/nonexistent".as_ref())),
-            };
+            let facts = facts(process, job, node, profile);
             let launch = match pipeline::decide(
                 facts,
                 &parse_options(&format!("{options} {own}")),
-                pipeline::Neighbours { exchange, on_waiting: None },
+                Neighbours { exchange, on_waiting: None },
                 &mut warnings,
             ) {
                 Ok(launch) => launch,
@@ -204,6 +221,12 @@ impl Job {
         }
         failure.map(|()| outcome)
     }
+}
+
+fn facts(process: Process, job: pipeline::Job, node: Hardware, profile: Profile) -> Facts {
+    let (machine, root) =
+        (Machine::new(node, &PortSpeeds::default(), &profile), Sysroot::new(Some("/nonexistent".as_ref())));
+    Facts { process, job, machine, profile, program: Program::default(), root }
 }
 
 impl Task {

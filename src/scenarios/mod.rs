@@ -6,6 +6,7 @@ mod job;
 mod joint;
 mod lines;
 mod meetings;
+mod previews;
 mod promises;
 mod shapes;
 mod shares;
