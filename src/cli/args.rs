@@ -23,31 +23,32 @@ use crate::pipeline::launch::LaunchRequest;
 use crate::report::console::Console;
 use crate::site::Site;
 
+/// A struct with the fields in braces, and with those after them moved over from the fields of the same names in `args`.
+macro_rules! same_fields {
+    ($args:ident => Self { $($own:ident: $value:expr),+ }, $($field:ident),+) => {
+        Self { $($own: $value,)+ $($field: $args.$field,)+ }
+    };
+}
+
 #[derive(Debug, Default, Args)]
 pub(crate) struct LaunchArgs {
     /// The program and its arguments, passed on untouched
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
-
     #[command(flatten)]
     pub common: CommonArgs,
-
     /// Print this rank's placement on standard error, and go on
     #[arg(long, env = "GPURUN_REPORT", value_parser = BoolishValueParser::new(), help_heading = "Output")]
     pub report: bool,
-
     /// Print this rank's placement on standard output, and stop
     #[arg(long, env = "GPURUN_DRY_RUN", value_parser = BoolishValueParser::new(), help_heading = "Output")]
     pub dry_run: bool,
-
     /// For a site's plugin: never stop the job, leave the GPU list as it is, and yield to a gpurun further in
     #[arg(long, env = "GPURUN_AS_DEFAULT", value_parser = BoolishValueParser::new(), help_heading = "Site")]
     pub as_default: bool,
-
     /// For a site's plugin: further options in one word, which is split as a shell would
     #[arg(long = "options", value_name = "TEXT", require_equals = true, help_heading = "Site")]
     pub more_options: Option<OsString>,
-
     #[command(flatten)]
     pub rank: RankArgs,
 }
@@ -67,18 +68,14 @@ impl From<LaunchArgs> for (LaunchRequest, Console) {
 pub(crate) struct CommonArgs {
     #[command(flatten)]
     pub site: SiteArgs,
-
     #[command(flatten)]
     pub options: OptionArgs,
-
     /// Print JSON
     #[arg(long, env = "GPURUN_JSON", value_parser = BoolishValueParser::new(), help_heading = "Output")]
     pub json: bool,
-
     /// Make warnings errors
     #[arg(long, env = "GPURUN_STRICT", value_parser = BoolishValueParser::new(), help_heading = "Output")]
     pub strict: bool,
-
     /// Hide warnings
     #[arg(short, long, env = "GPURUN_QUIET", value_parser = BoolishValueParser::new(), help_heading = "Output")]
     pub quiet: bool,
@@ -90,7 +87,6 @@ pub(crate) struct SiteArgs {
     /// A profile's name or file, or `auto`; later ones override earlier ones [default: detected] [env: GPURUN_PROFILE]
     #[arg(short, long, value_name = "NAME|FILE")]
     pub profile: Vec<String>,
-
     /// Read the hardware's /sys, /proc/driver and /dev under DIR
     #[arg(long, env = "GPURUN_SYSROOT", value_name = "DIR")]
     pub sysroot: Option<PathBuf>,
@@ -128,49 +124,38 @@ pub(crate) struct OptionArgs {
     /// Turn a named set on; `gpurun profile list` shows them
     #[arg(long, env = "GPURUN_WITH", value_name = "SET", value_delimiter = ',')]
     with: Vec<String>,
-
     /// Turn a named set off
     #[arg(long, env = "GPURUN_WITHOUT", value_name = "SET", value_delimiter = ',')]
     without: Vec<String>,
-
     /// Set a variable, whatever else says. Values may hold {rank}, {gpu}, {host} and the like
     #[arg(short, long, env = "GPURUN_ENV", value_name = "K=V", value_parser = assignment())]
     env: Vec<Assignment>,
-
     /// Set a variable unless it is inherited
     #[arg(long, env = "GPURUN_ENV_DEFAULT", value_name = "K=V", value_parser = assignment())]
     env_default: Vec<Assignment>,
-
     /// Put V first in the path list K, once
     #[arg(long, env = "GPURUN_PREPEND", value_name = "K=V", value_parser = assignment())]
     prepend: Vec<Assignment>,
-
     /// Remove a variable, whatever else says
     #[arg(long, env = "GPURUN_UNSET", value_name = "K", value_delimiter = ',')]
     unset: Vec<Name>,
-
     /// Make a directory, private to the user
     #[arg(long, env = "GPURUN_MKDIR", value_name = "PATH")]
     #[arg(value_parser = OsStringValueParser::new().try_map(|path: OsString| Template::parse(&path)))]
     mkdir: Vec<Template>,
-
     /// Set a soft resource limit: stack=unlimited, core=0, memlock=hard
     #[arg(long, env = "GPURUN_LIMIT", value_name = "NAME=AMOUNT", value_delimiter = ',')]
     #[arg(value_parser = limit::parse_setting)]
     limit: Vec<(Limit, Amount)>,
-
     /// Run the program under this command. It is split into words as a shell would, but no shell runs
     #[arg(long, env = "GPURUN_TOOL", value_name = "COMMAND")]
     tool: Option<Words>,
-
     /// The ranks that get the tool, such as 0-7,64, last:8 or local:0 [default: all]
     #[arg(id = "tool-ranks", long = "tool-ranks", env = "GPURUN_TOOL_RANKS", value_name = "RANKS")]
     tool_ranks: Option<RankList>,
-
     /// Drop the warnings with this code, also under --strict
     #[arg(long, env = "GPURUN_SILENCE", value_name = "CODE", value_delimiter = ',', help_heading = "Output")]
     pub silence: Vec<Code>,
-
     #[command(flatten)]
     placement: PlacementArgs,
     /// The options as words, to pass on to the workers of torchrun.
@@ -180,21 +165,9 @@ pub(crate) struct OptionArgs {
 
 impl From<OptionArgs> for Options {
     fn from(args: OptionArgs) -> Self {
-        Self {
-            with: args.with,
-            without: args.without,
-            env: args.env,
-            env_default: args.env_default,
-            prepend: args.prepend,
-            unset: args.unset,
-            mkdir: args.mkdir,
-            limit: args.limit,
-            silence: args.silence,
-            tool: Tool { command: args.tool, ranks: args.tool_ranks },
-            placement: args.placement.into(),
-            as_typed: args.as_typed,
-            as_default: false,
-        }
+        let (tool, placement) = (Tool { command: args.tool, ranks: args.tool_ranks }, args.placement.into());
+        same_fields! { args => Self { tool: tool, placement: placement, as_default: false },
+        with, without, env, env_default, prepend, unset, mkdir, limit, silence, as_typed }
     }
 }
 
@@ -208,52 +181,40 @@ struct PlacementArgs {
     /// Which GPUs the program sees [default: own]
     #[arg(long, env = "GPURUN_VISIBLE", value_name = "WHICH")]
     visible: Option<Visibility>,
-
     /// GPUs for each rank; `all` shares all of them out equally [default: 1]
     #[arg(long, env = "GPURUN_GPUS_PER_RANK", value_name = "N|all")]
     gpus_per_rank: Option<GpusPerRank>,
-
     /// Cores for each rank; `all` shares all of them out equally [default: an equal share of those near its GPU]
     #[arg(long, env = "GPURUN_CORES", value_name = "N|all")]
     cores: Option<Cores>,
-
     /// Use every hardware thread of a rank's cores
     #[arg(long, env = "GPURUN_SMT", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     smt: Option<bool>,
-
     /// Number the ranks along the CPUs or along the GPUs [default: cpu]
     #[arg(long, env = "GPURUN_ORDER")]
     order: Option<Order>,
-
     /// Plan the cores, or keep the launcher's [default: auto]
     #[arg(long, env = "GPURUN_CPU_BIND", value_name = "HOW")]
     cpu_bind: Option<CpuBind>,
-
     /// The memory policy [default: the inherited one]
     #[arg(long, env = "GPURUN_MEM_BIND", value_name = "POLICY")]
     mem_bind: Option<MemoryPolicy>,
-
     /// GPUs by local rank, numbered as on the whole node: 3,2,1,0 or 0+1,2+3,none
     #[arg(long, env = "GPURUN_GPU_MAP", value_name = "TABLE")]
     gpu_map: Option<GpuMap>,
-
     /// CPUs by local rank: 1-7:9-15
     #[arg(long, env = "GPURUN_CPU_MAP", value_name = "TABLE")]
     cpu_map: Option<CpuMap>,
-
     /// Ranks that get no GPU: 0-7,64 or last:8 of the job, or local:4- of each node
     #[arg(long, env = "GPURUN_CPU_RANKS", value_name = "RANKS")]
     cpu_ranks: Option<RankList>,
-
     /// Cores for each rank that gets no GPU [default: 1]
     #[arg(long, env = "GPURUN_CPU_RANK_CORES", value_name = "N")]
     cpu_rank_cores: Option<Size<Cpu>>,
-
     /// When the ranks of a node tell each other what they were granted [default: auto]
     #[arg(long, env = "GPURUN_MEET", value_name = "WHEN")]
     meet: Option<Meet>,
-
     /// How long a rank waits for the others before all plan alone [default: 5]
     #[arg(long, env = "GPURUN_MEET_TIMEOUT", value_name = "SECONDS")]
     meet_timeout: Option<Seconds>,
@@ -271,11 +232,9 @@ struct PlacementArgs {
     #[arg(long, env = "GPURUN_MPS", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     mps: Option<bool>,
-
     /// Whose GPUs to use on a node that has several vendors'
     #[arg(long, env = "GPURUN_VENDOR")]
     vendor: Option<Vendor>,
-
     /// The variable that selects AMD GPUs [default: rocr]
     #[arg(long, env = "GPURUN_AMD_SELECT", value_name = "LAYER")]
     amd_select: Option<AmdSelect>,
@@ -283,28 +242,8 @@ struct PlacementArgs {
 
 impl From<PlacementArgs> for PlacementOptions {
     fn from(args: PlacementArgs) -> Self {
-        Self {
-            visible: args.visible,
-            gpus_per_rank: args.gpus_per_rank,
-            cores: args.cores,
-            smt: args.smt,
-            order: args.order,
-            cpu_bind: args.cpu_bind,
-            mem_bind: args.mem_bind,
-            gpu_map: args.gpu_map,
-            cpu_map: args.cpu_map,
-            cpu_ranks: args.cpu_ranks,
-            cpu_rank_cores: args.cpu_rank_cores,
-            meet: args.meet,
-            meet_timeout: args.meet_timeout,
-            claim: args.claim,
-            claims_per_gpu: args.claims_per_gpu,
-            claim_timeout: args.claim_timeout,
-            mps: args.mps,
-            vendor: args.vendor,
-            amd_select: args.amd_select,
-            workers: None,
-        }
+        same_fields! { args => Self { workers: None }, visible, gpus_per_rank, cores, smt, order, cpu_bind, mem_bind, gpu_map,
+        cpu_map, cpu_ranks, cpu_rank_cores, meet, meet_timeout, claim, claims_per_gpu, claim_timeout, mps, vendor, amd_select }
     }
 }
 

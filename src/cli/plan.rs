@@ -17,38 +17,29 @@ pub(crate) struct PlanArgs {
     /// Ranks on the node [default: one for each GPU]
     #[arg(short = 'n', long, alias = "local-size", value_name = "N")]
     ranks: Option<Size<LocalRank>>,
-
     /// One of the profile's kinds of node, or `this` [default: its first, else this]
     #[arg(long, value_name = "KIND", conflicts_with = "topology")]
     node: Option<String>,
-
     /// The node of a file: lstopo's or NCCL's XML, or the output of `nvidia-smi topo -m`
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
-
     /// The CPUs that the launcher would grant [default: all but the site's reserved ones]
     #[arg(long, value_name = "LIST")]
     allowed_cpus: Option<CpuSet>,
-
     /// The GPUs that the launcher would grant [default: all]
     #[arg(long, value_name = "LIST")]
     allowed_gpus: Option<GpuSet>,
-
     /// Also draw the node
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
-
     /// The launcher whose flags the warnings name
     #[arg(long, env = "GPURUN_LAUNCHER", value_name = "NAME")]
     launcher: Option<LauncherKind>,
-
     /// A program, for the variables that depend on what it links
     #[arg(value_name = "PROGRAM", last = true)]
     command: Vec<OsString>,
-
     #[command(flatten)]
     common: CommonArgs,
-
     #[arg(skip)]
     options: Vec<OsString>,
 }
@@ -69,19 +60,12 @@ impl PlanArgs {
     }
 
     pub(crate) fn run(self) -> Result<()> {
-        let Self { ranks, node, topology, allowed_cpus, allowed_gpus, svg, launcher, command, common, options } = self;
-        let preview = Preview {
-            ranks: ranks.map(Size::get),
-            node_kind: node,
-            topology,
-            allowed_cpus,
-            allowed_gpus,
-            launcher,
-            options,
-        };
-        let (launch, warnings) = preview.decide(&common.site.into(), &common.options.into(), &command)?;
+        let Self { node: node_kind, topology, allowed_cpus, allowed_gpus, launcher, options, common, .. } = self;
+        let ranks = self.ranks.map(Size::get);
+        let preview = Preview { ranks, node_kind, topology, allowed_cpus, allowed_gpus, launcher, options };
+        let (launch, warnings) = preview.decide(&common.site.into(), &common.options.into(), &self.command)?;
         warnings.enforce(common.strict)?;
-        if let Some(path) = &svg {
+        if let Some(path) = &self.svg {
             svg::save(path, &picture::draw(&launch)).map_err(Error::io("write", path))?;
         }
         if common.json {

@@ -1,7 +1,6 @@
 //! Changes to the environment, as a plain value: worked out, shown and compared before any is made.
 
 use std::ffi::{OsStr, OsString};
-use std::fmt;
 use std::os::unix::ffi::OsStringExt;
 
 use indexmap::IndexMap;
@@ -10,26 +9,19 @@ use super::rule::{Action, Name};
 use super::template::Placeholder;
 use crate::model::{Environment, Result, variables};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub(crate) enum Source {
     /// The GPU variables, and others that must follow the placement.
+    #[display("placement")]
     Placement,
+    #[display("profile")]
     Profile,
+    #[display("set {_0}")]
     AutomaticSet(String),
+    #[display("--with {_0}")]
     AskedSet(String),
+    #[display("command line")]
     CommandLine,
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Placement => f.write_str("placement"),
-            Self::Profile => f.write_str("profile"),
-            Self::AutomaticSet(name) => write!(f, "set {name}"),
-            Self::AskedSet(name) => write!(f, "--with {name}"),
-            Self::CommandLine => f.write_str("command line"),
-        }
-    }
 }
 
 /// What one source says about one variable.

@@ -11,31 +11,46 @@ use crate::model::{
     MemoryPolicy, Order, RankList, Size, Vendor, Visibility,
 };
 
-/// docs/options.md describes each. `None` leaves the choice to a weaker source, and in the end to the default.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct PlacementOptions {
-    pub visible: Option<Visibility>,
-    pub gpus_per_rank: Option<GpusPerRank>,
-    pub cores: Option<Cores>,
-    pub smt: Option<bool>,
-    pub order: Option<Order>,
-    pub cpu_bind: Option<CpuBind>,
-    pub mem_bind: Option<MemoryPolicy>,
-    pub gpu_map: Option<GpuMap>,
-    pub cpu_map: Option<CpuMap>,
-    pub cpu_ranks: Option<RankList>,
-    pub cpu_rank_cores: Option<Size<Cpu>>,
-    pub meet: Option<Meet>,
-    pub meet_timeout: Option<Seconds>,
-    pub claim: Option<bool>,
-    pub claims_per_gpu: Option<Size<LocalRank>>,
-    pub claim_timeout: Option<ClaimTimeout>,
-    pub mps: Option<bool>,
-    pub vendor: Option<Vendor>,
-    pub amd_select: Option<AmdSelect>,
+macro_rules! options {
+    ($($(#[$doc:meta])* $name:ident: $type:ty,)+) => {
+        /// docs/options.md describes each. `None` leaves the choice to a weaker source, and in the end to the default.
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[serde(deny_unknown_fields, rename_all = "kebab-case")]
+        pub(crate) struct PlacementOptions {
+            $($(#[$doc])* pub $name: Option<$type>,)+
+        }
+
+        impl PlacementOptions {
+            /// These choices, and `weaker`'s where these are silent.
+            pub(crate) fn or(self, weaker: Self) -> Self {
+                Self { $($name: self.$name.or(weaker.$name),)+ }
+            }
+        }
+    };
+}
+
+options! {
+    visible: Visibility,
+    gpus_per_rank: GpusPerRank,
+    cores: Cores,
+    smt: bool,
+    order: Order,
+    cpu_bind: CpuBind,
+    mem_bind: MemoryPolicy,
+    gpu_map: GpuMap,
+    cpu_map: CpuMap,
+    cpu_ranks: RankList,
+    cpu_rank_cores: Size<Cpu>,
+    meet: Meet,
+    meet_timeout: Seconds,
+    claim: bool,
+    claims_per_gpu: Size<LocalRank>,
+    claim_timeout: ClaimTimeout,
+    mps: bool,
+    vendor: Vendor,
+    amd_select: AmdSelect,
     /// Whether the program starts workers of its own. The set `workers` says so.
-    pub workers: Option<bool>,
+    workers: bool,
 }
 
 impl PlacementOptions {
@@ -56,32 +71,6 @@ impl PlacementOptions {
     /// How many GPUs to reckon for each rank, when deciding how many ranks to start.
     pub(crate) fn gpus_each(&self) -> usize {
         if let Some(GpusPerRank::Count(each @ 1..)) = self.gpus_per_rank { each } else { 1 }
-    }
-
-    /// These choices, and `weaker`'s where these are silent.
-    pub(crate) fn or(self, weaker: Self) -> Self {
-        Self {
-            visible: self.visible.or(weaker.visible),
-            gpus_per_rank: self.gpus_per_rank.or(weaker.gpus_per_rank),
-            cores: self.cores.or(weaker.cores),
-            smt: self.smt.or(weaker.smt),
-            order: self.order.or(weaker.order),
-            cpu_bind: self.cpu_bind.or(weaker.cpu_bind),
-            mem_bind: self.mem_bind.or(weaker.mem_bind),
-            gpu_map: self.gpu_map.or(weaker.gpu_map),
-            cpu_map: self.cpu_map.or(weaker.cpu_map),
-            cpu_ranks: self.cpu_ranks.or(weaker.cpu_ranks),
-            cpu_rank_cores: self.cpu_rank_cores.or(weaker.cpu_rank_cores),
-            meet: self.meet.or(weaker.meet),
-            meet_timeout: self.meet_timeout.or(weaker.meet_timeout),
-            claim: self.claim.or(weaker.claim),
-            claims_per_gpu: self.claims_per_gpu.or(weaker.claims_per_gpu),
-            claim_timeout: self.claim_timeout.or(weaker.claim_timeout),
-            mps: self.mps.or(weaker.mps),
-            vendor: self.vendor.or(weaker.vendor),
-            amd_select: self.amd_select.or(weaker.amd_select),
-            workers: self.workers.or(weaker.workers),
-        }
     }
 }
 

@@ -50,13 +50,7 @@ fn l3(root: &Sysroot, online: &CpuSet) -> Vec<CpuSet> {
 fn numa(root: &Sysroot, online: &CpuSet) -> Vec<Numa> {
     let ids: Vec<NumaId> = root.numbered(NODES, "node");
     if ids.len() <= 1 && ids.iter().all(|id| id.0 == 0) {
-        return vec![Numa {
-            id: NumaId(0),
-            cpus: online.clone(),
-            has_memory: true,
-            bytes: None,
-            distances: Vec::new(),
-        }];
+        return vec![Numa::new(NumaId(0), online.clone())];
     }
     let with_memory: Option<NumaSet> = root.value(&format!("{NODES}/has_memory"));
     let read = |&id: &NumaId| {

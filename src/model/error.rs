@@ -15,19 +15,14 @@ pub(crate) const OWN_ERROR: u8 = 125;
 pub enum Error {
     #[error("{0}")]
     Usage(String),
-
     #[error("no program was given. Write `gpurun [OPTIONS] -- PROGRAM [ARGS...]`, or see `gpurun --help`")]
     NoProgram,
-
     #[error("gpurun has a bug: {0}. Please report it")]
     Panic(String),
-
     #[error("{name}={value:?} makes no sense: {why}. Unset it, or give --local-rank and --local-size")]
     RankVariable { name: &'static str, value: String, why: String },
-
     #[error("{0} needs this rank's number in the job, which the launcher does not give. Name the ranks as local:LIST")]
     RankUnknown(&'static str),
-
     #[error(
         "Flux's shell did not say in {0} s how many ranks this node has, and a late reply would break MPI_Init. \
              Give --local-size, and it is not asked"
@@ -35,66 +30,50 @@ pub enum Error {
     PmiSilent(u64),
     #[error("unknown {what} `{name}`; {remedy}")]
     Unknown { what: &'static str, name: String, remedy: String },
-
     #[error("profile {origin}: {problem}")]
     Profile { origin: String, problem: String },
-
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
-
     #[error("cannot tell this node's CPUs from {}: {cause}. /sys must be mounted, \
              and --sysroot must name a folder that holds sys/", path.display())]
     NoTopology { path: PathBuf, cause: io::Error },
-
     #[error("{0}")]
     Probe(String),
-
     #[error("{option} has {entries} entries, but this node has {ranks} ranks. Give one entry for each local rank")]
     ShortMap { option: &'static str, entries: usize, ranks: usize },
-
     #[error(
         "--cpu-map names CPUs {named}, but the grant is CPUs {grant}. Choose among those, or ask the launcher for more"
     )]
     CpusNotGranted { named: CpuSet, grant: CpuSet },
-
     #[error(
         "--gpu-map names GPUs {named}, but the grant is GPUs [{grant}]. \
          Choose among those, or ask the launcher for more"
     )]
     GpusNotGranted { named: GpuSet, grant: GpuSet },
-
     #[error("--cores {each} for {ranks} ranks needs {} cores, but the grant has {cores} (CPUs \
              {grant}). Lower --cores, or ask the launcher for more", each * ranks)]
     TooFewCores { each: usize, ranks: usize, cores: usize, grant: CpuSet },
-
     #[error(
         "this node's ranks ask for {wanted} cores, but the grant has {cores} (CPUs {grant}). \
              Lower --cores or --cpu-rank-cores, or ask the launcher for more"
     )]
     TooFewCoresForAll { wanted: usize, cores: usize, grant: CpuSet },
-
     #[error("--gpus-per-rank {each} is more than the grant, GPUs [{grant}]. Lower it, or ask the launcher for more")]
     TooFewGpus { each: usize, grant: GpuSet },
-
     #[error("no GPU was free after {0:.1} s. See `gpurun claims` for who holds them, or raise --claim-timeout")]
     ClaimTimeout(f64),
     #[error("--mps: {0}")]
     Mps(String),
     #[error("{subject} needs {{{placeholder}}}, but {why}")]
     Unavailable { subject: String, placeholder: &'static str, why: &'static str },
-
     #[error("{} is not this user's own directory, so it cannot be private. Choose another path", .0.display())]
     ForeignDirectory(PathBuf),
-
     #[error("the {name} limit asked for is above the hard limit, {hard}. Use {name}=hard, or ask the administrator")]
     Limit { name: &'static str, hard: u64 },
-
     #[error("[{}] {} (an error because of --strict)", .0.code, .0.message)]
     Strict(Warning),
-
     #[error("{}: program not found. Check the name and PATH on this node", .0.display())]
     NotFound(PathBuf),
-
     #[error("cannot execute {}: {cause}. Check its permissions, its #! line and that it was built \
              for this machine", program.display())]
     CannotExecute { program: PathBuf, cause: io::Error },

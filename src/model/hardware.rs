@@ -41,6 +41,13 @@ pub struct Numa {
     pub distances: Vec<u32>,
 }
 
+impl Numa {
+    /// One that has memory, of unknown size and at unknown distances.
+    pub(crate) fn new(id: NumaId, cpus: CpuSet) -> Self {
+        Self { id, cpus, has_memory: true, bytes: None, distances: Vec::new() }
+    }
+}
+
 /// Where a device is attached.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attachment {

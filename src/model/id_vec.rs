@@ -1,13 +1,18 @@
 //! Lists that only one kind of id can index.
 
 use std::marker::PhantomData;
-use std::ops::{Deref, Index, IndexMut};
+use std::ops::{Index, IndexMut};
 
 use super::{Id, LocalRank};
 
 /// A value for each id from 0 on.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct IdVec<I, T>(Vec<T>, PhantomData<I>);
+#[derive(Clone, Debug, PartialEq, derive_more::Deref, derive_more::IntoIterator)]
+pub(crate) struct IdVec<I, T>(
+    #[deref(forward)]
+    #[into_iterator]
+    Vec<T>,
+    PhantomData<I>,
+);
 
 pub(crate) type ByRank<T> = IdVec<LocalRank, T>;
 
@@ -29,13 +34,6 @@ impl<I: Id, T> IdVec<I, T> {
 
     pub(crate) fn map<U>(&self, function: impl FnMut(&T) -> U) -> IdVec<I, U> {
         self.0.iter().map(function).collect()
-    }
-}
-
-impl<I, T> Deref for IdVec<I, T> {
-    type Target = [T];
-    fn deref(&self) -> &[T] {
-        &self.0
     }
 }
 
@@ -61,13 +59,5 @@ impl<I, T> From<Vec<T>> for IdVec<I, T> {
 impl<I, T> FromIterator<T> for IdVec<I, T> {
     fn from_iter<S: IntoIterator<Item = T>>(values: S) -> Self {
         Vec::from_iter(values).into()
-    }
-}
-
-impl<I, T> IntoIterator for IdVec<I, T> {
-    type Item = T;
-    type IntoIter = std::vec::IntoIter<T>;
-    fn into_iter(self) -> Self::IntoIter {
-        self.0.into_iter()
     }
 }

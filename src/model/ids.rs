@@ -16,9 +16,10 @@ pub trait Id: Copy + Ord + fmt::Display {
 }
 
 macro_rules! id {
-    ($(#[$doc:meta])* $name:ident, $noun:literal, $limit:expr) => {
+    ($($(#[$doc:meta])* $name:ident, $noun:literal, $limit:expr;)+) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(derive_more::Display)]
         #[serde(try_from = "usize")]
         #[allow(unreachable_pub, reason = "`hardware` exports some of the ids")]
         pub struct $name(pub usize);
@@ -47,55 +48,31 @@ macro_rules! id {
                 parse_id(text)
             }
         }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    };
+    )+};
 }
 
-id!(
+id! {
     /// A hardware thread, as the kernel numbers it.
-    Cpu, "CPU", 1 << 14
-);
-id!(
+    Cpu, "CPU", 1 << 14;
     /// A NUMA node, as the kernel numbers it.
-    NumaId, "NUMA node", 1 << 10
-);
-id!(
+    NumaId, "NUMA node", 1 << 10;
     /// A NUMA node, numbered among those that have cores in a pool.
-    Domain, "NUMA domain", 1 << 10
-);
-id!(
+    Domain, "NUMA domain", 1 << 10;
     /// A core of a pool or, where ranks outnumber its cores, one rank's turn on a core.
-    Slot, "core", 1 << 15
-);
-id!(
+    Slot, "core", 1 << 15;
     /// A GPU's place among all of the node's GPUs of its vendor, in their runtime's order, whatever this process can see.
-    GpuIndex, "GPU", 1 << 10
-);
-id!(
+    GpuIndex, "GPU", 1 << 10;
     /// The number by which all claims on a node name a GPU.
-    ClaimKey, "GPU", 1 << 16
-);
-id!(
+    ClaimKey, "GPU", 1 << 16;
     /// A GPU's place in a list that a runtime shows to a program.
-    Ordinal, "device", 1 << 10
-);
-id!(
+    Ordinal, "device", 1 << 10;
     /// The minor number in the name of a GPU's device file.
-    Minor, "device minor", 1 << 20
-);
-id!(
+    Minor, "device minor", 1 << 20;
     /// A rank's number on its node.
-    LocalRank, "local rank", 1 << 12
-);
-id!(
+    LocalRank, "local rank", 1 << 12;
     /// A rank's number in the job.
-    GlobalRank, "rank", 1 << 24
-);
+    GlobalRank, "rank", 1 << 24;
+}
 
 pub(super) fn checked<T: Id>(number: usize) -> Result<T, String> {
     if number < T::LIMIT {

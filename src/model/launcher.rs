@@ -1,14 +1,16 @@
 //! Which launcher started a rank.
 
 use std::convert::Infallible;
-use std::fmt;
 use std::str::FromStr;
 
 use serde::Deserialize;
+use strum::IntoEnumIterator;
 
 use super::parse::{deserialize_by_parsing, serialize_by_display};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display, strum::EnumIter, strum::IntoStaticStr)]
+#[display("{}", self.name())]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum LauncherKind {
     Torchrun,
     OpenMpi,
@@ -28,14 +30,8 @@ impl FromStr for LauncherKind {
 
     /// Only the profile can tell whether a name is known.
     fn from_str(name: &str) -> Result<Self, Infallible> {
-        let coded = Self::CODED.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name));
+        let coded = Self::coded().find(|kind| kind.name().eq_ignore_ascii_case(name));
         Ok(coded.unwrap_or_else(|| Self::Described(name.to_ascii_lowercase().leak())))
-    }
-}
-
-impl fmt::Display for LauncherKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 
@@ -53,30 +49,12 @@ pub(crate) enum DeviceVariable {
 }
 
 impl LauncherKind {
-    pub(crate) const CODED: [Self; 9] = [
-        Self::Torchrun,
-        Self::OpenMpi,
-        Self::Mvapich,
-        Self::Hydra,
-        Self::Jsrun,
-        Self::Flux,
-        Self::Pals,
-        Self::Slurm,
-        Self::None,
-    ];
+    /// The launchers that have a file in `launcher/`, and `None`.
+    pub(crate) fn coded() -> impl Iterator<Item = Self> {
+        Self::iter().filter(|kind| !matches!(kind, Self::Described(_)))
+    }
 
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Torchrun => "torchrun",
-            Self::OpenMpi => "openmpi",
-            Self::Mvapich => "mvapich",
-            Self::Hydra => "hydra",
-            Self::Jsrun => "jsrun",
-            Self::Flux => "flux",
-            Self::Pals => "pals",
-            Self::Slurm => "slurm",
-            Self::Described(name) => name,
-            Self::None => "none",
-        }
+        if let Self::Described(name) = self { name } else { self.into() }
     }
 }

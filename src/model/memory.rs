@@ -1,7 +1,5 @@
 //! Memory policies, and the choice of one for a rank.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use super::Hardware;
@@ -23,7 +21,8 @@ pub enum MemoryPolicy {
     Interleave,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Display)]
+#[display("{policy}:{nodes}")]
 pub(crate) struct Memory {
     pub policy: MemoryPolicy,
     pub nodes: NumaSet,
@@ -33,12 +32,6 @@ impl Memory {
     /// The nodes of first touch only describe where the rank sits.
     pub(crate) fn is_same_policy(&self, other: &Self) -> bool {
         self.policy == other.policy && (self.policy == MemoryPolicy::Local || self.nodes == other.nodes)
-    }
-}
-
-impl fmt::Display for Memory {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.policy, self.nodes)
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) mod text;
 pub(crate) mod variables;
 mod warning;
 
-pub(crate) use self::claim::{ClaimTimeout, Part, Vacancy};
+pub(crate) use self::claim::{Part, Vacancy};
 pub(crate) use self::cpu_index::CpuIndex;
 pub(crate) use self::environment::Environment;
 pub(crate) use self::error::{Error, OWN_ERROR, Result};
@@ -44,6 +44,7 @@ pub(crate) use self::launcher::{DeviceVariable, LauncherKind};
 pub(crate) use self::memory::{KernelMode, Memory, MemoryGrant, MemoryPolicy};
 pub(crate) use self::node::{GpuQuirks, GpuReport, Node};
 pub(crate) use self::on_demand::{JobShape, Lookup, OnDemand};
+pub(crate) use self::parse::ClaimTimeout;
 pub(crate) use self::placement::{Placement, Plan};
 pub(crate) use self::ports::{PortChoice, PortSpeeds};
 pub(crate) use self::rank::{Rank, Size};

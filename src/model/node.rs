@@ -1,7 +1,5 @@
 //! The node that ranks are placed on.
 
-use std::ops::Deref;
-
 use serde::{Deserialize, Serialize};
 
 use super::pci::PciAddress;
@@ -9,8 +7,9 @@ use super::{CpuIndex, CpuSet, Gpu, GpuIndex, GpuKind, Hardware, Nic, NumaSet, Ve
 
 /// Hardware whose lists are in order and whose GPUs are all of one vendor. It cannot be changed, so a [`GpuIndex`]
 /// keeps its meaning for as long as the node exists.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Deref)]
 pub(crate) struct Node {
+    #[deref]
     hardware: Hardware,
     core_index: CpuIndex,
     numa_index: CpuIndex,
@@ -29,13 +28,6 @@ pub(crate) struct GpuQuirks {
     pub shows_one_instance: bool,
     /// Intel's integrated graphics, which Level Zero counts too.
     pub has_integrated: bool,
-}
-
-impl Deref for Node {
-    type Target = Hardware;
-    fn deref(&self) -> &Hardware {
-        &self.hardware
-    }
 }
 
 impl Node {

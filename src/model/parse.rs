@@ -56,25 +56,26 @@ macro_rules! serialize_by_display {
 }
 pub(crate) use serialize_by_display;
 
-/// A length of time that a user gave.
+/// A length of time that a user gave, from `LEAST_MS` milliseconds to `MOST` seconds.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "f64")]
-pub(crate) struct Seconds(pub Duration);
+pub(crate) struct Seconds<const LEAST_MS: u32 = 10, const MOST: u32 = 86_400>(pub Duration);
 
-impl TryFrom<f64> for Seconds {
-    type Error = &'static str;
-    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
-        if (0.01..=86_400.0).contains(&seconds) {
-            Ok(Self(Duration::from_secs_f64(seconds)))
-        } else {
-            Err("expected seconds, from 0.01 to 86400")
-        }
+/// How long a task waits for its turn, which may be not at all.
+pub(crate) type ClaimTimeout = Seconds<0, 100_000_000>;
+
+impl<const LEAST_MS: u32, const MOST: u32> TryFrom<f64> for Seconds<LEAST_MS, MOST> {
+    type Error = String;
+    fn try_from(seconds: f64) -> Result<Self, String> {
+        let least = f64::from(LEAST_MS) / 1000.0;
+        let checked = (least..=MOST.into()).contains(&seconds).then(|| Self(Duration::from_secs_f64(seconds)));
+        checked.ok_or_else(|| format!("expected seconds, from {least} to {MOST}"))
     }
 }
 
-impl FromStr for Seconds {
-    type Err = &'static str;
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
+impl<const LEAST_MS: u32, const MOST: u32> FromStr for Seconds<LEAST_MS, MOST> {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
         text.parse().unwrap_or(f64::NAN).try_into()
     }
 }

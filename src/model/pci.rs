@@ -1,6 +1,5 @@
 //! PCI addresses and ids.
 
-use std::fmt;
 use std::str::FromStr;
 
 use super::parse::serialize_by_display;
@@ -9,7 +8,8 @@ use crate::model::parse::deserialize_by_parsing;
 /// The vendor id of EFA.
 pub(crate) const AMAZON: u16 = 0x1d0f;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{domain:04x}:{bus:02x}:{device:02x}.{function:x}")]
 pub struct PciAddress {
     pub domain: u32,
     pub bus: u8,
@@ -37,12 +37,6 @@ impl FromStr for PciAddress {
             Some(Self { domain, bus: byte(bus)?, device: byte(device)?, function: byte(function)? })
         };
         parse().ok_or_else(|| format!("{text:?} is not a PCI address such as 0000:c1:00.0"))
-    }
-}
-
-impl fmt::Display for PciAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:04x}:{:02x}:{:02x}.{:x}", self.domain, self.bus, self.device, self.function)
     }
 }
 

@@ -127,25 +127,21 @@ impl<T: Id> IdSet<T> {
     }
 }
 
-impl<T: Id> BitAnd for &IdSet<T> {
-    type Output = IdSet<T>;
-    fn bitand(self, other: Self) -> IdSet<T> {
-        self.combine(other, |a, b| a & b)
-    }
+macro_rules! operators {
+    ($($operator:ident, $method:ident, $on_words:expr;)+) => {$(
+        impl<T: Id> $operator for &IdSet<T> {
+            type Output = IdSet<T>;
+            fn $method(self, other: Self) -> IdSet<T> {
+                self.combine(other, $on_words)
+            }
+        }
+    )+};
 }
 
-impl<T: Id> BitOr for &IdSet<T> {
-    type Output = IdSet<T>;
-    fn bitor(self, other: Self) -> IdSet<T> {
-        self.combine(other, |a, b| a | b)
-    }
-}
-
-impl<T: Id> Sub for &IdSet<T> {
-    type Output = IdSet<T>;
-    fn sub(self, other: Self) -> IdSet<T> {
-        self.combine(other, |a, b| a & !b)
-    }
+operators! {
+    BitAnd, bitand, |a, b| a & b;
+    BitOr, bitor, |a, b| a | b;
+    Sub, sub, |a, b| a & !b;
 }
 
 impl<T: Id> FromIterator<T> for IdSet<T> {

@@ -1,7 +1,5 @@
 //! Warnings and notes: their stable codes, and which rank reports each.
 
-use std::fmt;
-
 use serde::Serialize;
 use strum::VariantNames;
 
@@ -69,7 +67,8 @@ pub enum Scope {
     Rank,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, derive_more::Display)]
+#[display("warning [{code}]: {message}")]
 pub struct Warning {
     pub code: Code,
     pub message: String,
@@ -77,14 +76,9 @@ pub struct Warning {
     pub scope: Scope,
 }
 
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "warning [{}]: {}", self.code, self.message)
-    }
-}
-
 /// Advice about a launch that is sound. It never fails anything.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, derive_more::Display)]
+#[display("note [{code}]: {message}")]
 pub(crate) struct Note {
     pub code: NoteCode,
     pub message: String,
@@ -102,12 +96,6 @@ pub(crate) enum NoteCode {
     NicUnapplied,
     ProfileLeftOut,
     VisibleOverruled,
-}
-
-impl fmt::Display for Note {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "note [{}]: {}", self.code, self.message)
-    }
 }
 
 /// The warnings and the notes of one launch.

@@ -5,7 +5,7 @@ use std::num::ParseIntError;
 use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
 use std::time::Duration;
-use std::{fmt, fs, io};
+use std::{fs, io};
 
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{self, Pid};
@@ -86,7 +86,8 @@ impl Stat {
 }
 
 /// Names one process for good, through any `exec`: a pid is reused, but not with the same start time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{pid}-{started}")]
 pub(crate) struct ProcessId {
     pub pid: i32,
     started: u64,
@@ -118,12 +119,6 @@ impl ProcessId {
     pub(crate) fn belongs_to(self, user: u32) -> bool {
         let status = read_text(format!("/proc/{}/status", self.pid).as_ref()).unwrap_or_default();
         field(&status, "Uid:").is_some_and(|ids| ids.split_whitespace().any(|id| id.parse() == Ok(user)))
-    }
-}
-
-impl fmt::Display for ProcessId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.pid, self.started)
     }
 }
 

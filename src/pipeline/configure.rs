@@ -30,14 +30,8 @@ pub(crate) struct Setup {
 }
 
 pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings) -> Result<Setup> {
-    let Facts {
-        root,
-        process,
-        job,
-        profile,
-        machine: Machine { hardware, ports, quirks, profile_match, model },
-        program,
-    } = facts;
+    let Facts { root, process, job, profile, machine, program } = facts;
+    let Machine { hardware, ports, quirks, profile_match, model } = machine;
     let (inherited, on_demand) = (&process.env, &CostlyFacts::new(&process, &program, &profile, None));
     let launcher = match &job {
         Job::Launched(rank) => Some(rank.launcher),
@@ -65,10 +59,8 @@ pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings
     }
     let links = |library: &str| program.links(library, &|name| config.outline.get(name, inherited));
     let vendor = vendor::choose(&hardware, config.placement.vendor, links, warnings);
-    let (node, model) = (
-        Node::new(hardware, vendor).with_ports(ports).with_quirks(quirks),
-        model.map(|model| Node::new(model, vendor)),
-    );
+    let node = Node::new(hardware, vendor).with_ports(ports).with_quirks(quirks);
+    let model = model.map(|model| Node::new(model, vendor));
     Ok(Setup { root, process, job, profile, profile_match, program, config, node, model })
 }
 

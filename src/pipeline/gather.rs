@@ -17,21 +17,6 @@ use crate::os::sysroot::Sysroot;
 use crate::render::before::Before;
 use crate::site::Site;
 
-impl Site {
-    fn profile_and_rank(
-        &self,
-        process: &mut Process,
-        overrides: &Overrides,
-        warnings: &mut Warnings,
-    ) -> Result<(Profile, Rank)> {
-        let profile = self.profile(process, warnings)?;
-        process.learn_launchers(&profile, overrides.launcher)?;
-        let rank = launcher::detect_rank(process, overrides)?;
-        launcher::forget_launchers_threads(&rank, process);
-        Ok((profile, rank))
-    }
-}
-
 pub(crate) enum Job {
     /// This process is a rank.
     Launched(Rank),
@@ -47,9 +32,18 @@ pub(crate) struct Facts {
     pub program: Program,
 }
 
+/// Which state of this process and this node the facts describe.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// The rank is about to be placed. What the site's plugin did to it is undone first.
+    Launch,
+    /// Both are taken as they are.
+    Diagnosis,
+}
+
 impl Facts {
-    /// For this process, as a rank that is about to be placed. What the site's plugin did to it is undone first.
-    pub(crate) fn for_launch(
+    pub(crate) fn gather(
+        purpose: Purpose,
         site: &Site,
         overrides: &Overrides,
         command: &[OsString],
@@ -57,26 +51,16 @@ impl Facts {
     ) -> Result<Self> {
         let root = site.root();
         let mut process = Process::this(&root)?;
-        let before = Before::take_from(&mut process.env);
-        let (profile, rank) = site.profile_and_rank(&mut process, overrides, warnings)?;
+        let before = if purpose == Purpose::Launch { Before::take_from(&mut process.env) } else { None };
+        let profile = site.profile(&process, warnings)?;
+        process.learn_launchers(&profile, overrides.launcher)?;
+        let rank = launcher::detect_rank(&process, overrides)?;
+        launcher::forget_launchers_threads(&rank, &mut process);
         if let Some((cpus, memory)) = before.and_then(|before| before.binding(&rank, &process.cpus, &process.memory)) {
             process.rebind(&cpus, memory);
         }
-        let machine = Machine::live(&root, &process.env, &profile, warnings)?;
-        Ok(Self { root, process, job: Job::Launched(rank), profile, machine, program: Program::new(command.into()) })
-    }
-
-    /// For this process and this node as they are.
-    pub(crate) fn as_found(
-        site: &Site,
-        overrides: &Overrides,
-        command: &[OsString],
-        warnings: &mut Warnings,
-    ) -> Result<Self> {
-        let root = site.root();
-        let mut process = Process::this(&root)?;
-        let (profile, rank) = site.profile_and_rank(&mut process, overrides, warnings)?;
-        let machine = Machine::observed(&root, &process.env, &profile, warnings)?;
+        let machine = if purpose == Purpose::Launch { Machine::live } else { Machine::observed };
+        let machine = machine(&root, &process.env, &profile, warnings)?;
         Ok(Self { root, process, job: Job::Launched(rank), profile, machine, program: Program::new(command.into()) })
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::apply::{self, Exec};
-use super::{Exchange, Facts, Launch, Neighbours, Setup, mps};
+use super::{Exchange, Facts, Launch, Neighbours, Purpose, Setup, mps};
 use crate::config::options::Options;
 use crate::launcher::Overrides;
 use crate::model::{Error, Rank, Result, Warnings};
@@ -40,7 +40,7 @@ pub(crate) fn run(request: &LaunchRequest, reporter: impl Reporter) -> Result<()
         return Err(Error::NoProgram);
     }
     let warnings = &mut Warnings::default();
-    let facts = Facts::for_launch(site, overrides, command, warnings)?;
+    let facts = Facts::gather(Purpose::Launch, site, overrides, command, warnings)?;
     let on_waiting = |setup: &Setup, rank: &Rank| reporter.waiting_for_gpus(setup, rank);
     let occasion = if options.as_default { Occasion::SitesDefault } else { Occasion::Launch };
     let exchange: Exchange<'_> = &|rank, process, message, limit| peers::meet(occasion, rank, process, message, limit);

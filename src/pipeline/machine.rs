@@ -60,24 +60,13 @@ impl Machine {
     pub(crate) fn described(kind: &str, profile: &Profile) -> Result<Self> {
         let (name, kind) = profile.kind(kind)?;
         let hardware = kind.hardware();
-        let ports = profile.ports.choose(&hardware, &kind.port_speeds(&hardware));
-        Ok(Self {
-            hardware,
-            ports,
-            quirks: GpuQuirks::default(),
-            profile_match: ProfileMatch::Kind(name.clone()),
-            model: None,
-        })
+        let (ports, quirks) = (profile.ports.choose(&hardware, &kind.port_speeds(&hardware)), GpuQuirks::default());
+        Ok(Self { hardware, ports, quirks, profile_match: ProfileMatch::Kind(name.clone()), model: None })
     }
 
     pub(crate) fn new(mut hardware: Hardware, speeds: &PortSpeeds, profile: &Profile) -> Self {
         let ports = profile.ports.choose(&hardware, speeds);
-        Self {
-            profile_match: compare::refine(&mut hardware, profile),
-            hardware,
-            ports,
-            quirks: GpuQuirks::default(),
-            model: None,
-        }
+        let profile_match = compare::refine(&mut hardware, profile);
+        Self { hardware, ports, quirks: GpuQuirks::default(), profile_match, model: None }
     }
 }

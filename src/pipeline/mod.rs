@@ -12,7 +12,7 @@ mod preview;
 mod share;
 
 pub(crate) use self::configure::{Setup, configure};
-pub(crate) use self::gather::{Facts, Job};
+pub(crate) use self::gather::{Facts, Job, Purpose};
 pub(crate) use self::preview::Preview;
 use self::share::Share;
 pub(crate) use self::share::{Exchange, Neighbours};

@@ -9,11 +9,11 @@ use crate::model::{
 };
 
 /// How little a GPU suits a claim that starts from another. Each field outweighs all later ones.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, derive_more::Add, derive_more::Sum)]
 struct Drawback {
     in_other_use: usize,
     holders: usize,
-    numa_distance: u32,
+    numa_distance: u64,
     /// How many of the bridges above the first GPU are not above this one.
     bridges_apart: usize,
 }
@@ -26,7 +26,7 @@ pub(crate) fn choose(node: &Node, vacancies: &[Vacancy], wanted: usize) -> Vec<P
         let drawback = |other: &Vacancy| Drawback {
             in_other_use: other.is_in_other_use.into(),
             holders: other.holders,
-            numa_distance: if wanted > 1 { node.separation(&numa(first), &numa(other)) } else { 0 },
+            numa_distance: if wanted > 1 { node.separation(&numa(first), &numa(other)).into() } else { 0 },
             bridges_apart: bridges(first).len()
                 - bridges(first).iter().zip(bridges(other)).take_while(|(a, b)| a == b).count(),
         };
@@ -35,14 +35,7 @@ pub(crate) fn choose(node: &Node, vacancies: &[Vacancy], wanted: usize) -> Vec<P
         group.truncate(wanted);
         group
     };
-    let total = |group: &Vec<(Drawback, Part)>| {
-        group.iter().fold(Drawback::default(), |sum, (it, _)| Drawback {
-            in_other_use: sum.in_other_use + it.in_other_use,
-            holders: sum.holders + it.holders,
-            numa_distance: sum.numa_distance.saturating_add(it.numa_distance),
-            bridges_apart: sum.bridges_apart + it.bridges_apart,
-        })
-    };
+    let total = |group: &Vec<(Drawback, Part)>| group.iter().map(|&(drawback, _)| drawback).sum::<Drawback>();
     vacancies.iter().map(around).min_by_key(total).into_iter().flatten().map(|(_, part)| part).collect()
 }
 

@@ -1,7 +1,6 @@
 //! Matching GPUs to ranks whose cores stay as they are.
 
-use std::iter::Sum;
-use std::ops::{Add, Sub};
+use derive_more::{Add, Sub, Sum};
 
 use super::gpus_first::GpuChoice;
 use super::group::{self, GpuGroup};
@@ -36,7 +35,7 @@ pub(super) fn assign<'g>(
 }
 
 /// How badly ranks sit for their GPUs. Each field outweighs all later ones.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Add, Sub, Sum)]
 pub(super) struct Cost {
     /// Ranks with no CPU in their GPUs' NUMA nodes.
     far: i64,
@@ -57,34 +56,6 @@ impl Cost {
         } else {
             let distance = node.separation(&node.numa_of(mask), &node.numa_of(numa_cpus)).into();
             Self { far: 1, distance, ..Self::default() }
-        }
-    }
-}
-
-impl Sum for Cost {
-    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
-        costs.fold(Self::default(), Add::add)
-    }
-}
-
-impl Add for Cost {
-    type Output = Self;
-    fn add(self, other: Self) -> Self {
-        Self {
-            far: self.far + other.far,
-            partly_near: self.partly_near + other.partly_near,
-            distance: self.distance + other.distance,
-        }
-    }
-}
-
-impl Sub for Cost {
-    type Output = Self;
-    fn sub(self, other: Self) -> Self {
-        Self {
-            far: self.far - other.far,
-            partly_near: self.partly_near - other.partly_near,
-            distance: self.distance - other.distance,
         }
     }
 }

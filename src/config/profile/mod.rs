@@ -131,7 +131,7 @@ impl Profile {
         if described.clone().any(|known| known.eq_ignore_ascii_case(name)) {
             return Ok(());
         }
-        Err(Error::unknown("launcher", name, LauncherKind::CODED.iter().map(|it| it.name()).chain(described)))
+        Err(Error::unknown("launcher", name, LauncherKind::coded().map(|it| it.name()).chain(described)))
     }
 
     /// Every set's name, the profile's own first.

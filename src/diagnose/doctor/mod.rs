@@ -15,7 +15,7 @@ use crate::config::options::Options;
 use crate::launcher::Overrides;
 use crate::model::text::printable;
 use crate::model::{Note, Result, Warnings};
-use crate::pipeline::{self, Facts, Preview, Setup};
+use crate::pipeline::{self, Facts, Preview, Purpose, Setup};
 use crate::report::output::{self, cell};
 use crate::site::Site;
 
@@ -73,7 +73,7 @@ impl Doctor {
         // Warnings about a placement do not apply: this is one process on a node meant for many.
         let (Self { site, options, command }, unsaid) = (self, &mut Warnings::default());
         let root = site.root();
-        let facts = Facts::as_found(site, &Overrides::default(), command, unsaid)?;
+        let facts = Facts::gather(Purpose::Diagnosis, site, &Overrides::default(), command, unsaid)?;
         let Facts { profile, machine, .. } = &facts;
         let (profile_match, hwloc, nvml) = (
             views::profile(profile, machine),

@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use self::scan::{Found, Meaning, Scan};
+use super::logs::Position;
 use crate::config::profile::layer::Layer;
 use crate::config::profile::symptom::{Case, Role};
 use crate::config::profile::{Profile, Symptom};
@@ -60,20 +61,9 @@ impl<'a> Finding<'a> {
             [only] => (&only.cause, &only.remedy, Vec::new()),
             _ => (&symptom.cause, &symptom.remedy, signed),
         };
-        let Found { first, quotation, lines, .. } = found;
-        let (file, source) = (first.file.to_string_lossy(), symptom.source.as_deref());
-        Self {
-            name,
-            role: symptom.role,
-            lines: *lines,
-            file,
-            line: first.line,
-            quotation,
-            cause,
-            remedy,
-            cases,
-            source,
-        }
+        let (&Found { first: Position { file, line }, lines, .. }, role) = (found, symptom.role);
+        let (file, quotation, source) = (file.to_string_lossy(), &found.quotation, symptom.source.as_deref());
+        Self { name, role, lines, file, line, quotation, cause, remedy, cases, source }
     }
 
     /// One that tells less than those before it is given in brief.

@@ -63,10 +63,7 @@ fn node_of(numa: BTreeMap<NumaId, CpuSet>) -> std::result::Result<Hardware, Stri
     let core = |cpu: Cpu| [cpu].into_iter().chain(has_smt.then(|| sibling(cpu))).collect();
     Ok(Hardware {
         cores: all.iter().filter(|cpu| !has_smt || cpu.0 < half).map(core).collect(),
-        numa: numa
-            .into_iter()
-            .map(|(id, cpus)| Numa { id, cpus, has_memory: true, bytes: None, distances: Vec::new() })
-            .collect(),
+        numa: numa.into_iter().map(|(id, cpus)| Numa::new(id, cpus)).collect(),
         ..Hardware::default()
     })
 }

@@ -5,14 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Exchange;
-use crate::launcher;
 use crate::model::{
     ByRank, Code, CpuControl, CpuGrant, CpuSet, GlobalRank, GpuGrant, GpuIndex, GpuReport, GpuSharing, GpusPerRank,
     Grant, Grants, LocalRank, Meet, Node, Rank, RankList, Request, Result, Scope, VisibleGpu, Warnings,
 };
 use crate::peers::Absence;
 use crate::pipeline::{Job, Setup};
-use crate::plan;
+use crate::{launcher, plan};
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(5);
 

@@ -11,9 +11,9 @@ pub(crate) use self::line::{MARK, pair};
 use super::json::shown_changes;
 use crate::model::pci::PciAddress;
 use crate::model::{
-    CpuSet, Environment, Fabric, GlobalRank, GpuIndex, LocalRank, Memory, Nic, Node, NumaSet, Rank, variables,
+    CpuSet, Environment, Fabric, GlobalRank, GpuIndex, Grant, LocalRank, Memory, Nic, Node, NumaSet, Rank, variables,
 };
-use crate::pipeline::Launch;
+use crate::pipeline::{Launch, Setup};
 use crate::plan::{self, nic};
 use crate::render::cray_mpich;
 use crate::render::exported::OuterPlacement;
@@ -61,19 +61,16 @@ pub(crate) struct Whereabouts {
     pub env: BTreeMap<String, String>,
 }
 
-pub(crate) struct Subject<'a> {
-    pub host: &'a str,
-    pub rank: &'a Rank,
-    pub node: &'a Node,
-    pub env: &'a Environment,
-    pub cpus: &'a CpuSet,
-    pub memory: &'a Memory,
-    pub granted_gpus: Option<usize>,
-}
-
 impl Whereabouts {
-    pub(crate) fn of(subject: &Subject<'_>) -> Self {
-        let &Subject { host, rank, node, env, cpus, memory, granted_gpus } = subject;
+    pub(crate) fn of(
+        setup: &Setup,
+        rank: &Rank,
+        grant: &Grant,
+        env: &Environment,
+        cpus: &CpuSet,
+        memory: &Memory,
+    ) -> Self {
+        let (host, node, granted_gpus) = (&setup.process.host, &setup.node, grant.gpus_of_step);
         let outer = OuterPlacement::read(env, rank, cpus);
         let visible: Vec<_> = gpu::listing(node, env, Reading::Literal).visible.iter().map(|it| it.gpu).collect();
         let chosen = outer.as_ref().map(|outer| outer.gpus.iter().collect::<Vec<_>>());
@@ -125,22 +122,11 @@ impl Whereabouts {
             gpus,
         }
     }
-}
 
-impl Whereabouts {
     /// What `gpurun where` would print as the program of a launch.
     pub(crate) fn foreseen(launch: &Launch) -> Self {
-        let (placement, _) = launch.mine();
-        let whereabouts = Self::of(&Subject {
-            host: &launch.setup.process.host,
-            rank: &launch.rank,
-            node: &launch.setup.node,
-            env: &launch.environment(),
-            cpus: &placement.cpus,
-            memory: &placement.memory,
-            granted_gpus: launch.grant.gpus_of_step,
-        });
-        Self { report: true, ..whereabouts }
+        let (Launch { setup, rank, grant, .. }, (placement, _)) = (launch, launch.mine());
+        Self { report: true, ..Self::of(setup, rank, grant, &launch.environment(), &placement.cpus, &placement.memory) }
     }
 }
 
