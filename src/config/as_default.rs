@@ -7,15 +7,15 @@ use crate::model::variables::OMP_THREADS;
 use crate::model::{Code, Cores, CpuGrant, CpuSet, GpusPerRank, Node, Rank, Visibility};
 
 impl Config {
-    /// Overrules what the profile says for those who type gpurun. The user's options and sets come after this.
+    /// Replaces the profile's defaults that could harm a program which does not expect gpurun. The user's options still win.
     pub(super) fn apply_plugin_defaults(&mut self, is_claim: bool) {
-        self.is_sites_default = true;
+        self.is_site_default = true;
         if !is_claim {
             self.placement.visible = Some(Visibility::Keep);
         }
-        // OpenMP counts the mask by itself, and GROMACS stops if this variable differs from its -ntomp.
+        // Set no OMP_NUM_THREADS: OpenMP counts the mask by itself, and GROMACS stops if the variable differs from -ntomp.
         self.steps.retain(|Step { name, source, .. }| name.as_str() != OMP_THREADS || *source != Source::Profile);
-        // Nothing says that the program uses a GPU, or only one.
+        // Drop these warnings, as the program may want no GPU, or several.
         self.silenced.extend([Code::NoGpu, Code::GpuIdle]);
     }
 }

@@ -38,7 +38,7 @@ impl Step {
         Self { name: name.clone(), alternatives: vec![action], source: Source::CommandLine }
     }
 
-    /// The action that applies, and its text. Only what the user asked for is an error to go without.
+    /// The action that applies, and its text. If none can, that is an error only for a variable that the user asked for.
     fn choose(&self, value_of: &dyn Fn(Placeholder) -> Option<OsString>) -> Result<Option<(&Action, OsString)>> {
         let mut missing = None;
         for action in &self.alternatives {
@@ -62,7 +62,7 @@ pub(crate) struct Change {
     pub value: Option<OsString>,
     pub source: Source,
     /// Whether it outranks an inherited value, and so any later default too.
-    is_firm: bool,
+    is_forced: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -78,8 +78,8 @@ impl Changes {
         for step in steps {
             let name = step.name.as_str();
             let Some((action, text)) = step.choose(value_of)? else { continue };
-            let is_firm = !matches!(action, Action::Value(_)) || matches!(step.source, Source::AskedSet(_));
-            if !is_firm && (inherited.has(name) || changes.is_firm(name)) {
+            let is_forced = !matches!(action, Action::Value(_)) || matches!(step.source, Source::AskedSet(_));
+            if !is_forced && (inherited.has(name) || changes.is_forced(name)) {
                 continue;
             }
             let value = match action {
@@ -87,7 +87,7 @@ impl Changes {
                 Action::Prepend(_) => Some(prepend(name, &text, changes.get(name, inherited).unwrap_or_default())),
                 Action::Unset => None,
             };
-            changes.0.insert(name.into(), Change { value, source: step.source.clone(), is_firm });
+            changes.0.insert(name.into(), Change { value, source: step.source.clone(), is_forced });
         }
         Ok(changes)
     }
@@ -102,25 +102,25 @@ impl Changes {
     }
 
     /// Whether a variable has a change that no default may undo.
-    pub(crate) fn is_firm(&self, name: &str) -> bool {
-        self.0.get(name).is_some_and(|change| change.is_firm)
+    pub(crate) fn is_forced(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|change| change.is_forced)
     }
 
-    /// Whether the user had the last word on a variable, with `--env` or `--unset`.
-    pub(crate) fn is_dictated(&self, name: &str) -> bool {
-        self.0.get(name).is_some_and(|change| change.source == Source::CommandLine && change.is_firm)
+    /// Whether `--env` or `--unset` names the variable.
+    pub(crate) fn is_set_by_user(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|change| change.source == Source::CommandLine && change.is_forced)
     }
 
-    /// Makes a change that the placement calls for, unless the user had the last word.
-    pub(crate) fn follow_placement(&mut self, name: &str, value: Option<OsString>) {
-        if !self.is_dictated(name) {
-            self.0.insert(name.into(), Change { value, source: Source::Placement, is_firm: true });
+    /// Sets or removes a variable, unless `--env` or `--unset` names it.
+    pub(crate) fn set_for_placement(&mut self, name: &str, value: Option<OsString>) {
+        if !self.is_set_by_user(name) {
+            self.0.insert(name.into(), Change { value, source: Source::Placement, is_forced: true });
         }
     }
 
-    /// Leaves a variable as inherited, unless the user had the last word.
-    pub(crate) fn withdraw(&mut self, name: &str) {
-        if !self.is_dictated(name) {
+    /// Drops any change to a variable, unless `--env` or `--unset` names it.
+    pub(crate) fn keep_inherited(&mut self, name: &str) {
+        if !self.is_set_by_user(name) {
             self.0.shift_remove(name);
         }
     }

@@ -31,7 +31,7 @@ pub(crate) struct Condition {
 
 /// What conditions are tested against.
 #[derive(Clone, Copy)]
-pub(crate) struct Circumstances<'a> {
+pub(crate) struct ConditionFacts<'a> {
     pub inherited: &'a Environment,
     pub node: &'a Hardware,
     pub on_demand: &'a dyn OnDemand,
@@ -43,9 +43,9 @@ pub(crate) struct Circumstances<'a> {
     pub command: &'a [OsString],
 }
 
-/// The circumstances, and the variables as the rules have left them so far.
+/// The facts, and the variables as the rules have left them so far.
 pub(crate) struct Evaluator<'a> {
-    pub circumstances: Circumstances<'a>,
+    pub facts: ConditionFacts<'a>,
     pub changes: &'a Changes,
     pub visible: Visibility,
 }
@@ -61,7 +61,7 @@ impl Evaluator<'_> {
         fn test<'t, T>(values: &'t [T], passes: impl Fn(&T) -> bool + 't) -> impl Iterator<Item = bool> + 't {
             (!values.is_empty()).then_some(passes).into_iter().map(move |passes| values.iter().any(passes))
         }
-        let Circumstances { inherited, node, on_demand, launcher, program_names, .. } = self.circumstances;
+        let ConditionFacts { inherited, node, on_demand, launcher, program_names, .. } = self.facts;
         let value = move |name: &str| -> Option<&OsStr> {
             if own.is_some_and(|own| own.as_str() == name) {
                 inherited.get(name)
@@ -85,7 +85,7 @@ impl Evaluator<'_> {
     }
 }
 
-/// Every launch tests its program's name, so a plain name is not compiled as a pattern.
+/// Matches a pattern with `*` and `?`. Plain names are compared directly, which is faster.
 fn matches(pattern: &str, name: &str) -> bool {
     if pattern.contains(['*', '?']) { WildMatch::new(pattern).matches(name) } else { pattern == name }
 }

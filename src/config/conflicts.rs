@@ -1,8 +1,8 @@
-//! Options that cannot all do what they say. Only the user's own count, as those rightly override a profile's.
+//! Warnings about options that contradict each other. Only the command line's count, as they may override a profile's.
 
 use super::options::Options;
 use super::placement::{CpuMap, GpuMap, PlacementOptions};
-use super::profile::doubts;
+use super::profile::mistakes;
 use super::resolve::Config;
 use crate::model::{Code, Cores, CpuBind, GpusPerRank, Hardware, Rank, Scope, Warnings};
 
@@ -60,7 +60,7 @@ pub(crate) fn check(
             warnings.add(Code::OptionsConflict, Scope::Job, message);
         }
     }
-    for doubt in options.mkdir.iter().filter_map(doubts::of_directory) {
-        warnings.add(Code::SuspectSetting, Scope::Job, doubt);
+    for mistake in options.mkdir.iter().filter_map(mistakes::of_directory) {
+        warnings.add(Code::SuspectSetting, Scope::Job, mistake);
     }
 }

@@ -68,7 +68,7 @@ impl PlacementOptions {
         self.claims_per_gpu.filter(|_| self.claims()).map_or(1, Size::get)
     }
 
-    /// How many GPUs to reckon for each rank, when deciding how many ranks to start.
+    /// How many GPUs each rank takes, when deciding how many ranks to start.
     pub(crate) fn gpus_each(&self) -> usize {
         if let Some(GpusPerRank::Count(each @ 1..)) = self.gpus_per_rank { each } else { 1 }
     }

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::changes::{Changes, Source, Step};
-use super::condition::{Circumstances, Condition, Evaluator};
+use super::condition::{Condition, ConditionFacts, Evaluator};
 use super::limit::{Amount, Limit};
 use super::one_or_many::OneOrMany;
 use super::options::Options;
@@ -54,7 +54,7 @@ pub(crate) struct Config {
     /// Set if the program starts workers of its own.
     pub workers: Option<Workers>,
     /// `--as-default`.
-    pub is_sites_default: bool,
+    pub is_site_default: bool,
 }
 
 impl Config {
@@ -65,17 +65,17 @@ impl Config {
     }
 
     /// A condition sees the values that variables will end with, so the rules are run until nothing changes.
-    pub(crate) fn resolve(profile: &Profile, options: &Options, circumstances: Circumstances<'_>) -> Result<Self> {
+    pub(crate) fn resolve(profile: &Profile, options: &Options, facts: ConditionFacts<'_>) -> Result<Self> {
         if let Some(name) = options.unset.iter().find(|&name| options.env.iter().any(|set| set.0 == *name)) {
             return Err(Error::Usage(format!("both --env and --unset name {}. Drop one", name.as_str())));
         }
         let (mut seen, mut visible) = (Changes::default(), Visibility::default());
         for _ in 0..MAX_PASSES {
-            let config = Self::pass(profile, options, &Evaluator { circumstances, changes: &seen, visible })?;
-            if config.outline == seen && config.placement.visibility(circumstances.picks_by_rank) == visible {
+            let config = Self::pass(profile, options, &Evaluator { facts, changes: &seen, visible })?;
+            if config.outline == seen && config.placement.visibility(facts.picks_by_rank) == visible {
                 return Ok(config);
             }
-            (visible, seen) = (config.placement.visibility(circumstances.picks_by_rank), config.outline);
+            (visible, seen) = (config.placement.visibility(facts.picks_by_rank), config.outline);
         }
         let problem = "its `when` and `unless` never settle: variables switch each other on and off. Break the circle";
         Err(Error::Profile { origin: profile.name.clone(), problem: problem.into() })
@@ -108,12 +108,12 @@ impl Config {
         config.placement = options.placement.clone().or(config.placement);
         config.add_others(&options.mkdir, options.limit.iter().copied(), &options.tool, &options.silence);
 
-        config.workers = Workers::of(&config.placement, options, &evaluator.circumstances);
+        config.workers = Workers::of(&config.placement, options, &evaluator.facts);
         config.placement.workers = Some(config.workers.is_some());
         if config.workers.is_some() {
-            config.leave_to_workers();
+            config.apply_worker_defaults();
         }
-        config.outline = Changes::of(&config.steps, evaluator.circumstances.inherited, &Placeholder::unexpanded)?;
+        config.outline = Changes::of(&config.steps, evaluator.facts.inherited, &Placeholder::unexpanded)?;
         Ok(config)
     }
 

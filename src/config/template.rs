@@ -91,7 +91,7 @@ impl Template {
     }
 }
 
-/// Names in capitals are other programs' business, as in Nsight's `%q{SLURM_PROCID}`.
+/// The placeholder's name that `text` begins with. Names in capitals are left alone, as in Nsight's `%q{SLURM_PROCID}`.
 fn name_in_braces(text: &[u8]) -> Option<&str> {
     let length = text[1..].iter().position(|&byte| !byte.is_ascii_alphanumeric() && !b"_-".contains(&byte))?;
     let name = &text[1..=length];

@@ -39,7 +39,7 @@ impl Tool {
     }
 }
 
-/// Split before the placeholders are filled in, so that no value can add a word.
+/// A command as words. It is split before the placeholders are filled in, so that no value can add a word.
 #[derive(Clone, Debug)]
 pub(crate) struct Words(pub Vec<Template>);
 

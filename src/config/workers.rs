@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::changes::{Source, Step};
-use super::condition::Circumstances;
+use super::condition::ConditionFacts;
 use super::options::Options;
 use super::placement::PlacementOptions;
 use super::resolve::Config;
@@ -28,12 +28,8 @@ pub(crate) enum Workers {
 }
 
 impl Workers {
-    pub(super) fn of(
-        placement: &PlacementOptions,
-        options: &Options,
-        circumstances: &Circumstances<'_>,
-    ) -> Option<Self> {
-        let Circumstances { launcher, program_names, command, .. } = circumstances;
+    pub(super) fn of(placement: &PlacementOptions, options: &Options, facts: &ConditionFacts<'_>) -> Option<Self> {
+        let ConditionFacts { launcher, program_names, command, .. } = facts;
         // A worker gets the options of its launch, and must not take itself for another such program.
         if placement.workers != Some(true) || *launcher == Some(LauncherKind::Torchrun) {
             return None;
@@ -57,15 +53,15 @@ impl Workers {
 
 impl Config {
     /// Gives the program its whole share, and drops the defaults that its workers would inherit in place of their own.
-    pub(super) fn leave_to_workers(&mut self) {
+    pub(super) fn apply_worker_defaults(&mut self) {
         let are_placed = matches!(self.workers, Some(Workers::ThroughGpurun { .. }));
-        let is_one_ranks_default = |step: &Step| {
+        let is_per_rank_default = |step: &Step| {
             let varies = |action: &Action| matches!(action, Action::Value(value) if value.varying().is_some());
             !matches!(step.source, Source::AskedSet(_))
                 && (are_placed || step.name.as_str() == OMP_THREADS)
                 && step.alternatives.iter().any(varies)
         };
-        self.steps.retain(|step| !is_one_ranks_default(step));
+        self.steps.retain(|step| !is_per_rank_default(step));
         let whole = PlacementOptions {
             gpus_per_rank: Some(GpusPerRank::All),
             cores: Some(Cores::All),

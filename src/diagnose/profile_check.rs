@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::doctor::{self, Status};
-use crate::config::profile::{Profile, doubts};
+use crate::config::profile::{Profile, mistakes};
 use crate::launcher::Process;
 use crate::model::text::printable;
 use crate::model::{Result, Warnings};
@@ -28,7 +28,7 @@ impl ProfileCheck {
         let process = &Process::this(&root)?;
         if names.is_empty() {
             let profile = profiles::in_force(&self.site)?;
-            return Ok(has_no_doubt(&profile)? && self.compare(&profile, process)?);
+            return Ok(has_no_mistake(&profile)? && self.compare(&profile, process)?);
         }
         let here = Host::of(process, &root);
         let search = Search::on(here);
@@ -36,7 +36,7 @@ impl ProfileCheck {
         for name in names {
             let profile = search.load(std::slice::from_ref(name))?;
             let is_asked = self.hardware || self.topology.is_some() || self.site.sysroot.is_some();
-            if !has_no_doubt(&profile)? {
+            if !has_no_mistake(&profile)? {
                 is_sound = false;
             } else if is_asked
                 || !profile.kinds.is_empty() && profile.layers.last().is_some_and(|own| here.is_named_by(own))
@@ -72,10 +72,10 @@ impl ProfileCheck {
 }
 
 /// Prints the settings that are probably mistakes, and returns whether there are none.
-fn has_no_doubt(profile: &Profile) -> Result<bool> {
-    let doubts = doubts::of(profile);
-    doubts.iter().try_for_each(|doubt| print(profile, doubt))?;
-    Ok(doubts.is_empty())
+fn has_no_mistake(profile: &Profile) -> Result<bool> {
+    let mistakes = mistakes::of(profile);
+    mistakes.iter().try_for_each(|mistake| print(profile, mistake))?;
+    Ok(mistakes.is_empty())
 }
 
 fn print(profile: &Profile, verdict: &str) -> Result<()> {

@@ -12,12 +12,12 @@ use crate::site::Site;
 
 pub(crate) fn run(site: &Site, overrides: &Overrides, vendor: Option<Vendor>, json: bool) -> Result<()> {
     // Whatever is amiss shows in the line, and `audit` says it once for the whole job.
-    let unsaid = &mut Warnings::default();
-    let facts = Facts::gather(Purpose::Diagnosis, site, overrides, &[], unsaid)?;
+    let ignored = &mut Warnings::default();
+    let facts = Facts::gather(Purpose::Diagnosis, site, overrides, &[], ignored)?;
     let mut options = Options::default();
     options.placement.vendor = vendor.or(exported::outer_vendor(&facts.process.env));
-    let setup = pipeline::configure(facts, &options, unsaid)?;
-    let (rank, grant) = setup.grant(unsaid)?;
+    let setup = pipeline::configure(facts, &options, ignored)?;
+    let (rank, grant) = setup.grant(ignored)?;
     let Process { cpus, memory, .. } = &setup.process;
     let whereabouts = Whereabouts::of(&setup, &rank, &grant, &process::environment(), cpus, &memory.inherited);
     output::print(&if json { output::json(&whereabouts)? } else { whereabouts.line(std::iter::empty()) })

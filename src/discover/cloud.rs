@@ -18,7 +18,7 @@ const AWS_FILES: [(&str, &str); 3] = [
 ];
 const AWS_PREFIXES: [&str; 4] = ["opt/amazon/ofi-nccl", "opt/amazon/efa", "opt/aws-ofi-nccl", "usr/local"];
 
-/// Adds what that file knows and the kernel does not. Its CPU masks have been wrong, and are not used.
+/// Adds what that file knows and the kernel does not. The file's CPU masks are ignored, as vendors have shipped wrong ones.
 pub(super) fn complete(root: &Sysroot, env: &Environment, node: &mut Hardware, warnings: &mut Warnings) {
     let is_behind_a_bridge = |it: &Attachment| it.bridges.iter().any(|bridge| bridge.parse::<PciAddress>().is_ok());
     let gpus = || node.gpus.iter().map(|gpu| &gpu.attachment);

@@ -27,7 +27,7 @@ pub(crate) fn discover(root: &Sysroot, node: &Hardware, env: &Environment, warni
     let reason = if is_hidden {
         "/proc/driver/nvidia is hidden or empty"
     } else if list.split(',').all(|entry| parent_uuid(entry).is_some()) {
-        return with_opaque(gpus, list);
+        return with_listed_only(gpus, list);
     } else if has_mig || list.contains("MIG-") {
         "the kernel's files do not name MIG instances"
     } else if list.contains("GPU-") && lacks_uuids(&gpus) {
@@ -40,7 +40,7 @@ pub(crate) fn discover(root: &Sysroot, node: &Hardware, env: &Environment, warni
         Err(why) => {
             let message = format!("{reason}, and NVML could not be asked: {why}. Where the GPUs sit may be unknown");
             warnings.add(Code::ProbeFailed, Scope::Node, message);
-            with_opaque(gpus, list)
+            with_listed_only(gpus, list)
         }
     }
 }
@@ -132,7 +132,7 @@ pub(super) fn cards_in_use(root: &Sysroot) -> Vec<PciAddress> {
     probe::cards_in_use().unwrap_or_default()
 }
 
-/// NVML's word replaces the kernel's for each card that NVML can see.
+/// Replaces each card that NVML can see with NVML's devices for it.
 fn merge(root: &Sysroot, node: &Hardware, mut gpus: Vec<Gpu>, seen: Vec<Gpu>) -> Vec<Gpu> {
     gpus.retain(|gpu| seen.iter().all(|other| other.attachment.pci != gpu.attachment.pci));
     let located = |gpu: Gpu| Some(Gpu { attachment: Attachment::of_pci(root, node, gpu.attachment.pci?), ..gpu });
@@ -146,7 +146,7 @@ fn lacks_uuids(gpus: &[Gpu]) -> bool {
 }
 
 /// `cards`, and after them the devices known only by their names in the inherited `list`.
-fn with_opaque(cards: Vec<Gpu>, list: &str) -> Vec<Gpu> {
+fn with_listed_only(cards: Vec<Gpu>, list: &str) -> Vec<Gpu> {
     let is_unknown = |name: &&str| name.starts_with("MIG-") || name.starts_with("GPU-") && lacks_uuids(&cards);
     let opaque = list.split(',').map(str::trim).filter(is_unknown).take(GpuIndex::LIMIT / 2).map(|name| {
         let parent = parent_uuid(name).and_then(|uuid| cards.iter().find(|card| card.uuid.as_deref() == Some(uuid)));

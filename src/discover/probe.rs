@@ -47,7 +47,7 @@ pub(crate) fn hwloc(root: &Sysroot) -> Result<Hardware> {
 fn ask<T: DeserializeOwned>(arguments: &[&str], input: Stdio, root: Option<PathBuf>, limit: Duration) -> Result<T> {
     let probe =
         std::env::current_exe().map_err(Error::io("find", "gpurun's own folder"))?.with_file_name("gpurun-probe");
-    // A preloaded GTL library or profiler is meant for the program.
+    // Drop LD_PRELOAD: a GTL library or a profiler there is meant for the program.
     let mut command = Command::new(&probe);
     command.args(arguments).env_remove("LD_PRELOAD");
     if let Some(root) = root {

@@ -34,7 +34,7 @@ impl Launcher for Flux {
         }
     }
 
-    /// No variable holds it, and tasks are spread unevenly, so for a job of several nodes ask the shell.
+    /// Flux has no variable for this and spreads tasks unevenly, so a job of several nodes asks the shell's PMI server.
     fn local_size(&self, env: &Environment, global: Option<GlobalRank>) -> Result<Option<usize>> {
         if env.text("FLUX_JOB_NNODES") == Some("1") {
             return Ok(env.parse::<Size<LocalRank>>("FLUX_JOB_SIZE")?.map(Size::get));
@@ -58,7 +58,7 @@ impl Launcher for Flux {
         CpuGrant { per_task: ranks.map(|ranks| view.node.core_count(&grant.step) / ranks), ..grant }
     }
 
-    /// Nothing in the environment tells a task's list from the job's.
+    /// Marks a list shorter than the node's as possibly the task's own, since no variable tells that from the job's.
     fn gpus(&self, view: &View<'_>, visible: Vec<VisibleGpu>) -> GpuGrant {
         let is_short = visible.len() < view.node.gpus.len();
         let may_be_own = is_short && view.rank.local_size != Some(1) && view.env().text(CUDA) != Some(JOB_WITHOUT_GPUS);
@@ -67,7 +67,7 @@ impl Launcher for Flux {
         GpuGrant { visible, may_be_own, per_task, ..GpuGrant::default() }
     }
 
-    fn settle_list(&self, env: &Environment, gpus: &mut GpuGrant) {
+    fn find_out_if_list_is_own(&self, env: &Environment, gpus: &mut GpuGrant) {
         let listed = env.text(CUDA).and_then(|list| list.parse::<GpuSet>().ok());
         // A list of one GPU leaves nothing to choose, and Flux itself writes only CUDA's variable.
         let is_the_jobs = match listed {

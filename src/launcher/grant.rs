@@ -9,7 +9,7 @@ pub(crate) fn read_grant(rank: &Rank, process: &Process, node: &Node, warnings: 
     let (launcher, view) = (of_kind(process, rank.launcher), View { process, node, rank });
     let visible = gpu::inherited(node, &process.env, warnings);
     let mut gpus = if !visible.is_empty() && slurm::gave_no_gpu(&process.env) {
-        GpuGrant { is_withheld: true, on_node: Some(0), ..GpuGrant::default() }
+        GpuGrant { must_be_hidden: true, on_node: Some(0), ..GpuGrant::default() }
     } else if rank.is_slot {
         GpuGrant { on_node: Some(visible.len()), visible, ..GpuGrant::default() }
     } else {
@@ -44,8 +44,8 @@ pub(crate) fn read_grant(rank: &Rank, process: &Process, node: &Node, warnings: 
 }
 
 /// Completes the grant of a rank that has not met the others.
-pub(crate) fn settle_alone(rank: &Rank, process: &Process, grant: &mut Grant) {
+pub(crate) fn complete_without_meeting(rank: &Rank, process: &Process, grant: &mut Grant) {
     if grant.gpus.may_be_own {
-        of_kind(process, rank.launcher).settle_list(&process.env, &mut grant.gpus);
+        of_kind(process, rank.launcher).find_out_if_list_is_own(&process.env, &mut grant.gpus);
     }
 }

@@ -17,7 +17,7 @@ pub(crate) fn first_host(rank: &Rank, process: &Process, suffix: &str) -> Option
     Some(if chosen == Some(&host) { host } else { format!("{name}{suffix}{domain}") })
 }
 
-/// Launchers put rank 0 there unless they are given hosts of their own.
+/// The allocation's first host, where launchers put rank 0 unless they are given a list of hosts.
 fn first_of_allocation(env: &Environment) -> Option<String> {
     let first_word = |list: &str| list.split_whitespace().next().map(String::from);
     let of_slurm = env.filled("SLURM_JOB_NODELIST").and_then(hosts::first);

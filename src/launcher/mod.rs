@@ -22,12 +22,12 @@ mod view;
 
 use std::str::FromStr;
 
-pub(crate) use self::grant::{read_grant, settle_alone};
+pub(crate) use self::grant::{complete_without_meeting, read_grant};
 pub(crate) use self::job::{first_host, job_shape};
 pub(crate) use self::process::Process;
 pub(crate) use self::rank::{daemon, detect_rank, global_ranks, has_several_programs, previewed_rank, site_launcher};
 pub(crate) use self::slurm::{cpu_unit, is_task as is_slurm_task};
-pub(crate) use self::torchrun::forget_launchers_threads;
+pub(crate) use self::torchrun::unset_torchruns_thread_count;
 use self::view::View;
 use crate::model::{
     ByRank, CpuGrant, DeviceVariable, Environment, GlobalRank, GpuGrant, Id, LauncherKind, LocalRank, Result, Size,
@@ -147,7 +147,7 @@ trait Launcher: Sync {
     }
 
     /// Finds out by slower means whether a list is the rank's own, where the ranks have not met.
-    fn settle_list(&self, _env: &Environment, _gpus: &mut GpuGrant) {}
+    fn find_out_if_list_is_own(&self, _env: &Environment, _gpus: &mut GpuGrant) {}
 }
 
 /// No launcher at all.
@@ -170,7 +170,7 @@ impl Launcher for Alone {
         Ok(local_size)
     }
 
-    /// Whoever numbers the ranks by hand also sets their variables.
+    /// Takes the list as common to all ranks: a script that numbers ranks by hand sets their variables itself.
     fn gpus(&self, _view: &View<'_>, visible: Vec<VisibleGpu>) -> GpuGrant {
         GpuGrant { visible, ..GpuGrant::default() }
     }
@@ -206,7 +206,7 @@ pub(crate) fn rank_for_message(process: &Process, overrides: &Overrides) -> Opti
     first(&process.env, innermost(process, overrides).traits().rank).ok()?
 }
 
-/// Described launchers come first: they are mostly started inside a scheduler's task.
+/// Every launcher. Those that a profile describes come first, as they are mostly started inside a scheduler's task.
 fn all(process: &Process) -> impl Iterator<Item = &dyn Launcher> {
     process.described.iter().map(|it| it as &dyn Launcher).chain(LAUNCHERS.into_iter().map(|it| it as &dyn Launcher))
 }

@@ -34,7 +34,7 @@ pub(crate) struct Process {
 impl Process {
     pub(crate) fn this(root: &Sysroot) -> Result<Self> {
         let mut env = process::environment();
-        exported::forget_stale_threads(&mut env);
+        exported::unset_stale_thread_count(&mut env);
         let cpus = sys::affinity(Pid::from_raw(0)).map_err(Error::io("read", "this process's CPU mask"))?;
         // A kernel without NUMA, or a container's system-call filter, refuses these: first touch is then in force.
         let allowed = if root.is_real() { sys::allowed_memory().ok() } else { None };
@@ -63,7 +63,7 @@ impl Process {
     }
 
     /// Adds the launchers that `profile` describes. `asked` is the one that the user named, which must exist.
-    pub(crate) fn learn_launchers(&mut self, profile: &Profile, asked: Option<LauncherKind>) -> Result<()> {
+    pub(crate) fn add_described_launchers(&mut self, profile: &Profile, asked: Option<LauncherKind>) -> Result<()> {
         let launchers = profile.launchers(&self.env, asked)?;
         self.described = launchers.into_iter().map(|(name, keys)| Described::new(&name, keys)).collect();
         Ok(())

@@ -19,9 +19,9 @@ pub(crate) fn detect_rank(process: &Process, overrides: &Overrides) -> Result<Ra
             ))
         })?,
     };
-    // A user who gave the local rank may be working round broken variables.
+    // With --local-rank, ignore variables that make no sense: the user may be working round them.
     let lenient = overrides.local_rank.is_some();
-    let global = excused(rank_in(env, traits, traits.rank), lenient)?.or(alone.then_some(GlobalRank(local.0)));
+    let global = ignore_error_if(rank_in(env, traits, traits.rank), lenient)?.or(alone.then_some(GlobalRank(local.0)));
     let local_size = match overrides.local_size {
         Some(size) => Some(size.get()),
         None if alone && lenient => None,
@@ -42,7 +42,7 @@ pub(crate) fn detect_rank(process: &Process, overrides: &Overrides) -> Result<Ra
         let size = launcher.size(env, Some(1)).ok().flatten().map(|tasks| tasks * slots);
         return Ok(Rank { local, local_size, global, size, is_slot: true, ..lone_rank(launcher, env) });
     }
-    let size = excused(launcher.size(env, local_size), lenient)?;
+    let size = ignore_error_if(launcher.size(env, local_size), lenient)?;
     Ok(Rank { local, local_size, global, size, ..lone_rank(launcher, env) })
 }
 
@@ -58,7 +58,7 @@ fn local_rank_before_rewriting(launcher: &dyn Launcher, env: &Environment) -> Re
 /// Whether ranks that were numbered by hand lie inside one of the launcher's tasks, rather than being its tasks.
 fn holds_slots(launcher: &dyn Launcher, process: &Process) -> bool {
     let has_several_gpus = || slurm::gpus_per_task(&process.env).is_some_and(|gpus| gpus > 1);
-    // Without a rank, no launcher asks a server.
+    // Passing no rank keeps Flux from asking its PMI server.
     launcher.local_size(&process.env, None).is_ok_and(|size| size == Some(1))
         || launcher.traits().kind == LauncherKind::Slurm && !launcher.forked(process) && has_several_gpus()
 }
@@ -114,6 +114,6 @@ pub(crate) fn has_several_programs(rank: &Rank, process: &Process) -> bool {
     of_kind(process, rank.launcher).has_several_programs(&process.env)
 }
 
-fn excused<T>(result: Result<Option<T>>, lenient: bool) -> Result<Option<T>> {
+fn ignore_error_if<T>(result: Result<Option<T>>, lenient: bool) -> Result<Option<T>> {
     if lenient { Ok(result.unwrap_or(None)) } else { result }
 }

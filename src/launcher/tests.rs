@@ -39,7 +39,7 @@ fn recorded(path: &Path) -> Vec<Process> {
         }
     }
     let profile = Search::new(&Environment::default()).load(&[]).unwrap();
-    processes.iter_mut().for_each(|process| process.learn_launchers(&profile, None).unwrap());
+    processes.iter_mut().for_each(|process| process.add_described_launchers(&profile, None).unwrap());
     processes
 }
 
@@ -131,7 +131,7 @@ fn every_recorded_environment_yields_its_grant() {
             process.env.unset("FLUX_JOB_ID");
             let (node, rank) = (recorded_node(case, place), detect_rank(&process, &Overrides::default()).unwrap());
             let mut grant = read_grant(&rank, &process, &node, &mut Warnings::default());
-            settle_alone(&rank, &process, &mut grant);
+            complete_without_meeting(&rank, &process, &mut grant);
             let Grant { cpus, gpus, .. } = grant;
             assert_eq!(cpus.own, process.cpus, "{case}");
             assert!(cpus.own.is_subset(&cpus.step), "{case}");

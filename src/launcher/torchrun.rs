@@ -49,9 +49,9 @@ impl Launcher for Torchrun {
     }
 }
 
-/// Forgets the OMP_NUM_THREADS=1 that torchrun sets for several workers. One that the user exported is in the environment
+/// Removes the OMP_NUM_THREADS=1 that torchrun sets for several workers. One that the user exported is in the environment
 /// that torchrun started with.
-pub(crate) fn forget_launchers_threads(rank: &Rank, process: &mut Process) {
+pub(crate) fn unset_torchruns_thread_count(rank: &Rank, process: &mut Process) {
     let may_be_torchruns = rank.launcher == LauncherKind::Torchrun
         && rank.local_size != Some(1)
         && process.env.text(OMP_THREADS) == Some("1");

@@ -45,7 +45,7 @@ impl Gpu {
     }
 }
 
-/// A GPU that the program would see, and the name that selects it in the runtime's first filter.
+/// A GPU that the program would see, and its entry in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct VisibleGpu {
     pub gpu: GpuIndex,

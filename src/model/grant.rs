@@ -12,9 +12,9 @@ pub(crate) struct Grant {
     pub gpus: GpuGrant,
     /// How many GPUs the step has on this node, as far as can be told.
     pub gpus_of_step: Option<usize>,
-    /// Whether it is what an outer gpurun gave this very rank.
+    /// Whether an outer gpurun has already placed this rank, so that the grant is that placement.
     pub is_nested: bool,
-    /// Where it is what a claim took, the process that holds it.
+    /// Under `--claim`, the process that holds the claim, as `PID-STARTTIME`.
     pub claim: Option<String>,
 }
 
@@ -41,7 +41,7 @@ impl Grant {
     }
 }
 
-/// Whose grants are known.
+/// This rank's grant alone, or those of all ranks on the node.
 #[derive(Clone, Debug)]
 pub(crate) enum Grants {
     Own(Box<Grant>),
@@ -78,9 +78,9 @@ pub(crate) enum CpuControl {
     Pool,
     /// The launcher or another tool bound each rank. Ranks that know all the masks may use them as a pool.
     Bound,
-    /// The user spelt this rank's mask out, so it stays.
+    /// The user listed this rank's CPUs, as with `--cpu-bind=map_cpu`, so gpurun keeps the mask.
     Listed,
-    /// The step's CPUs cannot be told from other jobs', so the mask stays too.
+    /// The step's CPUs cannot be told from other jobs', so gpurun keeps the mask.
     Unknown,
 }
 
@@ -91,12 +91,12 @@ impl CpuGrant {
         Self { own: cpus.clone(), masks, step: cpus, control: CpuControl::Pool, per_task: None }
     }
 
-    /// Where `rank`, whose grant this is, will run unless gpurun moves it. Its MPI library may narrow its mask to that.
+    /// The CPUs on which `rank` will run unless gpurun moves it. They are fewer than its mask if its MPI library binds later.
     pub(crate) fn expected(&self, rank: LocalRank) -> &CpuSet {
         self.masks.as_ref().map_or(&self.own, |masks| &masks[rank])
     }
 
-    /// The CPUs that this rank may be told to take.
+    /// The CPUs that `--cpu-map` may name for this rank.
     pub(crate) fn permitted(&self) -> &CpuSet {
         if self.control == CpuControl::Unknown { &self.own } else { &self.step }
     }
@@ -107,10 +107,10 @@ pub(crate) struct GpuGrant {
     /// The GPUs that this rank's runtime would show it, in that order.
     pub visible: Vec<VisibleGpu>,
     pub sharing: GpuSharing,
-    /// Whether a list that counts as common may in truth be this rank's own. Only meeting the others can tell.
+    /// Whether the other ranks may have other lists though `sharing` is `Common`. Only a meeting can tell.
     pub may_be_own: bool,
     /// Whether the GPUs within reach are other jobs', which must be hidden from the program.
-    pub is_withheld: bool,
+    pub must_be_hidden: bool,
     /// What the user can do about [`GpuSharing::Unknown`], as the start of a sentence.
     pub remedy: Option<String>,
     /// The GPUs that the user asked the launcher to give each task.
@@ -148,7 +148,7 @@ impl GpuGrant {
 
     /// Leaves the GPU variables unset even where the GPUs within reach are other jobs'.
     pub(crate) fn leave_others_gpus_visible(&mut self) {
-        self.is_withheld = false;
+        self.must_be_hidden = false;
     }
 
     /// Has `gpu` written as `uuid` in the program's list.

@@ -13,7 +13,7 @@ use crate::model::{Cpu, CpuSet, NumaId, NumaSet};
 const LOCAL_DISTANCE: u32 = 10;
 const REMOTE_DISTANCE: u32 = 20;
 
-/// What was found, and may still be added to. Ranks are placed on a `Node` that is made from it.
+/// A node's CPUs, memory, GPUs and NICs, as discovered. The planner uses the `Node` that is made from it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hardware {
     /// Each core's hardware threads. Cores of one NUMA node are adjacent, and within it those of one L3 group.
@@ -99,7 +99,7 @@ impl Fabric {
 deserialize_by_parsing!(Fabric);
 
 impl Hardware {
-    /// Puts the lists in the order that the fields promise.
+    /// Sorts the cores, NUMA nodes and NICs into the order that their fields describe.
     pub fn sorted(mut self) -> Self {
         self.sort_cpus();
         self.sort_nics();

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// A small number that names something.
+/// The number of a CPU, a GPU, a rank or the like.
 pub trait Id: Copy + Ord + fmt::Display {
     /// What the number names, for messages.
     const NOUN: &'static str;
@@ -58,7 +58,7 @@ id! {
     NumaId, "NUMA node", 1 << 10;
     /// A NUMA node, numbered among those that have cores in a pool.
     Domain, "NUMA domain", 1 << 10;
-    /// A core of a pool or, where ranks outnumber its cores, one rank's turn on a core.
+    /// A core of a pool. Where ranks outnumber the cores, each core has a slot for each rank that shares it.
     Slot, "core", 1 << 15;
     /// A GPU's place among all of the node's GPUs of its vendor, in their runtime's order, whatever this process can see.
     GpuIndex, "GPU", 1 << 10;

@@ -28,7 +28,7 @@ pub(crate) enum LauncherKind {
 impl FromStr for LauncherKind {
     type Err = Infallible;
 
-    /// Only the profile can tell whether a name is known.
+    /// Accepts any name. An unknown one is refused later, once the profile's launchers are known.
     fn from_str(name: &str) -> Result<Self, Infallible> {
         let coded = Self::coded().find(|kind| kind.name().eq_ignore_ascii_case(name));
         Ok(coded.unwrap_or_else(|| Self::Described(name.to_ascii_lowercase().leak())))
@@ -38,7 +38,7 @@ impl FromStr for LauncherKind {
 deserialize_by_parsing!(LauncherKind);
 serialize_by_display!(LauncherKind);
 
-/// What may be done about a launcher's local-rank variable, where programs choose their GPU by it.
+/// Whether gpurun may change a launcher's local-rank variable, where programs choose their GPU by it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum DeviceVariable {

@@ -29,7 +29,7 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    /// The nodes of first touch only describe where the rank sits.
+    /// Compares policies, ignoring `nodes` for `Local`.
     pub(crate) fn is_same_policy(&self, other: &Self) -> bool {
         self.policy == other.policy && (self.policy == MemoryPolicy::Local || self.nodes == other.nodes)
     }
@@ -39,7 +39,7 @@ impl Memory {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct KernelMode(pub i32);
 
-/// What the launcher left this process.
+/// The memory policy and the NUMA nodes that this process inherited.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct MemoryGrant {
     pub inherited: Memory,
@@ -49,10 +49,10 @@ pub(crate) struct MemoryGrant {
 }
 
 impl MemoryGrant {
-    /// The memory of a rank that arrived on the CPUs `from` and runs on `to`.
+    /// The memory policy for a rank that the launcher started on the CPUs `from`, and that will run on `to`.
     pub(crate) fn place(&self, node: &Hardware, from: &CpuSet, to: &CpuSet, asked: Option<MemoryPolicy>) -> Memory {
         let Memory { policy, nodes } = &self.inherited;
-        // A binding to nodes without CPUs (HBM) or an interleave was never about where the rank sits.
+        // An inherited binding moves with the rank, unless it is an interleave or names nodes without CPUs, such as HBM.
         let follows = matches!(policy, MemoryPolicy::Bind | MemoryPolicy::Preferred)
             && nodes.iter().all(|id| node.numa(id).is_some_and(|numa| !numa.cpus.is_empty()))
             && node.numa_of(from) != node.numa_of(to);

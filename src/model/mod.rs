@@ -1,4 +1,4 @@
-//! The plain values that every other layer speaks in: the node, a rank's grant, request and placement, warnings and
+//! The plain values that every other layer uses: the node, a rank's grant, request and placement, warnings and
 //! errors. Nothing here does I/O.
 
 mod claim;

@@ -63,7 +63,7 @@ impl Node {
         &self.ports
     }
 
-    /// The node as all of its ranks see it together. `described` are the GPUs that they reported, each with its index
+    /// The node with the GPUs that only other ranks can see. `described` are the GPUs that they reported, each with its index
     /// there; the index that each has here is returned too. This rank's own GPUs keep theirs.
     pub(crate) fn joined(&self, reserved: CpuSet, described: &[&GpuReport]) -> (Self, Vec<GpuIndex>) {
         let mut hardware = Hardware { reserved, ..self.hardware.clone() };
@@ -73,7 +73,7 @@ impl Node {
             if let Some(&(_, index)) = known.iter().find(|(other, _)| other.is_same_gpu(report)) {
                 return index;
             }
-            // What this rank knows of a GPU that it is denied is a guess, and a container may hide the GPU altogether.
+            // Believe the other rank about a GPU that this one may not open. If a container hides that GPU here, add it.
             let is_vacant = |index: &GpuIndex| {
                 hardware.gpus.get(index.0).is_some_and(|gpu| !gpu.accessible)
                     && known.iter().all(|(_, other)| other != index)

@@ -1,4 +1,4 @@
-//! The one way in which the layers without I/O learn facts that cost too much to gather for every launch.
+//! Facts that cost too much to gather for every launch. The layers without I/O ask for them through this trait.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;

@@ -8,11 +8,11 @@ pub(crate) struct Placement {
     pub cpus: CpuSet,
     /// Whether gpurun chose the CPUs, rather than keeping the launcher's.
     pub is_rebound: bool,
-    /// Whether it has cores beside its GPUs, and far ones too only because it was to have more than it needs.
+    /// Whether it has near cores, and also far ones from `--cores all` or to even out shares. That draws no warning.
     pub has_extra_far_cores: bool,
     /// Whether it is far from its GPUs for any other reason.
     pub is_far: bool,
-    /// How many threads suit it: fewer than its CPUs where it shares them.
+    /// The default for OMP_NUM_THREADS: the number of its CPUs, divided among the ranks that share them.
     pub threads: usize,
     pub gpus: Vec<GpuIndex>,
     /// Whether it has no GPU because it asked for none.

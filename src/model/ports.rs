@@ -42,7 +42,7 @@ impl PortChoice {
     pub(crate) fn choose(&self, node: &Hardware, speeds: &PortSpeeds) -> Vec<Nic> {
         #[derive(PartialEq, Eq, PartialOrd, Ord)]
         struct Class {
-            /// Its driver gives no speed, and any other port of such a node is for storage.
+            /// Slingshot comes first: its driver gives no speed, and any other port of such a node is for storage.
             is_slingshot: bool,
             gbps: Option<u32>,
             /// Of equally fast ports, the Ethernet ones are the likeliest to be for management.
@@ -68,7 +68,7 @@ impl Nic {
 }
 
 impl Fabric {
-    /// The fabric that a device's name gives away, in the kernel's scheme or in rdma-core's.
+    /// The fabric that a device's name implies, in the kernel's scheme or in rdma-core's.
     pub(crate) fn of_device_name(name: &str) -> Option<Self> {
         let starts = [
             ("cxi", Self::Slingshot),

@@ -18,7 +18,7 @@ pub(crate) struct Rank {
     pub step: Option<String>,
     /// Whether it is one of several processes that a script numbered by hand, and that share one task's grant.
     pub is_slot: bool,
-    /// Whether it is a job of its own, whose local rank is only a place that the launcher had free.
+    /// Whether it is a job of its own, as under GNU parallel, whose local rank is only the number of a free slot.
     pub is_independent: bool,
     /// The launcher's variable by which programs choose their GPU.
     pub device_variable: Option<(&'static str, DeviceVariable)>,

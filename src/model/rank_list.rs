@@ -16,7 +16,7 @@ pub(crate) enum RankList {
 }
 
 impl RankList {
-    /// Whether it names a rank that surely does not exist. For a preview, that none of its ranks does.
+    /// Whether it names a rank that the job lacks. A preview shows one node of several, so there all must be lacking.
     pub(crate) fn goes_beyond(&self, rank: &Rank, is_preview: bool) -> bool {
         let Some(size) = rank.size else { return false };
         match self {

@@ -9,7 +9,7 @@ use super::{CpuSet, GpuGrant, GpuSharing, MemoryPolicy, Size};
 use crate::model::parse::deserialize_by_parsing;
 use crate::model::{Cpu, GpuIndex, Id};
 
-/// One rank's share of the options.
+/// The placement options as they apply to one rank.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Request {
     pub gpus: Option<GpusPerRank>,
@@ -25,7 +25,7 @@ pub(crate) struct Request {
     pub one_numa: bool,
     pub memory: Option<MemoryPolicy>,
     pub visible: Visibility,
-    /// If not, the rank does without it in silence.
+    /// `visible` was set explicitly, so warn if it cannot be met.
     pub is_visible_asked: bool,
     pub starts_workers: bool,
     pub order: Order,

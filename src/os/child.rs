@@ -11,10 +11,10 @@ use nix::sys::signal::Signal;
 use super::sys::{Disposition, SignalGuard};
 use super::wait;
 
-/// More output than this is no answer.
+/// A child that prints more than this is killed.
 const OUTPUT_LIMIT: usize = 64 << 20;
 /// How long a killed child is waited for. One that is stuck inside a driver outlives SIGKILL.
-const PATIENCE: Duration = Duration::from_millis(200);
+const KILL_WAIT: Duration = Duration::from_millis(200);
 
 pub(crate) struct Answer {
     pub status: ExitStatus,
@@ -45,8 +45,8 @@ pub(crate) fn ask_about(command: &mut Command, input: Stdio, limit: Duration) ->
     let answer = read_to_end(pipes, deadline)
         .and_then(|[stdout, stderr]| Ok(Answer { status: reap(&mut child, deadline)?, stdout, stderr }));
     if answer.is_err() {
-        // Or the program would inherit a child.
-        let _ = child.kill().and_then(|()| reap(&mut child, Instant::now() + PATIENCE));
+        // Kill and reap the child, which the program would otherwise inherit.
+        let _ = child.kill().and_then(|()| reap(&mut child, Instant::now() + KILL_WAIT));
     }
     answer
 }

@@ -18,18 +18,18 @@ const SHARED: u32 = 0o1777;
 pub(crate) fn make_private(path: &Path, shared: &[PathBuf]) -> Result<()> {
     let me = unistd::geteuid().as_raw();
     // In a place such as /tmp, anyone can plant a directory or a link along a path that they can predict.
-    let is_planted = |part: &&Path| {
+    let is_foreign = |part: &&Path| {
         let is_trusted = |it: Metadata| {
             it.uid() == me
                 || it.uid() == 0
                 || it.is_dir() && it.mode() & SHARED == SHARED && shared.iter().any(|it| it == part)
         };
-        lies_in_the_open(part) && part.symlink_metadata().is_ok_and(|it| !is_trusted(it))
+        has_world_writable_parent(part) && part.symlink_metadata().is_ok_and(|it| !is_trusted(it))
     };
-    let refuse_planted =
-        || path.ancestors().find(is_planted).map_or(Ok(()), |it| Err(Error::ForeignDirectory(it.into())));
-    refuse_planted()?;
-    for parent in shared.iter().filter(|parent| lies_in_the_open(parent)) {
+    let refuse_foreign =
+        || path.ancestors().find(is_foreign).map_or(Ok(()), |it| Err(Error::ForeignDirectory(it.into())));
+    refuse_foreign()?;
+    for parent in shared.iter().filter(|parent| has_world_writable_parent(parent)) {
         let mask = umask(Mode::empty());
         // If it exists, it stays as it is. Any other failure recurs below.
         let _ = DirBuilder::new().mode(SHARED).create(parent);
@@ -39,9 +39,9 @@ pub(crate) fn make_private(path: &Path, shared: &[PathBuf]) -> Result<()> {
     if made.map_err(Error::io("make the directory", path))?.uid() != me {
         return Err(Error::ForeignDirectory(path.into()));
     }
-    refuse_planted()
+    refuse_foreign()
 }
 
-fn lies_in_the_open(path: &Path) -> bool {
+fn has_world_writable_parent(path: &Path) -> bool {
     path.parent().and_then(|it| it.metadata().ok()).is_some_and(|it| it.mode() & WORLD_WRITABLE != 0)
 }

@@ -32,7 +32,7 @@ pub(crate) struct Ancestor {
     pub pid: i32,
     pub parent_pid: i32,
     pub name: String,
-    /// In clock ticks since boot. With `pid`, it names one process for good.
+    /// In clock ticks since boot. With `pid`, it identifies the process.
     pub started: u64,
     pub cpus: CpuSet,
 }
@@ -74,18 +74,18 @@ impl Stat {
         read_text(format!("/proc/{pid}/stat").as_ref()).ok().map(Self)
     }
 
-    /// It may itself hold spaces and parentheses.
+    /// The command's name, which may itself hold spaces and parentheses.
     fn name(&self) -> Option<&str> {
         Some(self.0.split_once('(')?.1.rsplit_once(')')?.0)
     }
 
-    /// By its number in proc(5).
+    /// A field, by its number in proc(5).
     fn field<T: FromStr>(&self, number: usize) -> Option<T> {
         self.0.rsplit_once(')')?.1.split_whitespace().nth(number - 3)?.parse().ok()
     }
 }
 
-/// Names one process for good, through any `exec`: a pid is reused, but not with the same start time.
+/// Identifies one process, also after an `exec`: a pid is reused, but not with the same start time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 #[display("{pid}-{started}")]
 pub(crate) struct ProcessId {

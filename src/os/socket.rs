@@ -48,7 +48,7 @@ pub(crate) fn fetch_descriptors(name: &str, deadline: Instant) -> io::Result<Vec
     sys::receive_descriptors(socket.as_fd())
 }
 
-/// It never blocks, as connecting to a server that accepts nobody otherwise would.
+/// A non-blocking socket, since `connect` would wait for ever on a server that accepts nobody.
 fn new_socket() -> io::Result<OwnedFd> {
     Ok(socket::socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, None)?)
 }

@@ -33,7 +33,7 @@ const POLLING: Duration = Duration::from_millis(10);
 /// Returns when one of `processes` may have ended, when one of the `pipes` has lost its last writer, or after `limit`.
 pub(crate) fn for_an_end(processes: &[ProcessId], pipes: &[File], limit: Duration) {
     let opened: Vec<_> = processes.iter().filter_map(|process| sys::process_descriptor(process.pid).ok()).collect();
-    // Only now is it sure that the descriptors are those of these processes.
+    // A pid may have been reused before it was opened. If each process is still alive, its descriptor is the right one.
     if processes.iter().any(|process| process.living().is_none()) {
         return;
     }

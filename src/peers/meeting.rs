@@ -31,9 +31,9 @@ const LATE_TICKS: u64 = 6000;
 
 /// Why the ranks did not meet.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Absence {
+pub(crate) enum MeetingError {
     #[error("the launcher's process or the number of ranks on this node cannot be seen")]
-    NoVenue,
+    StepUnknown,
     #[error("local ranks {0} did not come in time")]
     Missing(IdSet<LocalRank>),
     #[error("the rank that hosts the meeting did not answer in time")]
@@ -45,36 +45,36 @@ pub(crate) enum Absence {
     #[error("the limit on file size is too low for the meeting's register")]
     FileSizeLimit,
     #[error("a rank's message could not be read")]
-    Garbled,
+    Unreadable,
     #[error("{0}")]
     System(#[from] io::Error),
 }
 
-/// A site's gpurun and the user's, further in, may each hold a meeting. A rank at one is no use to the other.
+/// Keeps the meeting of the plugin's gpurun apart from that of a gpurun which the user's script runs later.
 #[derive(Clone, Copy, Debug, Hash)]
-pub(crate) enum Occasion {
+pub(crate) enum MeetingKind {
     Launch,
-    SitesDefault,
+    SiteDefault,
 }
 
 /// Every rank's message, by local rank. `message` must be one line. No descriptor stays open.
 pub(crate) fn meet(
-    occasion: Occasion,
+    meeting_kind: MeetingKind,
     rank: &Rank,
     process: &Process,
     message: &str,
     limit: Duration,
-) -> Result<ByRank<String>, Absence> {
+) -> Result<ByRank<String>, MeetingError> {
     let (Some(ranks), Some(daemon)) = (rank.local_size, launcher::daemon(rank, process)) else {
-        return Err(Absence::NoVenue);
+        return Err(MeetingError::StepUnknown);
     };
-    // Writing past that limit, even to memory, would kill this process.
+    // Do not meet under a low `ulimit -f`: writing past it, even to a file in memory, would kill this process.
     if !Limit::FileSize.resolve(None).is_ok_and(|(soft, _)| soft > 2 * register::SIZE_LIMIT) {
-        return Err(Absence::FileSizeLimit);
+        return Err(MeetingError::FileSizeLimit);
     }
     let mut step = DefaultHasher::new();
     let task = rank.global.filter(|_| rank.is_slot).map(|global| global.0 / ranks);
-    (&rank.job, &rank.step, task, ranks, occasion).hash(&mut step);
+    (&rank.job, &rank.step, task, ranks, meeting_kind).hash(&mut step);
     let step = format!("{:016x}", step.finish());
 
     let marker = Marker::new(process, daemon, &format!("{step}-unmet"));
@@ -82,20 +82,20 @@ pub(crate) fn meet(
     // A rank that was already running belongs to the launch that failed. Its next meeting could be with a late rank's first.
     if failure.as_ref().is_some_and(|failure| task_start(rank, process, daemon).is_some_and(|start| start < failure.at))
     {
-        return Err(Absence::FailedBefore);
+        return Err(MeetingError::FailedBefore);
     }
     // One that was missed and has started since is either late, and will find nobody, or part of a new launch.
     let may_be_late =
         failure.as_ref().is_some_and(|it| it.missing.contains(rank.local) && ticks_since_boot() < it.at + LATE_TICKS);
     let deadline = Instant::now() + if may_be_late { limit.min(LATE_WAIT) } else { limit };
     let name = format!("gpurun/{VERSION}/{}/{}.{}/{step}", unistd::geteuid(), daemon.pid, daemon.started);
-    let outcome = Guest { name, rank: rank.local, ranks, pid: process.pid, message, deadline }.attend();
+    let outcome = Participant { name, rank: rank.local, ranks, pid: process.pid, message, deadline }.attend();
     if failure.is_some() && (outcome.is_ok() || !may_be_late) {
         marker.remove();
     }
     if let Err(error) = &outcome {
         let missing =
-            if let Absence::Missing(ranks) = error { ranks.clone() } else { (0..ranks).map(LocalRank).collect() };
+            if let MeetingError::Missing(ranks) = error { ranks.clone() } else { (0..ranks).map(LocalRank).collect() };
         marker.set(&serde_json::to_string(&Failure { at: ticks_since_boot(), missing }).unwrap_or_default());
     }
     outcome
@@ -114,7 +114,7 @@ fn task_start(rank: &Rank, process: &Process, daemon: &Ancestor) -> Option<u64> 
     task.filter(|_| !rank.is_slot).map(|task| task.started)
 }
 
-struct Guest<'a> {
+struct Participant<'a> {
     name: String,
     rank: LocalRank,
     ranks: usize,
@@ -123,27 +123,27 @@ struct Guest<'a> {
     deadline: Instant,
 }
 
-impl Guest<'_> {
-    fn attend(&self) -> Result<ByRank<String>, Absence> {
+impl Participant<'_> {
+    fn attend(&self) -> Result<ByRank<String>, MeetingError> {
         while Instant::now() < self.deadline {
             if let Some((register, server)) = self.arrive()? {
-                register.sign(self.rank, self.pid, self.message)?;
+                register.append_entry(self.rank, self.pid, self.message)?;
                 match self.await_outcome(&register, server)? {
                     Outcome::Complete(entries) if entries[self.rank].pid == self.pid => {
                         return Ok(entries.into_iter().map(|entry| entry.message).collect());
                     }
-                    Outcome::GivenUp(missing) => return Err(Absence::Missing(missing)),
+                    Outcome::GivenUp(missing) => return Err(MeetingError::Missing(missing)),
                     // That meeting was for another process of this rank. This one belongs to the next.
                     Outcome::Complete(_) | Outcome::Open => {}
                 }
             }
             std::thread::sleep(RETRY);
         }
-        Err(Absence::NoAnswer)
+        Err(MeetingError::NoAnswer)
     }
 
     /// The register, and the socket if this rank is the host. `None` if it is worth trying again.
-    fn arrive(&self) -> Result<Option<(Register, Option<Server>)>, Absence> {
+    fn arrive(&self) -> Result<Option<(Register, Option<Server>)>, MeetingError> {
         match Server::bind(&self.name) {
             Ok(server) => return Ok(Some((Register::new()?, Some(server)))),
             Err(cause) if cause.kind() == ErrorKind::AddrInUse => {}
@@ -151,16 +151,16 @@ impl Guest<'_> {
         }
         match socket::fetch_descriptors(&self.name, self.deadline).and_then(Register::from_descriptors) {
             Ok(register) => Ok(Some((register, None))),
-            Err(cause) if cause.kind() == ErrorKind::PermissionDenied => Err(Absence::NameTaken),
+            Err(cause) if cause.kind() == ErrorKind::PermissionDenied => Err(MeetingError::NameTaken),
             Err(_) => Ok(None),
         }
     }
 
-    /// Waits for the bell, and gives up for all at the deadline. A host lets the others in meanwhile.
+    /// Waits until the meeting has an outcome, and at the deadline ends it for all. The host serves new ranks meanwhile.
     fn await_outcome(&self, register: &Register, server: Option<Server>) -> io::Result<Outcome> {
         let mut outcome = register.outcome(self.ranks)?;
         if outcome == Outcome::Open {
-            let watched: Vec<_> = [register.bell()].into_iter().chain(server.as_ref().map(AsFd::as_fd)).collect();
+            let watched: Vec<_> = [register.wakeup()].into_iter().chain(server.as_ref().map(AsFd::as_fd)).collect();
             while let (Ok(1), Some(server)) = (wait::for_input(&watched, self.deadline), &server) {
                 // A rank that is not served tries again.
                 let _ = server.serve_one(&register.descriptors());
@@ -170,7 +170,7 @@ impl Guest<'_> {
             outcome = register.outcome(self.ranks)?;
         }
         drop(server);
-        register.ring();
+        register.wake_all();
         Ok(outcome)
     }
 }

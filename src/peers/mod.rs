@@ -7,4 +7,4 @@ pub(crate) mod mps;
 mod register;
 
 pub(crate) use self::marker::is_first_to_warn;
-pub(crate) use self::meeting::{Absence, Occasion, meet};
+pub(crate) use self::meeting::{MeetingError, MeetingKind, meet};

@@ -1,4 +1,4 @@
-//! The register of a meeting: a file in memory to which every rank appends a line, and a bell that ends the wait.
+//! The register of a meeting: a file in memory to which every rank appends a line, and an eventfd that ends the wait.
 //!
 //! The kernel puts appended lines in one order, and the outcome follows from that order alone. The meeting took place if
 //! every rank's entry comes before the first line that is anything else, such as a rank's notice that it gives up. So all
@@ -21,7 +21,7 @@ const SEALS: SealFlag = SealFlag::F_SEAL_SHRINK.union(SealFlag::F_SEAL_SEAL);
 
 pub(super) struct Register {
     lines: File,
-    bell: File,
+    wakeup: File,
 }
 
 #[derive(Debug, PartialEq)]
@@ -44,35 +44,35 @@ impl Register {
         let lines = memfd_create("gpurun-meeting", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
         fcntl(&lines, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
         fcntl(&lines, FcntlArg::F_ADD_SEALS(SEALS))?;
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        Ok(Self { lines: lines.into(), bell: OwnedFd::from(bell).into() })
+        let wakeup = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        Ok(Self { lines: lines.into(), wakeup: OwnedFd::from(wakeup).into() })
     }
 
     /// The register that another rank's [`Self::descriptors`] stand for. The seals prove that it is no ordinary file.
     pub(super) fn from_descriptors(descriptors: Vec<OwnedFd>) -> io::Result<Self> {
-        let [lines, bell] = <[OwnedFd; 2]>::try_from(descriptors).map_err(|_| ErrorKind::InvalidData)?;
+        let [lines, wakeup] = <[OwnedFd; 2]>::try_from(descriptors).map_err(|_| ErrorKind::InvalidData)?;
         if !SealFlag::from_bits_truncate(fcntl(&lines, FcntlArg::F_GET_SEALS)?).contains(SEALS) {
             return Err(ErrorKind::InvalidData.into());
         }
-        Ok(Self { lines: lines.into(), bell: bell.into() })
+        Ok(Self { lines: lines.into(), wakeup: wakeup.into() })
     }
 
     pub(super) fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
-        [self.lines.as_fd(), self.bell.as_fd()]
+        [self.lines.as_fd(), self.wakeup.as_fd()]
     }
 
-    /// Has input, for good, once any rank has seen an outcome.
-    pub(super) fn bell(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+    /// Becomes readable, and stays so, once any rank has seen an outcome.
+    pub(super) fn wakeup(&self) -> BorrowedFd<'_> {
+        self.wakeup.as_fd()
     }
 
-    pub(super) fn ring(&self) {
+    pub(super) fn wake_all(&self) {
         // If this fails, the others learn the same outcome at their deadlines.
-        let _ = (&self.bell).write(&1u64.to_ne_bytes());
+        let _ = (&self.wakeup).write(&1u64.to_ne_bytes());
     }
 
     /// `message` must be one line.
-    pub(super) fn sign(&self, rank: LocalRank, pid: i32, message: &str) -> io::Result<()> {
+    pub(super) fn append_entry(&self, rank: LocalRank, pid: i32, message: &str) -> io::Result<()> {
         (&self.lines).write_all(format!("{rank} {pid} {message} {END}\n").as_bytes())
     }
 

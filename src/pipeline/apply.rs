@@ -12,7 +12,7 @@ use crate::os::limit::LimitGuard;
 use crate::os::{directory, process, sys};
 use crate::render::LaunchSpec;
 
-/// Below this, registering memory for RDMA fails or crawls.
+/// Below this, registering memory for RDMA fails or is very slow.
 const LOW_MEMLOCK: u64 = 8 << 20;
 
 /// The arguments of `execve`.
@@ -49,12 +49,12 @@ impl Exec {
     }
 }
 
-/// Warns of what only this process, on this node, can find out.
+/// Adds the warnings that a preview cannot give: a missing GTL library, and a low memlock limit.
 pub(crate) fn check(launch: &Launch, exec: &Exec, is_strict: bool, warnings: &mut Warnings) -> Result<()> {
     let (Launch { setup, rank, .. }, limits) = (launch, &launch.mine().1.limits);
-    // Being sure takes a run of the loader, so only a rank that would act on the answer looks.
-    let is_heard = is_strict || rank.reports(Scope::Job);
-    if Gtl::is_requested(&exec.env) && is_heard && Gtl::of(&setup.program, &exec.env) == Gtl::Absent {
+    // The check may run the dynamic loader, so only ranks that would print the warning, or stop on it, make it.
+    let will_report = is_strict || rank.reports(Scope::Job);
+    if Gtl::is_requested(&exec.env) && will_report && Gtl::of(&setup.program, &exec.env) == Gtl::Absent {
         warnings.add(Code::GtlMissing, Scope::Job, Gtl::missing_message());
     }
     for (limit, &amount) in limits {
@@ -74,7 +74,7 @@ pub(crate) fn check(launch: &Launch, exec: &Exec, is_strict: bool, warnings: &mu
     Ok(())
 }
 
-/// Binds the CPUs and the memory, and leaves in the launch what the kernel really did.
+/// Binds the CPUs and the memory. Where the kernel refuses, warns and corrects the placement to what is in force.
 pub(crate) fn bind(launch: &mut Launch, warnings: &mut Warnings) {
     let (process, (placement, _)) = (&launch.setup.process, &mut launch.ranks[0]);
     let mut failed = |what: String, outcome: String| {

@@ -3,10 +3,10 @@
 use super::gather::CostlyFacts;
 use super::machine::Machine;
 use super::{Facts, Job};
-use crate::config::condition::Circumstances;
+use crate::config::condition::ConditionFacts;
 use crate::config::options::Options;
 use crate::config::profile::compare::ProfileMatch;
-use crate::config::profile::{Profile, doubts};
+use crate::config::profile::{Profile, mistakes};
 use crate::config::resolve::Config;
 use crate::config::vendor;
 use crate::discover::program::Program;
@@ -15,7 +15,7 @@ use crate::model::{Code, Grant, Node, OnDemand, Rank, Result, Scope, Warnings};
 use crate::os::sysroot::Sysroot;
 use crate::render::cray_mpich::NumaPolicy;
 
-/// What is settled before the grant is looked at.
+/// The process, the node and the configuration: all that is known before the grant is read.
 pub(crate) struct Setup {
     pub root: Sysroot,
     pub process: Process,
@@ -42,9 +42,9 @@ pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings
         Job::Previewed(_) => launcher::previewed_rank(&process, launcher, 1).device_variable.is_some(),
     };
     let (program_names, command) = (&program.names(), &program.command);
-    let circumstances =
-        Circumstances { inherited, node: &hardware, on_demand, launcher, picks_by_rank, program_names, command };
-    let mut config = Config::resolve(&profile, options, circumstances)?;
+    let for_rules =
+        ConditionFacts { inherited, node: &hardware, on_demand, launcher, picks_by_rank, program_names, command };
+    let mut config = Config::resolve(&profile, options, for_rules)?;
     if let ProfileMatch::Mismatch(differences) = &profile_match {
         config.drop_profiles_maps(options);
         let message = format!(
@@ -54,8 +54,8 @@ pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings
         );
         warnings.add(Code::ProfileMismatch, Scope::Node, message);
     }
-    for doubt in doubts::of(&profile) {
-        warnings.add(Code::SuspectSetting, Scope::Job, format!("profile {}: {doubt}", profile.name));
+    for mistake in mistakes::of(&profile) {
+        warnings.add(Code::SuspectSetting, Scope::Job, format!("profile {}: {mistake}", profile.name));
     }
     let links = |library: &str| program.links(library, &|name| config.outline.get(name, inherited));
     let vendor = vendor::choose(&hardware, config.placement.vendor, links, warnings);

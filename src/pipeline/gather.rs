@@ -53,9 +53,9 @@ impl Facts {
         let mut process = Process::this(&root)?;
         let before = if purpose == Purpose::Launch { Before::take_from(&mut process.env) } else { None };
         let profile = site.profile(&process, warnings)?;
-        process.learn_launchers(&profile, overrides.launcher)?;
+        process.add_described_launchers(&profile, overrides.launcher)?;
         let rank = launcher::detect_rank(&process, overrides)?;
-        launcher::forget_launchers_threads(&rank, &mut process);
+        launcher::unset_torchruns_thread_count(&rank, &mut process);
         if let Some((cpus, memory)) = before.and_then(|before| before.binding(&rank, &process.cpus, &process.memory)) {
             process.rebind(&cpus, memory);
         }

@@ -7,7 +7,7 @@ use super::{Exchange, Facts, Launch, Neighbours, Purpose, Setup, mps};
 use crate::config::options::Options;
 use crate::launcher::Overrides;
 use crate::model::{Error, Rank, Result, Warnings};
-use crate::peers::{self, Occasion};
+use crate::peers::{self, MeetingKind};
 use crate::site::Site;
 
 pub(crate) struct LaunchRequest {
@@ -42,10 +42,11 @@ pub(crate) fn run(request: &LaunchRequest, reporter: impl Reporter) -> Result<()
     let warnings = &mut Warnings::default();
     let facts = Facts::gather(Purpose::Launch, site, overrides, command, warnings)?;
     let on_waiting = |setup: &Setup, rank: &Rank| reporter.waiting_for_gpus(setup, rank);
-    let occasion = if options.as_default { Occasion::SitesDefault } else { Occasion::Launch };
-    let exchange: Exchange<'_> = &|rank, process, message, limit| peers::meet(occasion, rank, process, message, limit);
+    let meeting_kind = if options.as_default { MeetingKind::SiteDefault } else { MeetingKind::Launch };
+    let exchange: Exchange<'_> =
+        &|rank, process, message, limit| peers::meet(meeting_kind, rank, process, message, limit);
     let neighbours =
-        if dry_run { Neighbours::UNDISTURBED } else { Neighbours { exchange, on_waiting: Some(&on_waiting) } };
+        if dry_run { Neighbours::READ_ONLY } else { Neighbours { exchange, on_waiting: Some(&on_waiting) } };
     let mut launch = super::decide(facts, options, neighbours, warnings)?;
     let exec = Exec::of(&launch)?;
     apply::check(&launch, &exec, strict, warnings)?;
@@ -55,7 +56,7 @@ pub(crate) fn run(request: &LaunchRequest, reporter: impl Reporter) -> Result<()
     }
 
     if dry_run || reporter.shows_placement() {
-        site.note_what_is_left_out(&launch.setup.process, &launch.setup.profile, warnings);
+        site.note_omitted_profile(&launch.setup.process, &launch.setup.profile, warnings);
     }
     warnings.silence(&launch.setup.config.silenced);
     warnings.enforce(strict)?;

@@ -20,7 +20,7 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    /// What the kernel shows, and no more.
+    /// The hardware as the kernel shows it. Unlike [`Self::live`], it assumes no GPUs where there is no driver.
     pub(crate) fn observed(
         root: &Sysroot,
         env: &Environment,

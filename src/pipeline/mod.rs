@@ -47,7 +47,7 @@ pub(crate) fn decide(
     let (rank, grant) = setup.grant(warnings)?;
     conflicts::check(options, &setup.config, &setup.node, (&rank, matches!(setup.job, Job::Previewed(_))), warnings);
     let numa_policy = setup.numa_policy(warnings);
-    let shares = share::settle(&mut setup, &rank, grant, numa_policy.confines(), neighbours, warnings)?;
+    let shares = share::settle(&mut setup, &rank, grant, numa_policy.requires_one_numa(), neighbours, warnings)?;
     let (grant, mut plan, mut ranks, mps) = place(&setup, &shares[0], numa_policy, warnings)?;
     for share in &shares[1..] {
         let mut theirs = Warnings::default();

@@ -70,7 +70,7 @@ pub(super) fn arrange(
             "neither the driver's files nor NVML give the GPUs' UUIDs. Have the driver checked".into(),
         ));
     }
-    // Tasks that claim GPUs have nothing in common but their user.
+    // Ranks share a daemon within their step. Independent tasks have no common step, so all of one user's share it.
     let launchers = launcher::daemon(rank, process).map(|daemon| (daemon.pid, daemon.started));
     let step =
         if grant.claim.is_some() || rank.is_independent { None } else { Some((launchers, &rank.job, &rank.step)) };

@@ -35,8 +35,8 @@ impl Preview {
     pub(crate) fn decide(self, site: &Site, options: &Options, command: &[OsString]) -> Result<(Launch, Warnings)> {
         let mut warnings = Warnings::default();
         let facts = self.gather(site, command, &mut warnings)?;
-        let launch = super::decide(facts, options, Neighbours::UNDISTURBED, &mut warnings)?;
-        site.note_what_is_left_out(&launch.setup.process, &launch.setup.profile, &mut warnings);
+        let launch = super::decide(facts, options, Neighbours::READ_ONLY, &mut warnings)?;
+        site.note_omitted_profile(&launch.setup.process, &launch.setup.profile, &mut warnings);
         warnings.silence(&launch.setup.config.silenced);
         Ok((launch, warnings))
     }
@@ -45,7 +45,7 @@ impl Preview {
         let root = site.root();
         let mut process = Process::this(&root)?;
         let profile = site.profile(&process, warnings)?;
-        process.learn_launchers(&profile, self.launcher)?;
+        process.add_described_launchers(&profile, self.launcher)?;
         let default_kind = if site.sysroot.is_some() { None } else { profile.kinds.keys().next() };
         let (machine, is_this_node) = match (&self.topology, self.node_kind.as_ref().or(default_kind)) {
             (Some(dump), _) => (Machine::dumped(dump, &profile)?, false),
@@ -57,7 +57,7 @@ impl Preview {
             }
         };
         if !is_this_node {
-            // What this shell was granted says nothing of another node.
+            // Ignore this shell's GPU list and memory policy, which do not apply to another node.
             GPU_FILTERS.into_iter().for_each(|name| process.env.unset(name));
             process.memory = MemoryGrant::default();
         }
@@ -67,7 +67,7 @@ impl Preview {
         Ok(Facts { root, process, job: Job::Previewed(self), profile, machine, program: Program::new(command.into()) })
     }
 
-    /// A grant that all ranks see alike.
+    /// Makes up the grant: every rank sees the same CPUs and GPUs.
     pub(super) fn grant(&self, setup: &Setup, warnings: &mut Warnings) -> Result<(Rank, Grant)> {
         let Setup { process, program, config, .. } = setup;
         if let Some(name) = program.command.first() {

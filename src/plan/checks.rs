@@ -79,7 +79,7 @@ impl Planner<'_> {
             !placement.is_cpu_rank && self.problem.grants.of(placement.local_rank).gpus.visible.is_empty()
         };
         let ranks: IdSet<_> = plan.known().iter().filter(lacks_gpu).map(|placement| placement.local_rank).collect();
-        // An outer gpurun has said it, if it was not meant.
+        // A nested gpurun stays silent, as the outer one has warned already.
         if ranks.is_empty() || self.node.gpus.is_empty() || self.grant.is_nested {
             return None;
         }
@@ -105,7 +105,7 @@ impl Planner<'_> {
         })
     }
 
-    /// Ranks left to roam lose nothing on a node with one NUMA node.
+    /// Warns of ranks that stay unbound across NUMA nodes. Within one NUMA node that costs nothing.
     fn unknown_cpus(&self, plan: &Plan) -> Option<String> {
         let grant = self.grant;
         let roams = self.node.numa_of(&grant.cpus.own).len() > 1 && !plan.mine().is_rebound;
@@ -187,7 +187,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Loads that the launcher's lists made uneven.
+    /// Warns where the launcher's GPU lists give one GPU at least two ranks more than another.
     fn crowded_gpus(&self, plan: &Plan) -> Option<String> {
         let Plan::AllRanks { placements, .. } = plan else { return None };
         if self.grant.gpus.sharing == GpuSharing::Common
@@ -218,7 +218,7 @@ impl Planner<'_> {
 
     fn idle_gpus(&self, plan: &Plan) -> Option<String> {
         let used: GpuSet = plan.known().iter().flat_map(|placement| &placement.gpus).copied().collect();
-        // A program that is shown them all may well use them all.
+        // Do not warn a lone rank that sees all GPUs, since it may use them all.
         if used.is_empty() || self.ranks == 1 && self.choice.visibility != Visibility::Own {
             return None;
         }

@@ -114,7 +114,7 @@ impl Planner<'_> {
 
     fn shown(&self, request: &Request, own: &[GpuIndex], list: &[GpuIndex]) -> Option<Vec<GpuIndex>> {
         match self.choice.visibility {
-            _ if request.is_cpu_rank() || self.grant.gpus.is_withheld => Some(Vec::new()),
+            _ if request.is_cpu_rank() || self.grant.gpus.must_be_hidden => Some(Vec::new()),
             _ if own.is_empty() => None,
             Visibility::Own => Some(own.to_vec()),
             Visibility::All => Some(list.to_vec()),

@@ -4,7 +4,7 @@ use super::Planner;
 use crate::model::text::count;
 use crate::model::{CpuSet, IdSet, LocalRank, NoteCode, Placement, Plan, Warnings};
 
-/// A few idle cores are the price of equal shares. From this fraction on, they are worth a note.
+/// Idle cores draw a note from one in this many on. Equal shares always leave a few over.
 const IDLE_FRACTION: usize = 4;
 
 impl Planner<'_> {

@@ -44,7 +44,7 @@ impl Planner<'_> {
         self.flags().for_whole_node(cores, self.as_the_launcher_counts(gpus))
     }
 
-    /// Each GPU's cores go to its ranks, so the GPU with the most of them decides.
+    /// The cores of `cpus` for each rank, where each GPU has an equal part and the busiest GPU's ranks divide theirs.
     fn share_of(&self, cpus: &CpuSet, gpus: usize) -> usize {
         let shares = self.ranks.next_multiple_of(gpus.max(1));
         (self.node.core_count(cpus) / shares).max(1)

@@ -18,7 +18,7 @@ const UNSET: &[u8] = b"-";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Before {
-    /// A launcher further in passes this record on to other ranks, whose bindings it does not describe.
+    /// The rank that the binding belongs to. A launcher that this rank starts passes the record on to other ranks.
     rank: String,
     had: (CpuSet, Memory),
     had_mode: Option<KernelMode>,
@@ -38,11 +38,11 @@ pub(super) fn record(context: &Context<'_>, placement: &Placement, changes: &mut
         had_mode: memory.inherited_mode,
         was_given: (placement.cpus.clone(), placement.memory.clone()),
     };
-    changes.follow_placement(
+    changes.set_for_placement(
         VARIABLES,
         shlex::bytes::try_join(words.iter().map(Vec::as_slice)).ok().map(OsString::from_vec),
     );
-    changes.follow_placement(BINDING, serde_json::to_string(&before).ok().map(OsString::from));
+    changes.set_for_placement(BINDING, serde_json::to_string(&before).ok().map(OsString::from));
 }
 
 fn identity(rank: &Rank) -> String {

@@ -30,15 +30,15 @@ pub(crate) fn forward(changes: &mut Changes, inherited: &Environment, prefixes: 
     for name in names {
         let value = changes.get(name, inherited);
         for prefixed in prefixes.iter().map(|prefix| format!("{prefix}{name}")) {
-            // What the user already addressed to the container outranks a default.
-            let is_firm = GPU_FILTERS.contains(&name) || changes.is_firm(name);
-            let is_needed = if changes.get(&prefixed, inherited).is_some() { is_firm } else { value.is_some() };
+            // Keep a prefixed variable that the user set, unless gpurun's value is forced or is a GPU list.
+            let is_forced = GPU_FILTERS.contains(&name) || changes.is_forced(name);
+            let is_needed = if changes.get(&prefixed, inherited).is_some() { is_forced } else { value.is_some() };
             if is_needed {
                 forwarded.push((prefixed, value.map(OsStr::to_owned)));
             }
         }
     }
     for (name, value) in forwarded {
-        changes.follow_placement(&name, value);
+        changes.set_for_placement(&name, value);
     }
 }

@@ -16,8 +16,8 @@ pub(crate) enum NumaPolicy {
     Default,
     Chosen,
     /// By `--env`, which gpurun does not overrule.
-    Dictated,
-    /// It was on, and gives way to BLOCK.
+    SetByUser,
+    /// It was on, and gpurun changes it to BLOCK.
     Replaced,
 }
 
@@ -26,20 +26,20 @@ impl NumaPolicy {
         match outline.get(VARIABLE, inherited) {
             None if !site_default.is_some_and(|policy| policy.eq_ignore_ascii_case("NUMA")) => Self::Off,
             Some(policy) if !policy.eq_ignore_ascii_case("NUMA") => Self::Off,
-            _ if outline.is_dictated(VARIABLE) => Self::Dictated,
+            _ if outline.is_set_by_user(VARIABLE) => Self::SetByUser,
             None => Self::Default,
             Some(_) => Self::Chosen,
         }
     }
 
     /// Whether ranks must each stay inside one NUMA node.
-    pub(crate) fn confines(self) -> bool {
+    pub(crate) fn requires_one_numa(self) -> bool {
         !matches!(self, Self::Off | Self::Replaced)
     }
 
-    /// Gives way to options that ask for ranks wider than a NUMA node.
+    /// Changes the policy to BLOCK if the options ask for ranks wider than a NUMA node.
     pub(crate) fn before_planning(self, node: &Node, options: &PlacementOptions, warnings: &mut Warnings) -> Self {
-        if !self.confines() || node.numa_of(&node.cpus()).len() < 2 {
+        if !self.requires_one_numa() || node.numa_of(&node.cpus()).len() < 2 {
             return self;
         }
         let most = |count: &dyn Fn(&_) -> usize| node.numa.iter().map(|numa| count(&numa.cpus)).max().unwrap_or(0);
@@ -57,10 +57,14 @@ impl NumaPolicy {
                 each > most(&|cpus| node.gpus.iter().filter(|it| it.attachment.near.overlaps(cpus)).count())
             }
         });
-        if many_cores || wide_map || many_gpus && self == Self::Default { self.give_way(warnings) } else { self }
+        if many_cores || wide_map || many_gpus && self == Self::Default {
+            self.replace_with_block(warnings)
+        } else {
+            self
+        }
     }
 
-    /// Deals with ranks that span NUMA nodes all the same.
+    /// If a planned rank spans NUMA nodes, changes the policy where all ranks will do the same, and else warns or fails.
     pub(crate) fn after_planning(
         self,
         node: &Node,
@@ -69,14 +73,14 @@ impl NumaPolicy {
         options: &PlacementOptions,
         warnings: &mut Warnings,
     ) -> Result<Self> {
-        if !self.confines() {
+        if !self.requires_one_numa() {
             return Ok(self);
         }
         let wide = plan.known().iter().find(|placement| node.numa_of(&placement.cpus).len() > 1);
         let Some(wide) = wide else { return Ok(self) };
         let knows_all = plan.of_whole_node(rank).is_some();
-        if knows_all && rank.is_one_node_job() && self != Self::Dictated {
-            return Ok(self.give_way(warnings));
+        if knows_all && rank.is_one_node_job() && self != Self::SetByUser {
+            return Ok(self.replace_with_block(warnings));
         }
         let message = format!(
             "local rank {} spans NUMA nodes {}, which aborts Cray MPICH under \
@@ -93,11 +97,11 @@ impl NumaPolicy {
 
     pub(crate) fn write(self, changes: &mut Changes) {
         if self == Self::Replaced {
-            changes.follow_placement(VARIABLE, Some("BLOCK".into()));
+            changes.set_for_placement(VARIABLE, Some("BLOCK".into()));
         }
     }
 
-    fn give_way(self, warnings: &mut Warnings) -> Self {
+    fn replace_with_block(self, warnings: &mut Warnings) -> Self {
         if self == Self::Chosen {
             let message = format!(
                 "{VARIABLE}=NUMA would abort ranks that span NUMA nodes, as these do, so it was changed to \
@@ -105,6 +109,6 @@ impl NumaPolicy {
             );
             warnings.add(Code::NicPolicy, Scope::Job, message);
         }
-        if self == Self::Dictated { self } else { Self::Replaced }
+        if self == Self::SetByUser { self } else { Self::Replaced }
     }
 }

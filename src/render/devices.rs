@@ -18,7 +18,7 @@ pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &
     let device = device.to_string();
     if treatment == DeviceVariable::Rewrite {
         if env.text(name) != Some(&device) {
-            changes.follow_placement(name, Some(device.into()));
+            changes.set_for_placement(name, Some(device.into()));
         }
     } else if placed.placement.local_rank.to_string() != device {
         let message = format!(
@@ -30,12 +30,12 @@ pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &
     }
 }
 
-/// An inherited index was meant for the inherited list.
+/// Corrects an inherited default device, which counts within the inherited GPU list and not within the new one.
 fn correct_default_devices(env: &Environment, devices: &[usize], changes: &mut Changes, warnings: &mut Warnings) {
     for name in ["OMP_DEFAULT_DEVICE", "ACC_DEVICE_NUM"] {
         let (Some(Ok(index)), Some(own)) = (env.text(name).map(str::parse), devices.first()) else { continue };
         if !devices.contains(&index) && !changes.has(name) {
-            changes.follow_placement(name, Some(own.to_string().into()));
+            changes.set_for_placement(name, Some(own.to_string().into()));
             let message = format!("{name}={index} is not this rank's GPU, so it was changed to {own}. Unset it");
             warnings.add(Code::DeviceStale, Scope::Rank, message);
         }
@@ -45,13 +45,13 @@ fn correct_default_devices(env: &Environment, devices: &[usize], changes: &mut C
 /// A process that seems to be alone on its node, yet has a rank in a job of another size, was started by a launcher that
 /// gpurun does not know.
 fn keep_foreign_rank(Context { env, rank, .. }: &Context<'_>, changes: &mut Changes, warnings: &mut Warnings) {
-    if !changes.has("RANK") || changes.is_dictated("RANK") || rank.local_size != Some(1) {
+    if !changes.has("RANK") || changes.is_set_by_user("RANK") || rank.local_size != Some(1) {
         return;
     }
     let differs = |name, ours: Option<usize>| env.filled(name).is_some_and(|theirs| theirs.parse().ok() != ours);
     let has_other_rank = rank.launcher == LauncherKind::None && differs("RANK", Some(0));
     if has_other_rank || env.has("RANK") && differs("WORLD_SIZE", rank.size) {
-        TORCH_RANK.into_iter().for_each(|name| changes.withdraw(name));
+        TORCH_RANK.into_iter().for_each(|name| changes.keep_inherited(name));
         let message = "RANK comes from a launcher that gpurun does not know, so it was kept, and each process is placed as \
                        if it were alone. Give --local-rank and --local-size, or describe the launcher in a profile";
         warnings.add(Code::RankForeign, Scope::Rank, message);

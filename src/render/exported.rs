@@ -24,7 +24,7 @@ pub(super) fn export(placed: &PlacedRank<'_>, changes: &mut Changes) {
     let mut export = |name: &str, value: Option<OsString>| {
         let name = format!("{PREFIX}{}", name.to_ascii_uppercase());
         if value.is_some() || env.has(&name) {
-            changes.follow_placement(&name, value);
+            changes.set_for_placement(&name, value);
         }
     };
     EXPORTED.into_iter().for_each(|placeholder| export(placeholder.into(), placed.value(placeholder)));
@@ -72,8 +72,8 @@ pub(crate) fn outer_vendor(env: &Environment) -> Option<Vendor> {
     env.text(&format!("{PREFIX}VENDOR"))?.parse().ok()
 }
 
-/// Forgets a thread count that says nothing: an empty one, or an outer gpurun's for other CPUs.
-pub(crate) fn forget_stale_threads(env: &mut Environment) {
+/// Removes an OMP_NUM_THREADS that is empty, or that an outer gpurun set for other CPUs.
+pub(crate) fn unset_stale_thread_count(env: &mut Environment) {
     let outer = env.get(&format!("{PREFIX}THREADS"));
     if env.get(OMP_THREADS).is_some_and(|threads| threads.is_empty() || Some(threads) == outer) {
         env.unset(OMP_THREADS);

@@ -79,14 +79,14 @@ pub(crate) fn render(
     devices::follow(&placed, &mut changes, warnings);
     workers::prepare(&placed, &mut changes);
     if let Some(directory) = context.mps_directories.get(&placement.local_rank) {
-        changes.follow_placement(MPS_DIRECTORY, Some(directory.into()));
+        changes.set_for_placement(MPS_DIRECTORY, Some(directory.into()));
     }
     context.numa_policy.write(&mut changes);
     openmp::follow(context, placement, &mut changes, warnings);
     exported::export(&placed, &mut changes);
     container::forward(&mut changes, env, container::prefixes(context.program_names));
-    // A claim is kept to: a second one would wait for the first.
-    if config.is_sites_default && !config.placement.claims() {
+    // Under a claim, record nothing: a later gpurun that undid the placement would wait for this rank's own claim.
+    if config.is_site_default && !config.placement.claims() {
         before::record(context, placement, &mut changes);
     }
 

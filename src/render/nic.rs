@@ -13,7 +13,7 @@ pub(crate) fn note_unapplied_nics(
 ) {
     let names_nic = |text: &str| text.contains("{nic");
     let is_applied = || {
-        policy.confines()
+        policy.requires_one_numa()
             || config.outline.get(cray_mpich::VARIABLE, env).is_some_and(|policy| policy == "GPU")
             || config.outline.iter().filter_map(|(_, change)| change.value.as_ref()?.to_str()).any(names_nic)
             || config.tool.command.iter().flat_map(|words| &words.0).any(|word| names_nic(&word.to_string()))

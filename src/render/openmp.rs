@@ -33,7 +33,7 @@ fn drop_stale_places(changes: &mut Changes, inherited: &Environment, placement: 
         let names_cpus = places.starts_with(|c: char| c == '{' || c == '!' || c.is_ascii_digit());
         if names_cpus && !changes.has(name) && !places::cpus(places).is_some_and(|cpus| cpus.is_subset(&placement.cpus))
         {
-            changes.follow_placement(name, None);
+            changes.set_for_placement(name, None);
             let message = format!(
                 "{name} lists CPUs that the rank no longer has, so it was removed. Use \
                  OMP_PLACES=cores, or keep the launcher's CPUs with --cpu-bind keep"

@@ -10,7 +10,7 @@ pub(super) fn cpus(list: &str) -> Option<CpuSet> {
         !is_in_braces && (c == ',' || c.is_whitespace())
     };
     let mut all = CpuSet::default();
-    // An exclusion only takes away.
+    // Skip exclusions such as `!{3}`, which add no CPU.
     for entry in list.split(separates).filter(|entry| !entry.is_empty() && !entry.starts_with('!')) {
         let Some(rest) = entry.strip_prefix('{') else {
             all = &all | &interval(entry)?;

@@ -24,14 +24,14 @@ pub(super) fn prepare(placed: &PlacedRank<'_>, changes: &mut Changes) {
         Some(Workers::AsTyped) | None => return,
     };
     describe_job(placed, *gpus_each, changes);
-    let Some(gpurun) = on_demand.own_executable().filter(|_| !changes.is_dictated(PYTHON_EXEC)) else { return };
+    let Some(gpurun) = on_demand.own_executable().filter(|_| !changes.is_set_by_user(PYTHON_EXEC)) else { return };
     if let Some(python) = changes.get(PYTHON_EXEC, env).filter(|_| !env.has(OPTIONS)) {
-        changes.follow_placement(PYTHON, Some(python.into()));
+        changes.set_for_placement(PYTHON, Some(python.into()));
     }
     // Only a NUL cannot be quoted, and no argument holds one.
     let quoted = shlex::bytes::try_join(options.iter().map(|word| word.as_bytes())).unwrap_or_default();
-    changes.follow_placement(OPTIONS, Some(OsString::from_vec(quoted)));
-    changes.follow_placement(PYTHON_EXEC, Some(gpurun.into()));
+    changes.set_for_placement(OPTIONS, Some(OsString::from_vec(quoted)));
+    changes.set_for_placement(PYTHON_EXEC, Some(gpurun.into()));
 }
 
 /// torchrun reads each option that its command line lacks from a `PET_*` variable. To it, each rank is a node.
@@ -51,7 +51,7 @@ fn describe_job(placed: &PlacedRank<'_>, gpus_each: usize, changes: &mut Changes
     let spans_job = !is_alone && given_nodes.or(env.text("PET_NNODES")).is_none_or(|nodes| Some(nodes.into()) == size);
     let mut offer = |name: &str, value: Option<OsString>| {
         if value.is_some() && changes.get(name, env).is_none() {
-            changes.follow_placement(name, value);
+            changes.set_for_placement(name, value);
         }
     };
     let workers = placed.placement.gpus.len() / gpus_each;

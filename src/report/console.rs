@@ -35,7 +35,7 @@ impl Reporter for Console {
         }
         if shows_placement {
             let text = if self.json { json::document(launch, warnings)? } else { whereabouts::of_launch(launch) };
-            if is_dry_run { output::print(&text)? } else { output::print_aside(&text) }
+            if is_dry_run { output::print(&text)? } else { output::print_to_stderr(&text) }
         }
         Ok(())
     }

@@ -101,7 +101,7 @@ pub(crate) fn document<'a>(launch: &'a Launch, warnings: &Warnings) -> Result<St
         unified_memory: node.unified_memory,
         ranks: launch.ranks.iter().map(row).collect(),
         launch_line: LaunchLine::of(launch).map(|line| line.text),
-        whereabouts: matches!(setup.job, Job::Launched(_)).then(|| Whereabouts::foreseen(launch)),
+        whereabouts: matches!(setup.job, Job::Launched(_)).then(|| Whereabouts::after_launch(launch)),
         warnings,
     })
 }

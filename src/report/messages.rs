@@ -5,22 +5,22 @@ use crate::model::text::printable;
 use crate::model::{Error, GlobalRank, Rank, Scope, Warning, Warnings};
 use crate::os::sysroot::Sysroot;
 use crate::peers;
-use crate::report::output::print_aside;
+use crate::report::output::print_to_stderr;
 
 fn prefix(host: &str, rank: Option<GlobalRank>) -> String {
     format!("gpurun: {host}{}", rank.map_or_else(String::new, |rank| format!(" rank {rank}")))
 }
 
 pub(super) fn say(prefix: &str, message: &str) {
-    print_aside(&(printable(&format!("{prefix}: {message}")) + "\n"));
+    print_to_stderr(&(printable(&format!("{prefix}: {message}")) + "\n"));
 }
 
-/// An error of a command that a person runs.
+/// Prints an error of a command such as `plan`, which has no rank.
 pub(crate) fn fail(error: &Error) {
     say("gpurun", &format!("error: {error}"));
 }
 
-/// An error of one rank among thousands.
+/// Prints an error with the host and the rank, as thousands of ranks may share the log.
 pub(crate) fn fail_as_rank(error: &Error, overrides: &Overrides) {
     match Process::this(&Sysroot::new(None)) {
         Ok(process) => {
@@ -45,7 +45,7 @@ pub(crate) fn warn(warnings: &Warnings, process: &Process, rank: &Rank, may_writ
     }
 }
 
-/// For a process whose rank may be the very thing that could not be read. It prints once for the node.
+/// Prints a warning once for the node, even if the launcher's variables cannot be read.
 pub(crate) fn warn_without_rank(warning: &Warning) {
     let Ok(process) = &Process::this(&Sysroot::new(None)) else { return };
     let some_rank = Rank { local_size: None, ..launcher::previewed_rank(process, None, 1) };

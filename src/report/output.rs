@@ -10,7 +10,7 @@ use crate::model::text::printable;
 use crate::model::{Error, Result};
 use crate::os::sys::{Disposition, SignalGuard};
 
-/// A reader that has gone is no error.
+/// Writes to standard output. A closed pipe is no error.
 pub(crate) fn print(text: &str) -> Result<()> {
     print_to_reader(text).map(drop)
 }
@@ -26,7 +26,7 @@ pub(crate) fn print_to_reader(text: &str) -> Result<bool> {
 
 /// Writes to standard error in one call, so that ranks' lines do not mix. A closed pipe or a log past `ulimit -f` loses the
 /// text, and does not kill the rank.
-pub(crate) fn print_aside(text: &str) {
+pub(crate) fn print_to_stderr(text: &str) {
     let _restore = [Signal::SIGPIPE, Signal::SIGXFSZ].map(|signal| SignalGuard::new(signal, Disposition::Ignore));
     let _ = io::stderr().write_all(text.as_bytes());
 }

@@ -10,7 +10,7 @@ use crate::model::{Attachment, CpuSet, CpuUnit, Hardware, LauncherKind, PortSpee
 
 /// What the node that `profile init` runs on tells of its site. A dump tells none of it.
 #[derive(Default)]
-pub(crate) struct Surroundings<'a> {
+pub(crate) struct SiteDetails<'a> {
     pub host: Option<&'a str>,
     /// Slurm's name for the machine.
     pub cluster: Option<&'a str>,
@@ -18,7 +18,7 @@ pub(crate) struct Surroundings<'a> {
     pub cpu_unit: Option<CpuUnit>,
 }
 
-impl Surroundings<'_> {
+impl SiteDetails<'_> {
     fn detect(&self) -> String {
         let like_this = |host: &str| host.replace(|c: char| c.is_ascii_digit(), "?");
         [key("host", self.host.map(like_this), "node*"), key("env.SLURM_CLUSTER_NAME", self.cluster, "mycluster")]
@@ -32,7 +32,7 @@ fn key(name: &str, value: Option<impl ToString>, example: &str) -> String {
 }
 
 /// A commented profile whose one kind is `node`.
-pub(crate) fn write(node: &Hardware, speeds: &PortSpeeds, description: &str, site: &Surroundings<'_>) -> String {
+pub(crate) fn write(node: &Hardware, speeds: &PortSpeeds, description: &str, site: &SiteDetails<'_>) -> String {
     let (regular, siblings, odd) = core_pattern(node);
     let odd =
         if odd.is_empty() { String::new() } else { format!("odd-cores = [{}]\n", join(odd.iter().map(quoted), ", ")) };
@@ -93,7 +93,7 @@ nics = {nics}
     )
 }
 
-/// Names come from a dump or a driver, so TOML's own rules quote them.
+/// A TOML string. Names from a dump or a driver may hold any character.
 fn quoted(text: impl ToString) -> Value {
     Value::String(text.to_string())
 }

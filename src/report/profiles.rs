@@ -12,7 +12,7 @@ use crate::model::text::{join, printable};
 use crate::model::{Code, Error, Result, Scope, Warnings};
 use crate::os::sysroot::Sysroot;
 use crate::report::output::{self, cell};
-use crate::report::profile_draft::Surroundings;
+use crate::report::profile_draft::SiteDetails;
 use crate::report::{messages, profile_draft};
 use crate::site::Site;
 use crate::site::search::{Search, read_layer};
@@ -83,7 +83,7 @@ pub(crate) fn init(topology: Option<&Path>, root: &Sysroot, output: Option<&Path
         Some(dump) => {
             let name = dump.file_stem().unwrap_or_default().to_string_lossy();
             let (node, speeds) = discover::dump::read(dump)?;
-            profile_draft::write(&node, &speeds, &format!("The node of {name}"), &Surroundings::default())
+            profile_draft::write(&node, &speeds, &format!("The node of {name}"), &SiteDetails::default())
         }
         None => {
             let (process, mut warnings) = (Process::this(root)?, Warnings::default());
@@ -95,7 +95,7 @@ pub(crate) fn init(topology: Option<&Path>, root: &Sysroot, output: Option<&Path
                 &node.clone().sorted(),
                 &speeds,
                 &format!("Nodes like {}", process.host),
-                &Surroundings {
+                &SiteDetails {
                     host: Some(&process.host),
                     cluster: process.env.filled("SLURM_CLUSTER_NAME"),
                     launcher: launcher::site_launcher(&process.env).map(Into::into),
@@ -110,13 +110,13 @@ pub(crate) fn init(topology: Option<&Path>, root: &Sysroot, output: Option<&Path
     }
 }
 
-/// A file that could not be written whole would block the next try.
+/// Writes a new file. If that fails half way, removes it, as it would block the next try.
 fn create(path: &Path, text: &str) -> io::Result<()> {
     let mut file = File::create_new(path)?;
     file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).inspect_err(|_| _ = fs::remove_file(path))
 }
 
-/// TOML allows the C1 controls in strings, and a terminal obeys them.
+/// Escapes the C1 control characters, which TOML allows in strings and a terminal would obey.
 fn with_controls_escaped(toml: &str) -> String {
     toml.chars()
         .map(|c| if c.is_control() && c > '\x7f' { format!("\\u{:04X}", u32::from(c)) } else { c.into() })

@@ -12,7 +12,7 @@ use crate::model::variables::{CUDA, LEVEL_ZERO, OPENCL, ROCR};
 use crate::model::{CpuSet, Environment, Hardware, Placement, PortSpeeds, Result, Warnings};
 use crate::os::process::Ancestor;
 use crate::os::sysroot::Sysroot;
-use crate::peers::Absence;
+use crate::peers::MeetingError;
 use crate::pipeline::machine::Machine;
 use crate::pipeline::{self, Facts, Neighbours, Preview};
 use crate::render::LaunchSpec;
@@ -161,7 +161,7 @@ impl Job {
         let said = RefCell::new(Vec::new());
         let alone = self.run_round(options, &|_, _, message, _| {
             said.borrow_mut().push(message.to_owned());
-            Err(Absence::NoAnswer)
+            Err(MeetingError::NoAnswer)
         });
         let said = said.into_inner();
         if said.len() < self.tasks.len() {
@@ -176,7 +176,7 @@ impl Job {
         let job = pipeline::Job::Previewed(Preview { ranks: Some(self.tasks.len()), ..Preview::default() });
         let facts = facts(process, job, node, Search::new(&Environment::default()).load(&[self.profile.into()])?);
         let mut warnings = Warnings::default();
-        let launch = pipeline::decide(facts, &parse_options(options), Neighbours::UNDISTURBED, &mut warnings)?;
+        let launch = pipeline::decide(facts, &parse_options(options), Neighbours::READ_ONLY, &mut warnings)?;
         let env_of = |spec: &LaunchSpec| {
             let mut env = launch.setup.process.env.clone();
             spec.changes.apply(&mut env);
@@ -197,7 +197,7 @@ impl Job {
         for Task { mut process, node, options: own } in self.tasks.clone() {
             let mut warnings = Warnings::default();
             let profile = Search::new(&Environment::default()).load(&[self.profile.into()])?;
-            process.learn_launchers(&profile, None)?;
+            process.add_described_launchers(&profile, None)?;
             let job = pipeline::Job::Launched(detect_rank(&process, &Overrides::default())?);
             let facts = facts(process, job, node, profile);
             let launch = match pipeline::decide(

@@ -33,8 +33,8 @@ impl Site {
         Ok(profile)
     }
 
-    /// This takes a detection of its own, so it is only for those who show notes.
-    pub(crate) fn note_what_is_left_out(&self, process: &Process, profile: &Profile, warnings: &mut Warnings) {
+    /// Adds a note if `profile` hides the site's own. That repeats the detection, so call it only where notes are printed.
+    pub(crate) fn note_omitted_profile(&self, process: &Process, profile: &Profile, warnings: &mut Warnings) {
         if let Some(other) = Search::on(Host::of(process, &self.root())).left_out_by(profile, !self.profiles.is_empty())
         {
             let message = format!(

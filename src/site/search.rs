@@ -73,7 +73,7 @@ impl<'a> Search<'a> {
         let (mut layers, mut named) = (Vec::new(), Vec::new());
         self.descend(self.find(BASE, None)?, &mut Vec::new(), &mut layers)?;
         for layer in wanted {
-            // One that the user names again must override again.
+            // A profile that is named twice is applied twice, so that it overrides those in between.
             if !layers.last().is_some_and(|last| last.is_same(&layer)) {
                 self.descend(layer, &mut Vec::new(), &mut layers)?;
             }
@@ -103,7 +103,7 @@ impl<'a> Search<'a> {
         others.ok()?.into_iter().find(is_left_out).map(|other| other.name)
     }
 
-    /// A file may have been given that name before it had a meaning.
+    /// Whether `name` means the automatic profile. A file named auto.toml comes first, as older profiles may rely on that.
     fn is_auto(&self, name: &str) -> bool {
         name.eq_ignore_ascii_case(AUTO) && !self.files.iter().any(|(known, _)| known.eq_ignore_ascii_case(AUTO))
     }

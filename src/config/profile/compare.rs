@@ -25,7 +25,7 @@ pub(crate) fn refine(node: &mut Hardware, profile: &Profile) -> ProfileMatch {
         match gpus_differ(node, &model, kind).or_else(|| cpus_differ(node, &model, kind)) {
             Some(difference) => differences.push(format!("the profile's `{name}` has {difference}")),
             None => {
-                lay_over(node, &model, kind);
+                add_profiles_details(node, &model, kind);
                 return ProfileMatch::Kind(name.clone());
             }
         }
@@ -90,7 +90,7 @@ fn cpus_differ(node: &Hardware, model: &Hardware, kind: &NodeKind) -> Option<Str
     Some(format!("CPUs [{}] on NUMA node {} where this node has [{}]", cpus_of(stray.id), stray.id, stray.cpus))
 }
 
-fn lay_over(node: &mut Hardware, model: &Hardware, kind: &NodeKind) {
+fn add_profiles_details(node: &mut Hardware, model: &Hardware, kind: &NodeKind) {
     let here = node.cpus();
     node.reserved = node.whole_cores(&model.reserved);
     node.unified_memory |= model.unified_memory;

@@ -59,11 +59,11 @@ impl Layer {
             return Err(invalid("it is empty. Write it again, or remove it".into()));
         }
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        // The process is about to exec or exit, and the text is then like a built-in one.
+        // Leak the text, so that it has the lifetime of a built-in profile's. The process is about to exec or exit.
         let text = text.leak();
         let layer = Self::parse(name, Some(path.into()), text)?;
 
-        // Before the keys, as a later format may have others.
+        // Check the format before the keys, as a later format may have other keys.
         let format = layer.get("format").and_then(DeValue::as_integer);
         if let Some(format) = format.filter(|it| !it.as_str().parse().is_ok_and(|it| (1..=FORMAT).contains(&it))) {
             return Err(invalid(format!(

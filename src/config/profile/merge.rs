@@ -12,12 +12,12 @@ pub(crate) type Table = DeTable<'static>;
 type Value = Spanned<DeValue<'static>>;
 
 /// These describe one file, and are not inherited.
-fn is_of_the_file(path: &[&str]) -> bool {
+fn describes_one_file(path: &[&str]) -> bool {
     matches!(path, ["format" | "description" | "extends" | "detect"])
 }
 
 /// Whether the table at `path` is replaced whole: half of one rule and half of another would mean neither.
-fn is_whole(path: &[&str]) -> bool {
+fn is_replaced_whole(path: &[&str]) -> bool {
     matches!(path, ["env" | "symptom" | "launcher", _] | ["set", _, "env", _] | ["set", _, "when" | "unless"])
 }
 
@@ -34,9 +34,9 @@ fn overlay_at<'a>(base: &mut Table, layer: &'a Table, path: &mut Vec<&'a str>) {
     for (key, above) in layer {
         path.push(key.get_ref());
         match (base.get_mut(key), above.get_ref()) {
-            _ if is_of_the_file(path) => {}
+            _ if describes_one_file(path) => {}
             (Some(below), _) if grows(path) => *below = joined(below, above),
-            (Some(below), DeValue::Table(table)) if !is_whole(path) => match below.get_mut() {
+            (Some(below), DeValue::Table(table)) if !is_replaced_whole(path) => match below.get_mut() {
                 DeValue::Table(below) => overlay_at(below, table, path),
                 _ => *below = above.clone(),
             },
@@ -76,7 +76,7 @@ impl Leaf<'_> {
     }
 }
 
-/// A literal string could hold no escape for a control character.
+/// `value` as TOML, with control characters escaped. The library would choose literal strings, which have no escapes.
 fn in_basic_strings(value: &toml::Value) -> String {
     match value {
         toml::Value::String(text) if text.contains(char::is_control) => {
@@ -120,7 +120,7 @@ fn leaf_paths<'a>(table: &'a Table, prefix: &[&'a str]) -> Vec<Vec<&'a str>> {
     let paths = table.iter().flat_map(|(key, value)| {
         let path = [prefix, &[&**key.get_ref()]].concat();
         match value.get_ref() {
-            DeValue::Table(table) if !is_whole(&path) => leaf_paths(table, &path),
+            DeValue::Table(table) if !is_replaced_whole(&path) => leaf_paths(table, &path),
             _ => vec![path],
         }
     });

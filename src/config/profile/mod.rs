@@ -4,12 +4,12 @@ pub(crate) mod built_in;
 pub(crate) mod compare;
 pub(crate) mod detect;
 pub(crate) mod document;
-pub(crate) mod doubts;
 pub(crate) mod kind;
 pub(crate) mod launch;
 pub(crate) mod launcher;
 pub(crate) mod layer;
 pub(crate) mod merge;
+pub(crate) mod mistakes;
 pub(crate) mod symptom;
 
 use std::cell::OnceCell;
@@ -81,7 +81,7 @@ impl Profile {
         Ok(profile)
     }
 
-    /// What no single file can be blamed for.
+    /// Checks what can only be wrong in the merged profile, such as a reference to an unknown set.
     fn validate(&self) -> std::result::Result<(), String> {
         self.set_names(&self.without).map_err(|why| why.to_string())?;
         if let Some(name) = self.launchers.keys().find(|name| !matches!(name.parse(), Ok(LauncherKind::Described(_)))) {

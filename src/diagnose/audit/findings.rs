@@ -159,7 +159,7 @@ fn loads(node: &[Whereabouts]) -> BTreeMap<GpuIndex, usize> {
 }
 
 fn idle_gpus(node: &[Whereabouts]) -> (usize, String) {
-    // A rank whose line is missing may be using one.
+    // Report nothing if a rank's line is missing, as that rank may use the GPU.
     if node.iter().any(|it| it.local_size.is_some_and(|size| size > node.len())) {
         return (0, String::new());
     }
@@ -172,7 +172,7 @@ fn idle_gpus(node: &[Whereabouts]) -> (usize, String) {
     (idle, if known.len() == granted { format!("GPUs {}", &known - &used) } else { format!("{idle} of {granted}") })
 }
 
-/// Even sharing is a choice; only uneven sharing is a fault.
+/// The GPUs that have at least two ranks more than another. Even sharing is not reported.
 fn shared_gpus(node: &[Whereabouts]) -> (usize, String) {
     let loads = loads(node);
     let least = if idle_gpus(node).0 > 0 { 0 } else { loads.values().copied().min().unwrap_or(0) };

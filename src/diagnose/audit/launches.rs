@@ -22,7 +22,7 @@ impl Launch {
     }
 }
 
-/// What tells launches apart before their order in the log must. Outside a scheduler, all have one job name.
+/// What distinguishes launches. Those that agree in this, as all may outside a scheduler, are told apart by their order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Name {
     job: String,

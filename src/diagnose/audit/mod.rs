@@ -18,7 +18,7 @@ use crate::model::{CpuSet, Error, GpuIndex, LocalRank, Memory, Result, hosts};
 use crate::report::output::{self, cell};
 use crate::report::whereabouts::{MARK, Whereabouts};
 
-/// More tables than this would bury the findings. JSON has them all.
+/// At most this many layouts are printed, so that the findings stay in view. JSON has them all.
 const TABLE_LIMIT: usize = 16;
 
 #[derive(Serialize)]

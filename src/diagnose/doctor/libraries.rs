@@ -98,7 +98,7 @@ impl<'a> Subject<'a> {
         })
     }
 
-    /// libfabric opens it by this name alone, so the program's own run path does not help.
+    /// Checks that libfabric can find ROCr's library. It opens that by name, so the program's own run path does not help.
     pub(crate) fn hsa_runtime(&self) -> Verdict {
         const LIBRARY: &str = "libhsa-runtime64.so";
         let links_rocm = |it: &Libraries| Vendor::Amd.libraries().iter().any(|name| it.named(name).is_some());

@@ -71,9 +71,9 @@ impl Doctor {
     /// Prints each check's verdict. Returns whether none failed and, under `strict`, none warned.
     pub(crate) fn run(&self, json: bool, strict: bool) -> Result<bool> {
         // Warnings about a placement do not apply: this is one process on a node meant for many.
-        let (Self { site, options, command }, unsaid) = (self, &mut Warnings::default());
+        let (Self { site, options, command }, ignored) = (self, &mut Warnings::default());
         let root = site.root();
-        let facts = Facts::gather(Purpose::Diagnosis, site, &Overrides::default(), command, unsaid)?;
+        let facts = Facts::gather(Purpose::Diagnosis, site, &Overrides::default(), command, ignored)?;
         let Facts { profile, machine, .. } = &facts;
         let (profile_match, hwloc, nvml) = (
             views::profile(profile, machine),
@@ -82,7 +82,7 @@ impl Doctor {
         );
 
         // The program is judged in the environment that a launch would give it.
-        let setup = pipeline::configure(facts, options, unsaid)?;
+        let setup = pipeline::configure(facts, options, ignored)?;
         let Setup { process, profile, program, config, node, .. } = &setup;
         let mut env = process.env.clone();
         config.outline.apply(&mut env);

@@ -11,7 +11,7 @@ use crate::model::{Environment, Fabric, Nic, Node, Vendor};
 use crate::os::sysroot::Sysroot;
 use crate::pipeline::Setup;
 
-/// A large job registers its whole halo.
+/// A lower memlock limit draws a warning, since a large job registers its whole halo for RDMA.
 const AMPLE_MEMLOCK: u64 = 1 << 30;
 
 pub(crate) fn fabric(Setup { node, profile, .. }: &Setup) -> Verdict {
@@ -95,7 +95,7 @@ pub(crate) fn gpu_rdma(root: &Sysroot, node: &Node) -> Verdict {
     }
 }
 
-/// ROCm ships a shell script of the same name.
+/// Checks which `gpurun` comes first on PATH, since ROCm ships a shell script of the same name.
 pub(crate) fn path(env: &Environment) -> Verdict {
     let Ok(first) = program::find("gpurun".as_ref(), env.get("PATH")) else {
         return Status::Irrelevant.because("no gpurun is on PATH, so job scripts must give this one's path");

@@ -66,7 +66,7 @@ impl<'a> Finding<'a> {
         Self { name, role, lines, file, line, quotation, cause, remedy, cases, source }
     }
 
-    /// One that tells less than those before it is given in brief.
+    /// The finding as text. One that merely follows from a cause above it gets no cause and remedy of its own.
     fn render(&self, is_after_a_cause: bool) -> String {
         let Self { name, file, line, quotation, cause, remedy, .. } = self;
         let mark = match self.role {

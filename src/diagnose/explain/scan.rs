@@ -82,7 +82,7 @@ fn patterns(catalogue: &[(String, Symptom)]) -> impl Iterator<Item = (Meaning, &
     })
 }
 
-/// gpurun's own warnings quote the failures that they foresee, and its whereabouts hold any text.
+/// Whether gpurun wrote the line. Its warnings quote the failures that they predict, and must not count as those.
 fn is_ours(line_so_far: &[u8]) -> bool {
     let start = &line_so_far[..line_so_far.len().min(4 * CONTEXT)];
     ["gpurun: *: warning [", "gpurun: warning [", MARK].iter().any(|pattern| holds(start, pattern))

@@ -52,7 +52,7 @@ impl Watch {
         for written in 1.. {
             let is_over =
                 !self.is_alive(&watcher.root) || watcher.cgroup.as_ref().is_some_and(|it| !it.directory.exists());
-            // Nothing is held back: the watcher may be the next to be killed.
+            // Write and sync each line at once: the watcher may be the next to be killed.
             let text = watcher.sample();
             match &mut file {
                 Some((file, path)) => {

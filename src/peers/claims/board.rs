@@ -15,9 +15,9 @@ use crate::model::{ClaimKey, IdSet};
 use crate::os::process::{Living, ProcessId};
 use crate::os::sysroot::Sysroot;
 
-/// It is the node's own, is emptied by a reboot, and lets no user remove another's files.
+/// This directory is local to the node, is emptied by a reboot, and lets no user remove another's files.
 pub(crate) const DIRECTORY: &str = "/dev/shm";
-/// What a file's name has room for beside the rest.
+/// The longest list of GPUs that fits into a file's name.
 const LIST_LIMIT: usize = 150;
 
 #[derive(Clone, Debug)]

@@ -1,7 +1,7 @@
 //! Taking free GPUs, and waiting in line for them.
 //!
 //! There is no lock that anyone could keep. A task posts what it takes and then looks at the board again. Of two that take
-//! the same part at once, at least one sees the other and steps back.
+//! the same part at once, at least one sees the other and withdraws.
 
 pub(crate) mod board;
 
@@ -18,11 +18,11 @@ use crate::os::wait;
 
 /// How often a waiter looks at the board unprompted. A task that leaves its turn unused from one such look to the next is
 /// passed over, so that no entry can block the line.
-const PATIENCE: Duration = Duration::from_secs(2);
+const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// Longer than it takes to post an entry, or to withdraw one.
-const SETTLING: Duration = Duration::from_millis(10);
-/// Tasks that start together stand in line for a moment even where GPUs are free. That is no wait to speak of.
-const WORTH_SAYING: Duration = Duration::from_millis(500);
+const POSTING_TIME: Duration = Duration::from_millis(10);
+/// How long a task waits before it says so. Tasks that start together queue briefly even where GPUs are free.
+const MESSAGE_DELAY: Duration = Duration::from_millis(500);
 
 /// A MIG instance's index depends on which others a process can see, so its key comes from its name.
 pub(crate) fn key(node: &Node, gpu: GpuIndex) -> ClaimKey {
@@ -44,7 +44,7 @@ pub(crate) struct Claim<'a> {
     pub choose: &'a dyn Fn(Vec<Vacancy>) -> Vec<Part>,
 }
 
-/// What one look at the board shows. Every entry counts.
+/// The verified entries of the board that matter to this task, at one moment.
 struct Look {
     holders: Vec<Entry>,
     /// Enough of the tasks that came earlier to cover all GPUs that those wait for.
@@ -72,7 +72,7 @@ impl Claim<'_> {
     pub(crate) fn take(&self, limit: Option<Duration>, on_waiting: impl FnOnce()) -> io::Result<Vec<Part>> {
         let (start, mut on_waiting) = (Instant::now(), Some(on_waiting));
         let ticket = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?).as_nanos() as u64;
-        let (mut place, mut passed_over, mut dawdlers, mut last_check) = (None, Vec::new(), Vec::new(), start);
+        let (mut place, mut passed_over, mut slow_starters, mut last_check) = (None, Vec::new(), Vec::new(), start);
         let mut seen = Vec::new();
         loop {
             let entries = self.board.entries()?;
@@ -82,27 +82,27 @@ impl Claim<'_> {
                 if self.try_to_hold(&parts)? {
                     return Ok(parts);
                 }
-                // A moment that differs between two that stepped back for each other.
+                // Pause for a time that depends on the pid, so that two tasks which both withdrew do not collide again.
                 std::thread::sleep(Duration::from_micros(50 + self.me.pid as u64 % 16 * 50));
             } else {
                 let left = limit
-                    .map_or(Some(PATIENCE), |limit| limit.checked_sub(start.elapsed()))
+                    .map_or(Some(RECHECK_INTERVAL), |limit| limit.checked_sub(start.elapsed()))
                     .ok_or(ErrorKind::TimedOut)?;
                 if place.is_some() {
-                    if let Some(say) = on_waiting.take_if(|_| start.elapsed() >= WORTH_SAYING) {
+                    if let Some(say) = on_waiting.take_if(|_| start.elapsed() >= MESSAGE_DELAY) {
                         say();
                     }
-                    let left = if on_waiting.is_some() { left.min(WORTH_SAYING) } else { left };
-                    // A holder that has just appeared may yet step back, and that wakes nobody.
+                    let left = if on_waiting.is_some() { left.min(MESSAGE_DELAY) } else { left };
+                    // Look again soon after a new holder appears: it may still withdraw, which wakes no waiter.
                     let holders: Vec<_> = look.holders.iter().map(|holder| holder.process).collect();
                     let are_settled = holders.iter().all(|holder| seen.contains(holder));
-                    self.wait(&look, left.min(if are_settled { PATIENCE } else { SETTLING }));
+                    self.wait(&look, left.min(if are_settled { RECHECK_INTERVAL } else { POSTING_TIME }));
                     seen = holders;
                 }
-                if last_check.elapsed() >= PATIENCE {
+                if last_check.elapsed() >= RECHECK_INTERVAL {
                     let now = self.able_to_start(ticket)?;
-                    passed_over.extend(now.iter().filter(|&it| dawdlers.contains(it)).map(|it| it.0));
-                    (dawdlers, last_check) = (now, Instant::now());
+                    passed_over.extend(now.iter().filter(|&it| slow_starters.contains(it)).map(|it| it.0));
+                    (slow_starters, last_check) = (now, Instant::now());
                 }
             }
             if place.is_none() {
@@ -159,7 +159,7 @@ impl Claim<'_> {
         waiters.into_iter().map(|(_, waiter)| waiter).collect()
     }
 
-    /// The earlier waiters that nothing is in the way of, each with the holders of the moment.
+    /// The earlier waiters that could start now, each with the current holders.
     fn able_to_start(&self, ticket: u64) -> io::Result<Vec<(ProcessId, Vec<ProcessId>)>> {
         let entries = self.board.entries()?;
         let holders = self.holders(&entries);
@@ -204,7 +204,7 @@ impl Claim<'_> {
         };
         let processes: Vec<_> = look.holders.iter().chain(&look.ahead).map(|entry| entry.process).collect();
         // A pipe that cannot be opened yet is still being posted.
-        let limit = if pipes.iter().any(Result::is_err) { limit.min(SETTLING) } else { limit };
+        let limit = if pipes.iter().any(Result::is_err) { limit.min(POSTING_TIME) } else { limit };
         wait::for_an_end(&processes, &pipes.into_iter().flatten().collect::<Vec<_>>(), limit);
     }
 }

@@ -13,7 +13,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{self, Pid};
 use serde::{Deserialize, Serialize};
 
-use super::{CLIENT, KEEPER, TIME_LIMIT, enrol, living, lock};
+use super::{CLIENT, KEEPER, TIME_LIMIT, living, lock, record_process};
 use crate::config::limit::{Amount, Limit};
 use crate::model::variables::{CUDA, MPS_DIRECTORY};
 use crate::model::{Error, Result};
@@ -77,7 +77,7 @@ impl Helper {
     }
 }
 
-/// A launcher waits for as long as anything holds a rank's descriptors.
+/// Starts the keeper in a new session without the rank's descriptors, since a launcher waits until those are closed.
 fn detach(directory: &Path, control: &Path) -> io::Result<()> {
     Sysroot::new(None)
         .numbered::<RawFd>("proc/self/fd", "")
@@ -96,7 +96,7 @@ fn report(report: &Report) {
 }
 
 fn keep(directory: &Path, control: &Path) -> io::Result<()> {
-    // A launcher may signal every process of the step. The keeper is to outlast the ranks.
+    // Ignore the signals that a launcher sends to every process of the step, so as to clean up after the ranks.
     let ignored = [
         Signal::SIGTERM,
         Signal::SIGINT,
@@ -118,7 +118,7 @@ fn keep(directory: &Path, control: &Path) -> io::Result<()> {
     let mut daemon = RunningDaemon(sys::tie_to_this_process(&mut command).spawn()?);
 
     daemon.await_answer(directory, control)?;
-    enrol(directory, KEEPER)?;
+    record_process(directory, KEEPER)?;
     report(&Report::Ready { complaint: start_server(directory, control) });
     loop {
         if let Some(client) = living(directory, CLIENT).pop() {
@@ -150,7 +150,7 @@ fn logged(directory: &Path, phrases: &[&str]) -> Option<String> {
     Some(line.split_once("] ").map_or(line, |(_, rest)| rest).into())
 }
 
-/// Only the log tells whether the server came up. Returns what it says if it did not.
+/// Starts the MPS server, and returns the log's complaint if it failed. No exit status tells that.
 fn start_server(directory: &Path, control: &Path) -> Option<String> {
     tell(control, &format!("start_server -uid {}", unistd::geteuid()));
     let failure = || logged(directory, &["exited with", "Failed to start"]);

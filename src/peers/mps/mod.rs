@@ -21,7 +21,7 @@ use crate::os::directory;
 use crate::os::process::ProcessId;
 
 pub(crate) const CONTROL: &str = "nvidia-cuda-mps-control";
-/// The daemon fails without a word in a directory whose path is much longer than this and its own name together.
+/// A longer TMPDIR is replaced by /tmp, since the daemon fails silently in a directory with a long path.
 const PARENT_LIMIT: usize = 40;
 /// For a rank to wait while another starts the daemon.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -60,7 +60,7 @@ impl Daemon {
                 outcome => break outcome?,
             }
         };
-        enrol(&self.directory, CLIENT).map_err(failed())?;
+        record_process(&self.directory, CLIENT).map_err(failed())?;
         if !living(&self.directory, KEEPER).is_empty() {
             return Ok(None);
         }
@@ -84,7 +84,7 @@ impl Daemon {
     }
 }
 
-/// TMPDIR may be shared with other nodes and containers, whose processes cannot be seen from here.
+/// How this user's directories on this host and in this pid namespace begin. TMPDIR may be shared with other nodes.
 fn prefix() -> String {
     let mut place = DefaultHasher::new();
     (crate::os::process::host(), fs::read_link("/proc/self/ns/pid").ok(), unistd::geteuid().as_raw()).hash(&mut place);
@@ -108,11 +108,11 @@ fn lock(directory: &Path, deadline: Instant) -> io::Result<Flock<File>> {
     }
 }
 
-fn enrol(directory: &Path, role: &str) -> io::Result<()> {
+fn record_process(directory: &Path, role: &str) -> io::Result<()> {
     File::create(directory.join(format!("{role}{}", ProcessId::this()?))).map(drop)
 }
 
-/// The processes enrolled in a role that have not ended. The others are struck off.
+/// The processes recorded in a role that have not ended. The others' files are removed.
 fn living(directory: &Path, role: &str) -> Vec<ProcessId> {
     let mut living = Vec::new();
     for file in fs::read_dir(directory).into_iter().flatten().flatten() {

@@ -45,7 +45,7 @@ pub(super) fn claim(
         None => 1,
     };
     let parts = options.parts_per_gpu();
-    refuse_the_impossible(grant, wanted, parts)?;
+    refuse_if_never_met(grant, wanted, parts)?;
     if let Some(name) = program.command.first() {
         discover::program::find(name, config.outline.get("PATH", &process.env))?;
     }
@@ -101,7 +101,7 @@ fn take(
     })
 }
 
-fn refuse_the_impossible(grant: &Grant, wanted: usize, parts: usize) -> Result<()> {
+fn refuse_if_never_met(grant: &Grant, wanted: usize, parts: usize) -> Result<()> {
     let granted = grant.gpus.visible.len();
     let why = if granted == 0 {
         "no GPU is granted. Ask the launcher for some, or drop --claim".into()

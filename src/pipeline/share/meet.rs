@@ -9,7 +9,7 @@ use crate::model::{
     ByRank, Code, CpuControl, CpuGrant, CpuSet, GlobalRank, GpuGrant, GpuIndex, GpuReport, GpuSharing, GpusPerRank,
     Grant, Grants, LocalRank, Meet, Node, Rank, RankList, Request, Result, Scope, VisibleGpu, Warnings,
 };
-use crate::peers::Absence;
+use crate::peers::MeetingError;
 use crate::pipeline::{Job, Setup};
 use crate::{launcher, plan};
 
@@ -73,9 +73,9 @@ pub(super) fn meet(
                 setup.node = node;
                 return Ok((plan::reconciled(&setup.node, grants, &requests, me), requests));
             }
-            Err(absence) if is_asked => {
+            Err(error) if is_asked => {
                 let message = format!(
-                    "this node's ranks could not meet, as {absence}. Each plans alone, and they may collide. Start every \
+                    "this node's ranks could not meet, as {error}. Each plans alone, and they may collide. Start every \
                      rank through gpurun with --meet always, or raise --meet-timeout"
                 );
                 warnings.add(Code::PeersAbsent, Scope::Rank, message);
@@ -84,9 +84,9 @@ pub(super) fn meet(
         }
     }
 
-    launcher::settle_alone(rank, process, &mut grant);
+    launcher::complete_without_meeting(rank, process, &mut grant);
     if has_unknown_cpu_ranks && requests[me].is_cpu_rank() {
-        // The others will share out the pool without this rank, so no core is safe to take.
+        // Keep the inherited mask: the others share out the pool as if this rank had a GPU, so no core is known to be free.
         requests = requests.map(|request| Request { keeps_cpus: true, ..request.clone() });
     }
     Ok((Grants::Own(Box::new(grant)), requests))
@@ -111,10 +111,10 @@ impl Message {
 
     fn exchange(
         &self,
-        send: impl Fn(&str) -> std::result::Result<ByRank<String>, Absence>,
-    ) -> std::result::Result<ByRank<Self>, Absence> {
-        let texts = send(&serde_json::to_string(self).map_err(|_| Absence::Garbled)?)?;
-        texts.iter().map(|text| serde_json::from_str(text).map_err(|_| Absence::Garbled)).collect()
+        send: impl Fn(&str) -> std::result::Result<ByRank<String>, MeetingError>,
+    ) -> std::result::Result<ByRank<Self>, MeetingError> {
+        let texts = send(&serde_json::to_string(self).map_err(|_| MeetingError::Unreadable)?)?;
+        texts.iter().map(|text| serde_json::from_str(text).map_err(|_| MeetingError::Unreadable)).collect()
     }
 }
 

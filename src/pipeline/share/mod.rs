@@ -10,11 +10,11 @@ use super::Setup;
 use crate::launcher::Process;
 use crate::model::variables::CUDA;
 use crate::model::{ByRank, GpuGrant, Grant, Grants, Ordinal, Rank, Request, Result, Visibility, Warnings};
-use crate::peers::{self, Absence, Occasion};
+use crate::peers::{self, MeetingError, MeetingKind};
 
 /// [`peers::meet`], or what stands in for it in a simulated job.
 pub(crate) type Exchange<'a> =
-    &'a dyn Fn(&Rank, &Process, &str, Duration) -> std::result::Result<ByRank<String>, Absence>;
+    &'a dyn Fn(&Rank, &Process, &str, Duration) -> std::result::Result<ByRank<String>, MeetingError>;
 
 type OnWaiting<'a> = &'a dyn Fn(&Setup, &Rank);
 
@@ -28,8 +28,8 @@ pub(crate) struct Neighbours<'a> {
 
 impl Neighbours<'static> {
     /// For a preview or a dry run.
-    pub(crate) const UNDISTURBED: Self = Self {
-        exchange: &|rank, process, message, limit| peers::meet(Occasion::Launch, rank, process, message, limit),
+    pub(crate) const READ_ONLY: Self = Self {
+        exchange: &|rank, process, message, limit| peers::meet(MeetingKind::Launch, rank, process, message, limit),
         on_waiting: None,
     };
 }
@@ -57,7 +57,7 @@ pub(super) fn settle(
         );
     }
     let options = &mut setup.config.placement;
-    if setup.config.is_sites_default && !options.claims() {
+    if setup.config.is_site_default && !options.claims() {
         options.default_to_whole_grant(&setup.node, rank, &grant.cpus, one_numa);
         if options.visible == Some(Visibility::Keep) {
             grant.gpus.leave_others_gpus_visible();

@@ -1,7 +1,7 @@
 //! Sharing a pool of cores among ranks whose GPUs are known: `quota` settles how many cores each rank gets and in which
 //! NUMA nodes, and `pick` then chooses them.
 
-mod ledger;
+mod allotment;
 mod pick;
 mod quota;
 
@@ -16,7 +16,7 @@ pub(crate) struct Demand {
     pub growth: Growth,
     pub one_numa: bool,
     pub smt: bool,
-    /// Whether it should take the cores that the ranks with GPUs miss least.
+    /// Whether it chooses after the ranks with GPUs, and takes the cores that cost them least. CPU ranks do.
     pub yields: bool,
 }
 
@@ -48,7 +48,7 @@ impl Demand {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Share {
     pub cpus: CpuSet,
-    /// Whether it has far cores only because it was to have more than it needs.
+    /// Whether it has far cores from `--cores all` or to even out shares, rather than for lack of near ones.
     pub has_extra_far_cores: bool,
 }
 

@@ -88,9 +88,9 @@ fn runs<'a>(free: &'a [Slot], count: usize, length: usize, levels: &[Level<'_>])
         if groups.iter().map(|group| group.len() / length).sum::<usize>() >= count {
             let mut counts = vec![0; groups.len()];
             for _ in 0..count {
-                let roomiest =
+                let with_most_free =
                     (0..groups.len()).min_by_key(|&group| Reverse(groups[group].len() - counts[group] * length));
-                counts[roomiest.unwrap_or(0)] += 1;
+                counts[with_most_free.unwrap_or(0)] += 1;
             }
             return groups.iter().zip(counts).flat_map(|(group, count)| runs(group, count, length, finer)).collect();
         }

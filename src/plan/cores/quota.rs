@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::ledger::Ledger;
+use super::allotment::Allotment;
 use super::{Demand, Growth, Pool};
 use crate::model::{ByRank, Domain, LocalRank};
 use crate::plan::group::GpuGroup;
@@ -28,9 +28,9 @@ impl Quota {
 
 pub(super) fn settle(pool: &Pool<'_>, gpus: &ByRank<GpuGroup>, demands: &ByRank<Demand>) -> ByRank<Quota> {
     let demands = with_equal_shares(pool, demands);
-    let first = Ledger::settle(pool, gpus, &demands);
+    let first = Allotment::settle(pool, gpus, &demands);
     let Some(fairer) = with_fair_floor(pool, &demands, &first) else { return first };
-    let mut quotas = Ledger::settle(pool, gpus, &fairer);
+    let mut quotas = Allotment::settle(pool, gpus, &fairer);
     for rank in quotas.ids() {
         quotas[rank].is_extra |= first[rank].away == 0 && quotas[rank].away > 0;
     }

@@ -60,7 +60,7 @@ fn sources(problem: &Problem<'_>, grants: &ByRank<Grant>) -> Result<(ByRank<Sour
         });
     }
     let moving: Vec<_> = requests.ids().filter(|rank| fixed[rank.0].is_none()).collect();
-    // A rank that stays unbound would otherwise leave the others nothing.
+    // If the kept masks leave too few cores, as an unbound rank's does, the others share those masks.
     let rest = &offered - &node.whole_cores(&CpuSet::union(fixed.iter().flatten()));
     let pool = if node.core_count(&rest) >= moving.len() { rest } else { offered };
 

@@ -31,7 +31,7 @@ struct Score {
     straddles: usize,
 }
 
-struct Contender {
+struct Competitor {
     rank: LocalRank,
     takes: usize,
     /// Its GPUs in the order that breaks ties, each with what it costs a mask that stays.
@@ -42,18 +42,18 @@ struct Contender {
 
 #[derive(Clone, Copy)]
 struct Pick {
-    contender: usize,
+    competitor: usize,
     gpu: GpuIndex,
     /// With this pick made.
     score: Score,
 }
 
 struct Search {
-    contenders: Vec<Contender>,
+    competitors: Vec<Competitor>,
     /// Whose each pick is, in the order of picking.
     turns: Vec<usize>,
     picks: Vec<Pick>,
-    /// The load of each GPU that any contender may take.
+    /// The load of each GPU that any competitor may take.
     loads: IdVec<GpuIndex, Option<usize>>,
     /// Each GPU's NUMA node, numbered among the GPUs', and the cores that each of those has and is asked for.
     numa: IdVec<GpuIndex, usize>,
@@ -74,22 +74,22 @@ pub(super) fn best(
     ranks.sort_by_key(|&(rank, choice, _)| {
         (choice.gpus.len() > choice.each, choice.gpus.len(), Reverse(choice.each), Reverse(choice.least_cores), rank)
     });
-    let mut search = Search::new(node, pool, ranks.into_iter().map(|it| Contender::new(node, it)).collect());
+    let mut search = Search::new(node, pool, ranks.into_iter().map(|it| Competitor::new(node, it)).collect());
     while search.turns.len() - search.picks.len() > DEPTH_LIMIT {
         let pick = search.candidates(&GpuSet::default())[0];
         search.push(pick);
     }
     search.descend(&GpuSet::default());
-    let mut chosen: Vec<_> = search.contenders.iter().map(|it| (it.rank, Vec::new())).collect();
-    search.best.iter().flat_map(|(_, picks)| picks).for_each(|pick| chosen[pick.contender].1.push(pick.gpu));
+    let mut chosen: Vec<_> = search.competitors.iter().map(|it| (it.rank, Vec::new())).collect();
+    search.best.iter().flat_map(|(_, picks)| picks).for_each(|pick| chosen[pick.competitor].1.push(pick.gpu));
     // A rank without a choice keeps its GPUs in the order given.
-    for (contender, (_, gpus)) in search.contenders.iter().zip(&mut chosen) {
-        gpus.sort_by_key(|&gpu| contender.options.iter().position(|&(option, _)| option == gpu));
+    for (competitor, (_, gpus)) in search.competitors.iter().zip(&mut chosen) {
+        gpus.sort_by_key(|&gpu| competitor.options.iter().position(|&(option, _)| option == gpu));
     }
     chosen
 }
 
-impl Contender {
+impl Competitor {
     fn new(node: &Node, (rank, choice, source): (LocalRank, &GpuChoice, &Source)) -> Self {
         let has_choice = choice.gpus.len() > choice.each;
         let gpus = if has_choice && choice.order == Order::Cpu {
@@ -110,7 +110,7 @@ impl Contender {
 }
 
 impl Search {
-    fn new(node: &Node, pool: &CpuSet, contenders: Vec<Contender>) -> Self {
+    fn new(node: &Node, pool: &CpuSet, competitors: Vec<Competitor>) -> Self {
         let numa: IdVec<_, _> = classes(node.gpu_indices().map(|gpu| node.numa_cpus(gpu))).into();
         let mut room = vec![0; numa.len()];
         for gpu in node.gpu_indices() {
@@ -118,11 +118,11 @@ impl Search {
             room[numa[gpu]] = node.core_count(&if near.is_empty() { pool.clone() } else { near & pool });
         }
         let mut loads = IdVec::repeat(None, numa.len());
-        contenders.iter().flat_map(|it| &it.options).for_each(|&(gpu, _)| loads[gpu] = Some(0));
+        competitors.iter().flat_map(|it| &it.options).for_each(|&(gpu, _)| loads[gpu] = Some(0));
         let turns =
-            contenders.iter().enumerate().flat_map(|(place, it)| std::iter::repeat_n(place, it.takes)).collect();
+            competitors.iter().enumerate().flat_map(|(place, it)| std::iter::repeat_n(place, it.takes)).collect();
         Self {
-            contenders,
+            competitors,
             turns,
             picks: Vec::new(),
             loads,
@@ -134,7 +134,7 @@ impl Search {
         }
     }
 
-    /// Tries the ways to make the remaining picks. The contender whose turn it is must not take the `tried` GPUs, as every
+    /// Tries the ways to make the remaining picks. The competitor whose turn it is must not take the `tried` GPUs, as every
     /// choice of its that includes one has been seen.
     fn descend(&mut self, tried: &GpuSet) {
         let score = self.picks.last().map_or_else(Score::default, |pick| pick.score);
@@ -153,7 +153,7 @@ impl Search {
         let mut tried = tried.clone();
         for pick in self.candidates(&tried) {
             self.push(pick);
-            let is_same_turn = self.turns.get(self.picks.len()) == Some(&pick.contender);
+            let is_same_turn = self.turns.get(self.picks.len()) == Some(&pick.competitor);
             self.descend(&if is_same_turn { tried.clone() } else { GpuSet::default() });
             self.pop();
             tried.insert(pick.gpu);
@@ -164,25 +164,25 @@ impl Search {
     fn candidates(&self, tried: &GpuSet) -> Vec<Pick> {
         let (turn, so_far) =
             (self.turns[self.picks.len()], self.picks.last().map_or_else(Score::default, |pick| pick.score));
-        let contender = &self.contenders[turn];
-        let taken = || self.picks.iter().rev().take_while(|pick| pick.contender == turn).map(|pick| pick.gpu);
+        let competitor = &self.competitors[turn];
+        let taken = || self.picks.iter().rev().take_while(|pick| pick.competitor == turn).map(|pick| pick.gpu);
         let pick = |&(gpu, cost): &(GpuIndex, Cost)| {
             let numa = self.numa[gpu];
             let straddles = taken().next().is_some() && taken().all(|other| self.numa[other] != numa);
             let score = Score {
                 unevenness: so_far.unevenness + 2 * self.loads[gpu].unwrap_or(0) + 1,
                 far_cores: so_far.far_cores
-                    + contender.cores.saturating_sub(self.room[numa].saturating_sub(self.needed[numa])),
+                    + competitor.cores.saturating_sub(self.room[numa].saturating_sub(self.needed[numa])),
                 masks: so_far.masks + cost,
                 straddles: so_far.straddles + usize::from(straddles),
             };
-            Pick { contender: turn, gpu, score }
+            Pick { competitor: turn, gpu, score }
         };
         let is_open = |&&(gpu, _): &&(GpuIndex, Cost)| !tried.contains(gpu) && taken().all(|other| other != gpu);
-        let mut picks: Vec<_> = contender.options.iter().filter(is_open).map(pick).collect();
+        let mut picks: Vec<_> = competitor.options.iter().filter(is_open).map(pick).collect();
         picks.sort_by_key(|pick| (pick.score, self.needed[self.numa[pick.gpu]]));
-        // The later candidates would leave too few for the contender's other picks.
-        picks.truncate((picks.len() + taken().count() + 1).saturating_sub(contender.takes));
+        // The later candidates would leave too few for the competitor's other picks.
+        picks.truncate((picks.len() + taken().count() + 1).saturating_sub(competitor.takes));
         picks
     }
 
@@ -199,14 +199,14 @@ impl Search {
 
     fn push(&mut self, pick: Pick) {
         self.loads[pick.gpu] = self.loads[pick.gpu].map(|load| load + 1);
-        self.needed[self.numa[pick.gpu]] += self.contenders[pick.contender].cores;
+        self.needed[self.numa[pick.gpu]] += self.competitors[pick.competitor].cores;
         self.picks.push(pick);
     }
 
     fn pop(&mut self) {
         if let Some(pick) = self.picks.pop() {
             self.loads[pick.gpu] = self.loads[pick.gpu].map(|load| load - 1);
-            self.needed[self.numa[pick.gpu]] -= self.contenders[pick.contender].cores;
+            self.needed[self.numa[pick.gpu]] -= self.competitors[pick.competitor].cores;
         }
     }
 }

@@ -57,7 +57,7 @@ pub(crate) fn select(node: &Node, chosen: &[&VisibleGpu], options: SelectOptions
     }
     let mut selection = vec![(ROCR, names(chosen))];
     if node.other_vendors().contains(&Vendor::Nvidia) {
-        // CUDA's variable has to stay, and HIP would read it in the absence of its own.
+        // CUDA's variable has to stay, and HIP would read it in the error of its own.
         selection.push((HIP, Some(join(0..chosen.len(), ","))));
     }
     selection

@@ -94,7 +94,7 @@ pub(crate) fn listing(node: &Node, env: &Environment, reading: Reading) -> Listi
 /// Makes the changes that show the program the GPUs of its placement.
 pub(crate) fn show(context: &Context<'_>, placement: &Placement, changes: &mut Changes, warnings: &mut Warnings) {
     let Context { env, node, grant, config, .. } = context;
-    GPU_FILTERS.into_iter().for_each(|name| changes.withdraw(name));
+    GPU_FILTERS.into_iter().for_each(|name| changes.keep_inherited(name));
     let named = |gpu| grant.gpus.visible.iter().find(|visible| visible.gpu == gpu);
     // Under a daemon of gpurun's own, even a list that is kept must be written by UUID.
     let kept = || context.mps_directories.contains_key(&placement.local_rank).then(|| grant.gpus.list());
@@ -106,14 +106,14 @@ pub(crate) fn show(context: &Context<'_>, placement: &Placement, changes: &mut C
     };
     for (name, value) in select(node, &shown, options) {
         let value = value.map(OsString::from);
-        if changes.is_dictated(name) && changes.get(name, env) != value.as_deref() {
+        if changes.is_set_by_user(name) && changes.get(name, env) != value.as_deref() {
             let message = format!(
                 "the command line overrides {name}, so the program may not take the GPU that its cores and \
                  NIC were chosen for. Use --gpu-map, --visible or --amd-select instead"
             );
             warnings.add(Code::GpuOverridden, Scope::Job, message);
         }
-        changes.follow_placement(name, value);
+        changes.set_for_placement(name, value);
     }
 }
 

@@ -24,7 +24,7 @@ fn decoded(text: &str) -> Cow<'_, str> {
     percent_decode_str(text).decode_utf8_lossy()
 }
 
-/// Nothing is written as a dash.
+/// Reads a list with commas. A dash is the empty list.
 fn list<T: FromStr>(text: &str) -> Option<Vec<T>> {
     if text == "-" { Some(Vec::new()) } else { text.split(',').map(|item| item.parse().ok()).collect() }
 }

@@ -124,7 +124,7 @@ impl Whereabouts {
     }
 
     /// What `gpurun where` would print as the program of a launch.
-    pub(crate) fn foreseen(launch: &Launch) -> Self {
+    pub(crate) fn after_launch(launch: &Launch) -> Self {
         let (Launch { setup, rank, grant, .. }, (placement, _)) = (launch, launch.mine());
         Self { report: true, ..Self::of(setup, rank, grant, &launch.environment(), &placement.cpus, &placement.memory) }
     }
@@ -132,7 +132,7 @@ impl Whereabouts {
 
 /// For `--report` and `--dry-run`: the whereabouts, and what else changed.
 pub(crate) fn of_launch(launch: &Launch) -> String {
-    let (whereabouts, (_, spec)) = (Whereabouts::foreseen(launch), launch.mine());
+    let (whereabouts, (_, spec)) = (Whereabouts::after_launch(launch), launch.mine());
     let others =
         shown_changes(spec).filter(|(name, _)| !variables::is_tuning(name)).map(|(name, change)| match &change.value {
             Some(value) => pair(&format!("set.{name}"), &value.to_string_lossy()),

@@ -9,7 +9,7 @@ use super::{Demand, Growth, Pool};
 use crate::model::{ByRank, CpuSet, Domain, IdVec, LocalRank};
 use crate::plan::group::GpuGroup;
 
-pub(super) struct Ledger<'a> {
+pub(super) struct Allotment<'a> {
     pool: &'a Pool<'a>,
     gpus: &'a ByRank<GpuGroup>,
     demands: &'a ByRank<Demand>,
@@ -25,29 +25,29 @@ struct Growing {
     limit: usize,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> Allotment<'a> {
     /// First gives every rank the least that it needs, near its GPUs if possible, and then hands out the rest.
     pub(super) fn settle(pool: &'a Pool<'a>, gpus: &'a ByRank<GpuGroup>, demands: &'a ByRank<Demand>) -> ByRank<Quota> {
         let cpus: IdVec<Domain, CpuSet> =
             pool.by_domain().map(|cores| cores.iter().flat_map(|it| it.threads.iter()).collect()).collect();
         let quotas = gpus.map(|group| {
             let near: Vec<_> = cpus.ids().filter(|&domain| cpus[domain].overlaps(&group.numa_cpus)).collect();
-            // With no GPU, or no core granted beside it, one place is as good as another.
+            // A rank with no GPU, or with no core granted beside it, may take cores in any NUMA node.
             let home = if near.is_empty() { cpus.ids().collect() } else { near };
             Quota { home, at_home: 0, away: 0, is_extra: false }
         });
-        let mut ledger = Self { pool, gpus, demands, quotas, free: pool.by_domain().map(<[_]>::len).collect() };
+        let mut allotment = Self { pool, gpus, demands, quotas, free: pool.by_domain().map(<[_]>::len).collect() };
 
-        let homes = by_home(&ledger.quotas, gpus.ids().filter(|&rank| !demands[rank].yields));
-        homes.iter().for_each(|(home, ranks)| ledger.fill_at_home(home, ranks));
-        homes.iter().flat_map(|(_, ranks)| ranks).for_each(|&rank| ledger.fill_away(rank));
-        gpus.ids().filter(|&rank| demands[rank].yields).for_each(|rank| ledger.fill_where_least_missed(rank));
-        ledger.hand_out_near_cores();
-        ledger.hand_out_last_cores();
-        ledger.quotas
+        let homes = by_home(&allotment.quotas, gpus.ids().filter(|&rank| !demands[rank].yields));
+        homes.iter().for_each(|(home, ranks)| allotment.fill_at_home(home, ranks));
+        homes.iter().flat_map(|(_, ranks)| ranks).for_each(|&rank| allotment.fill_away(rank));
+        gpus.ids().filter(|&rank| demands[rank].yields).for_each(|rank| allotment.fill_where_least_missed(rank));
+        allotment.hand_out_near_cores();
+        allotment.hand_out_last_cores();
+        allotment.quotas
     }
 
-    fn roomiest(&self, among: &[Domain]) -> Domain {
+    fn with_most_free(&self, among: &[Domain]) -> Domain {
         among.iter().copied().min_by_key(|&domain| Reverse(self.free[domain])).unwrap_or_default()
     }
 
@@ -56,7 +56,7 @@ impl<'a> Ledger<'a> {
             return false;
         }
         for _ in 0..cores {
-            let domain = self.roomiest(home);
+            let domain = self.with_most_free(home);
             self.free[domain] -= 1;
         }
         true
@@ -77,7 +77,7 @@ impl<'a> Ledger<'a> {
         let (confined, mut lacking): (Vec<LocalRank>, Vec<_>) =
             ranks.iter().partition(|&&rank| self.demands[rank].one_numa);
         for rank in confined {
-            self.confine(rank, self.roomiest(home));
+            self.confine(rank, self.with_most_free(home));
         }
         while !lacking.is_empty() {
             lacking.retain(|&rank| {

@@ -1,4 +1,4 @@
-//! What a profile may say, and cannot have meant. Such a profile still loads.
+//! Settings of a profile that are valid but almost surely mistakes. Such a profile still loads, with a warning.
 
 use super::Profile;
 use crate::config::template::Template;
@@ -8,7 +8,7 @@ const NIC_POLICIES: [&str; 5] = ["BLOCK", "ROUND-ROBIN", "NUMA", "GPU", "USER"];
 
 /// Each is a sentence with its remedy.
 pub(crate) fn of(profile: &Profile) -> Vec<String> {
-    // The built-in ones are tested, so a launch need not pay for them.
+    // Skip built-in profiles, which a test checks.
     if profile.layers.iter().all(|layer| layer.path.is_none()) {
         return Vec::new();
     }
@@ -20,12 +20,12 @@ fn all(profile: &Profile) -> Vec<String> {
     let policy =
         policy.map(|policy| format!("`default-nic-policy` is {policy:?}. Write one of {}", NIC_POLICIES.join(", ")));
     let kinds = profile.kinds.iter().filter_map(|(name, kind)| {
-        let doubt = if kind.has_negative_memory() {
+        let mistake = if kind.has_negative_memory() {
             Some("a `memory-gib` is negative. Correct it".into())
         } else {
             of_numa(&kind.hardware())
         };
-        doubt.map(|doubt| format!("in [node.{name}], {doubt}"))
+        mistake.map(|mistake| format!("in [node.{name}], {mistake}"))
     });
     let directories =
         profile.sets.values().chain([&profile.base]).flat_map(|set| set.mkdir.iter()).filter_map(of_directory);
@@ -60,7 +60,7 @@ fn of_numa(node: &Hardware) -> Option<String> {
     })
 }
 
-/// No shell reads a directory's path.
+/// A complaint if the path holds `~` or `$`, which nothing will expand.
 pub(crate) fn of_directory(path: &Template) -> Option<String> {
     let path = path.to_string();
     (path.starts_with('~') || path.contains('$')).then(|| {
@@ -76,7 +76,7 @@ mod tests {
     use crate::site::search::Search;
 
     #[test]
-    fn no_built_in_profile_leaves_a_doubt() {
+    fn no_built_in_profile_has_a_likely_mistake() {
         for name in built_in::ALL.iter().map(|profile| profile.name) {
             assert_eq!(all(&Search::new(&Environment::default()).load(&[name.into()]).unwrap()), [""; 0], "{name}");
         }
