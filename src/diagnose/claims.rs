@@ -74,11 +74,8 @@ impl Report {
     fn render(&self) -> String {
         let named = |task: &Task| format!("{} (pid {}, uid {})", task.command, task.pid, task.uid);
         let row = |gpu: &Gpu| {
-            vec![
-                cell(gpu.index),
-                cell(or_dash(join(gpu.pci, ""))),
-                cell(or_dash(join(gpu.holders.iter().map(named), ", "))),
-            ]
+            let holders = join(gpu.holders.iter().map(named), ", ");
+            vec![cell(gpu.index), cell(or_dash(join(gpu.pci, ""))), cell(or_dash(holders))]
         };
         let held = output::table(&["GPU", "PCI", "held by"], self.gpus.iter().map(row));
         if self.waiting.is_empty() {

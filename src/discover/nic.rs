@@ -27,13 +27,8 @@ pub(crate) fn read(root: &Sysroot, node: &Hardware) -> Vec<Nic> {
             let says = |file| root.value::<String>(&format!("{dir}/ports/{port}/{file}")).unwrap_or_default();
             let attachment = attachment(&dir);
             if let Some(fabric) = fabric(root, &name, &says("link_layer"), attachment.pci) {
-                nics.push(Nic {
-                    name: name.clone(),
-                    fabric,
-                    port,
-                    active: says("state").starts_with("4:"),
-                    attachment,
-                });
+                let active = says("state").starts_with("4:");
+                nics.push(Nic { name: name.clone(), fabric, port, active, attachment });
             }
         }
     }

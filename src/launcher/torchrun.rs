@@ -35,11 +35,8 @@ impl Launcher for Torchrun {
         let has_one_gpu = env.text(CUDA).is_some_and(|list| !list.contains(','));
         let real = || {
             let size = number("LOCAL_WORLD_SIZE")?;
-            number("RANK")?
-                .checked_sub(number("GROUP_RANK")?.checked_mul(size)?)
-                .filter(|&it| it < size)?
-                .try_into()
-                .ok()
+            let local = number("RANK")?.checked_sub(number("GROUP_RANK")?.checked_mul(size)?)?;
+            (local < size).then_some(local)?.try_into().ok()
         };
         Ok(if stated == Some(LocalRank(0)) && has_one_gpu { real().or(stated) } else { stated })
     }

@@ -1,5 +1,7 @@
 //! The second stage: from the facts and the options to one configuration, and to the node that ranks are placed on.
 
+use std::cell::OnceCell;
+
 use super::gather::CostlyFacts;
 use super::machine::Machine;
 use super::{Facts, Job};
@@ -32,15 +34,13 @@ pub(crate) struct Setup {
 pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings) -> Result<Setup> {
     let Facts { root, process, job, profile, machine, program } = facts;
     let Machine { hardware, ports, quirks, profile_match, model } = machine;
-    let (inherited, on_demand) = (&process.env, &CostlyFacts::new(&process, &program, &profile, None));
-    let launcher = match &job {
-        Job::Launched(rank) => Some(rank.launcher),
-        Job::Previewed(preview) => preview.launcher,
+    let (inherited, first_host) = (&process.env, OnceCell::new());
+    let on_demand = &CostlyFacts { process: &process, program: &program, profile: &profile, rank: None, first_host };
+    let (launcher, device_variable) = match &job {
+        Job::Launched(rank) => (Some(rank.launcher), rank.device_variable),
+        Job::Previewed(it) => (it.launcher, launcher::previewed_rank(&process, it.launcher, 1).device_variable),
     };
-    let picks_by_rank = match &job {
-        Job::Launched(rank) => rank.device_variable.is_some(),
-        Job::Previewed(_) => launcher::previewed_rank(&process, launcher, 1).device_variable.is_some(),
-    };
+    let picks_by_rank = device_variable.is_some();
     let (program_names, command) = (&program.names(), &program.command);
     let for_rules =
         ConditionFacts { inherited, node: &hardware, on_demand, launcher, picks_by_rank, program_names, command };
@@ -66,7 +66,8 @@ pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings
 
 impl Setup {
     pub(crate) fn on_demand<'a>(&'a self, rank: &'a Rank) -> impl OnDemand {
-        CostlyFacts::new(&self.process, &self.program, &self.profile, Some(rank))
+        let Self { process, program, profile, .. } = self;
+        CostlyFacts { process, program, profile, rank: Some(rank), first_host: OnceCell::new() }
     }
 
     pub(super) fn numa_policy(&self, warnings: &mut Warnings) -> NumaPolicy {

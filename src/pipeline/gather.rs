@@ -67,23 +67,12 @@ impl Facts {
 
 /// Finds the facts that few launches need, when a later stage asks.
 pub(crate) struct CostlyFacts<'a> {
-    process: &'a Process,
-    program: &'a Program,
-    profile: &'a Profile,
-    /// It is not needed to configure.
-    rank: Option<&'a Rank>,
-    first_host: OnceCell<Option<String>>,
-}
-
-impl<'a> CostlyFacts<'a> {
-    pub(crate) fn new(
-        process: &'a Process,
-        program: &'a Program,
-        profile: &'a Profile,
-        rank: Option<&'a Rank>,
-    ) -> Self {
-        Self { process, program, profile, rank, first_host: OnceCell::new() }
-    }
+    pub process: &'a Process,
+    pub program: &'a Program,
+    pub profile: &'a Profile,
+    /// `None` while the configuration is resolved, which does not depend on the rank.
+    pub rank: Option<&'a Rank>,
+    pub first_host: OnceCell<Option<String>>,
 }
 
 impl OnDemand for CostlyFacts<'_> {

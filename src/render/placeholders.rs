@@ -43,14 +43,7 @@ impl PlacedRank<'_> {
             Placeholder::Numa => node.numa_of(&placement.cpus).to_string(),
             Placeholder::Nic => placement.nics.first()?.name.clone(),
             Placeholder::NicPort => placement.nics.first()?.port.to_string(),
-            Placeholder::NicUnit => placement
-                .nics
-                .first()?
-                .name
-                .rsplit(|c: char| !c.is_ascii_digit())
-                .next()
-                .filter(|it| !it.is_empty())?
-                .into(),
+            Placeholder::NicUnit => final_number(&placement.nics.first()?.name)?.into(),
             Placeholder::Nics => list(placement.nics.iter().map(|nic| &nic.name))?,
             Placeholder::NicPorts => list(placement.nics.iter().map(Nic::port_name))?,
             Placeholder::NodeRank => on_demand.job_shape().node_rank?.to_string(),
@@ -69,6 +62,10 @@ impl PlacedRank<'_> {
         }
         self.placement.gpus.iter().filter_map(|own| shown.iter().position(|gpu| gpu == own)).collect()
     }
+}
+
+fn final_number(name: &str) -> Option<&str> {
+    name.rsplit(|c: char| !c.is_ascii_digit()).next().filter(|it| !it.is_empty())
 }
 
 /// `None` if there are no items.

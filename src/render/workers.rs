@@ -59,13 +59,8 @@ fn describe_job(placed: &PlacedRank<'_>, gpus_each: usize, changes: &mut Changes
     if spans_job {
         offer("PET_NNODES", size);
         offer("PET_NODE_RANK", placed.value(Placeholder::Rank));
-        offer(
-            "PET_MASTER_ADDR",
-            env.get("MASTER_ADDR").map(OsString::from).or_else(|| placed.value(Placeholder::MasterAddr)),
-        );
-        offer(
-            "PET_MASTER_PORT",
-            env.get("MASTER_PORT").map(OsString::from).or_else(|| placed.value(Placeholder::MasterPort)),
-        );
+        let inherited_or = |name, ours| env.get(name).map(OsString::from).or_else(|| placed.value(ours));
+        offer("PET_MASTER_ADDR", inherited_or("MASTER_ADDR", Placeholder::MasterAddr));
+        offer("PET_MASTER_PORT", inherited_or("MASTER_PORT", Placeholder::MasterPort));
     }
 }

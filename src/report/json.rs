@@ -68,11 +68,8 @@ pub(crate) fn memory_share(launch: &Launch, placement: &Placement) -> Option<u64
         return None;
     }
     let sharers = |id| placements.iter().filter(|other| other.memory.nodes.contains(id)).count().max(1) as u64;
-    placement
-        .memory
-        .nodes
-        .iter()
-        .try_fold(0u64, |sum, id| sum.checked_add(launch.setup.node.numa(id)?.bytes? / sharers(id)))
+    let add_share = |sum: u64, id| sum.checked_add(launch.setup.node.numa(id)?.bytes? / sharers(id));
+    placement.memory.nodes.iter().try_fold(0, add_share)
 }
 
 pub(crate) fn document<'a>(launch: &'a Launch, warnings: &Warnings) -> Result<String> {

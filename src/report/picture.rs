@@ -88,6 +88,10 @@ impl Picture<'_> {
         self.document.append(shape.set("rx", 3).set("fill", fill).set("stroke", OUTLINE).set("stroke-width", 0.6));
     }
 
+    fn ranks_that(&self, is_meant: impl Fn(&Placement) -> bool) -> Vec<LocalRank> {
+        self.placements.iter().filter(|it| is_meant(it)).map(|it| it.local_rank).collect()
+    }
+
     fn text(&mut self, at: Point, size: usize, text: &str) {
         self.document.append(Text::new(printable(text)).set("x", at.x).set("y", at.y).set("font-size", size));
     }
@@ -116,12 +120,7 @@ impl Picture<'_> {
         }
         for (place, core) in cores.iter().enumerate() {
             let corner = Point { x: at.x + 5 + place % CORES_A_ROW * CORE, y: at.y + 5 + place / CORES_A_ROW * CORE };
-            let owners: Vec<_> = self
-                .placements
-                .iter()
-                .filter(|placement| placement.cpus.overlaps(core))
-                .map(|placement| placement.local_rank)
-                .collect();
+            let owners = self.ranks_that(|placement| placement.cpus.overlaps(core));
             let vacant = if self.node.reserved.overlaps(core) { RESERVED } else { IDLE };
             self.stripes(corner, CORE - 2, CORE - 2, &owners, vacant);
             let name = core.first().unwrap_or_default().to_string();
@@ -157,12 +156,7 @@ impl Picture<'_> {
     }
 
     fn device(&mut self, at: Point, name: &str, is_user: impl Fn(&Placement) -> bool) -> usize {
-        let users: Vec<_> = self
-            .placements
-            .iter()
-            .filter(|placement| is_user(placement))
-            .map(|placement| placement.local_rank)
-            .collect();
+        let users = self.ranks_that(is_user);
         self.stripes(at, INNER_WIDTH, DEVICE - 4, &users, IDLE);
         let ranks: IdSet<_> = users.iter().copied().collect();
         let label = match users.len() {

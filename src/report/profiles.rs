@@ -91,17 +91,13 @@ pub(crate) fn init(topology: Option<&Path>, root: &Sysroot, output: Option<&Path
             discover::add_memory_sizes(root, &mut node);
             messages::warn_all(&warnings);
             let speeds = discover::port_speeds(root, &node);
-            profile_draft::write(
-                &node.clone().sorted(),
-                &speeds,
-                &format!("Nodes like {}", process.host),
-                &SiteDetails {
-                    host: Some(&process.host),
-                    cluster: process.env.filled("SLURM_CLUSTER_NAME"),
-                    launcher: launcher::site_launcher(&process.env).map(Into::into),
-                    cpu_unit: launcher::cpu_unit(&process, &node),
-                },
-            )
+            let site = SiteDetails {
+                host: Some(&process.host),
+                cluster: process.env.filled("SLURM_CLUSTER_NAME"),
+                launcher: launcher::site_launcher(&process.env).map(Into::into),
+                cpu_unit: launcher::cpu_unit(&process, &node),
+            };
+            profile_draft::write(&node.sorted(), &speeds, &format!("Nodes like {}", process.host), &site)
         }
     };
     match output {

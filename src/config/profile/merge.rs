@@ -84,13 +84,8 @@ fn in_basic_strings(value: &toml::Value) -> String {
         }
         toml::Value::Array(items) => format!("[{}]", join(items.iter().map(in_basic_strings), ", ")),
         toml::Value::Table(table) if !table.is_empty() => {
-            format!(
-                "{{ {} }}",
-                join(
-                    table.iter().map(|(key, value)| format!("{} = {}", key.to_toml_key(), in_basic_strings(value))),
-                    ", "
-                )
-            )
+            let pairs = table.iter().map(|(key, value)| format!("{} = {}", key.to_toml_key(), in_basic_strings(value)));
+            format!("{{ {} }}", join(pairs, ", "))
         }
         other => other.to_string(),
     }

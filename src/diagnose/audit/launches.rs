@@ -62,18 +62,11 @@ impl Launches {
             }
             turn = last.turn + 1;
         }
-        let launch = self
-            .launches
-            .entry((name, turn))
-            .or_insert_with(|| Launch { job: whereabouts.job.clone(), ..Launch::default() });
+        let new_launch = || Launch { job: whereabouts.job.clone(), ..Launch::default() };
+        let launch = self.launches.entry((name, turn)).or_insert_with(new_launch);
         for (name, value) in variables.into_iter().filter(|(name, _)| variables::must_be_equal(name)) {
-            launch
-                .variables
-                .entry(name)
-                .or_default()
-                .entry(value)
-                .or_insert_with(|| (0, whereabouts.host.clone()))
-                .0 += 1;
+            let values = launch.variables.entry(name).or_default();
+            values.entry(value).or_insert_with(|| (0, whereabouts.host.clone())).0 += 1;
         }
         let node = launch.nodes.entry(key.1.clone()).or_default();
         self.filed.insert(key, Filed { turn, place: node.len(), is_paired: false });
@@ -82,10 +75,8 @@ impl Launches {
 
     pub(crate) fn finish(self) -> Vec<Launch> {
         let mut launches: Vec<_> = self.launches.into_values().collect();
-        launches
-            .iter_mut()
-            .flat_map(|launch| launch.nodes.values_mut())
-            .for_each(|node| node.sort_by_key(|it| it.local_rank));
+        let nodes = launches.iter_mut().flat_map(|launch| launch.nodes.values_mut());
+        nodes.for_each(|node| node.sort_by_key(|it| it.local_rank));
         launches
     }
 }

@@ -86,24 +86,14 @@ fn without_colour(line: &[u8]) -> Cow<'_, str> {
 fn layouts(launch: &Launch) -> impl Iterator<Item = Layout<'_>> {
     let mut alike: IndexMap<Vec<Row<'_>>, Vec<&str>> = IndexMap::new();
     for (host, ranks) in &launch.nodes {
-        let rows =
-            ranks.iter().map(|Whereabouts { local_rank, cpus, memory, gpus, gpu_far, nics, nic_far, .. }| Row {
-                local_rank: *local_rank,
-                cpus,
-                memory,
-                gpus,
-                gpu_far: *gpu_far,
-                nics,
-                nic_far: *nic_far,
-            });
+        let rows = ranks.iter().map(|it| {
+            let Whereabouts { local_rank, ref cpus, ref memory, ref gpus, gpu_far, ref nics, nic_far, .. } = *it;
+            Row { local_rank, cpus, memory, gpus, gpu_far, nics, nic_far }
+        });
         alike.entry(rows.collect()).or_default().push(host);
     }
-    alike.into_iter().map(|(ranks, hosts)| Layout {
-        job: &launch.job,
-        nodes: hosts.len(),
-        hosts: hosts::fold(hosts),
-        ranks,
-    })
+    let job = &launch.job;
+    alike.into_iter().map(move |(ranks, hosts)| Layout { job, nodes: hosts.len(), hosts: hosts::fold(hosts), ranks })
 }
 
 impl Report<'_> {

@@ -61,12 +61,8 @@ pub(super) fn scan<'a>(files: &'a [PathBuf], catalogue: &[(String, Symptom)]) ->
                 continue;
             }
             let quotation = || strip_ansi_escapes::strip_str(String::from_utf8_lossy(around(CONTEXT))).trim().into();
-            let found = scan.found.entry(kind).or_insert_with(|| Found {
-                first: at,
-                last: at,
-                quotation: quotation(),
-                lines: 0,
-            });
+            let first_of_kind = || Found { first: at, last: at, quotation: quotation(), lines: 0 };
+            let found = scan.found.entry(kind).or_insert_with(first_of_kind);
             (found.last, found.lines) = (at, found.lines + 1);
         }
     })?;

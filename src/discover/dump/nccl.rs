@@ -138,13 +138,8 @@ impl System {
                     (_, ETHERNET_CLASS) => Fabric::Roce,
                     _ => Fabric::InfiniBand,
                 });
-                let nic = Nic {
-                    name,
-                    fabric,
-                    port: net.port.unwrap_or(1).max(1),
-                    active: true,
-                    attachment: attachment.clone(),
-                };
+                let port = net.port.unwrap_or(1).max(1);
+                let nic = Nic { name, fabric, port, active: true, attachment: attachment.clone() };
                 net.mbps.into_iter().for_each(|mbps| speeds.insert(&nic, mbps / 1000));
                 node.nics.push(nic);
             }

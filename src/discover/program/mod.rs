@@ -105,13 +105,9 @@ impl Program {
     /// Whether it links or preloads a library whose name begins with `start`.
     pub(crate) fn links(&self, start: &str, variable: Lookup<'_, '_>) -> bool {
         let is_it = |library: &[u8]| file_name(OsStr::from_bytes(library)).as_bytes().starts_with(start.as_bytes());
+        let is_linked = |file: &Elf| file.needed.iter().any(|name| is_it(name.as_bytes()));
         variables::path_list("LD_PRELOAD", variable("LD_PRELOAD").unwrap_or_default()).any(is_it)
-            || self
-                .headers(variable("PATH"))
-                .files
-                .iter()
-                .flat_map(|file| &file.needed)
-                .any(|name| is_it(name.as_bytes()))
+            || self.headers(variable("PATH")).files.iter().any(is_linked)
     }
 
     pub(crate) fn headers(&self, path: Option<&OsStr>) -> Rc<Headers> {

@@ -27,13 +27,8 @@ pub(super) fn add(topology: &Topology, node: &mut Node) -> Result<()> {
             // Dumps have only the network interface, hsnN or hsiN, whose number is the card's.
             let number = ["cxi", "hsn", "hsi"].iter().find_map(|prefix| numbered(device, prefix).next());
             let name = format!("cxi{}", number.unwrap_or(node.nics.len()));
-            node.nics.push(Nic {
-                name,
-                fabric: Fabric::Slingshot,
-                port: 1,
-                active: true,
-                attachment: attachment(device, ids, node)?,
-            });
+            let attachment = attachment(device, ids, node)?;
+            node.nics.push(Nic { name, fabric: Fabric::Slingshot, port: 1, active: true, attachment });
         } else if let Some(fabric) = verbs_fabric(ids) {
             let attachment = attachment(device, ids, node)?;
             node.nics.extend(device.io_children().flat_map(|card| ports(card, fabric, &attachment)));
