@@ -15,40 +15,15 @@ pub(crate) const OMP_THREADS: &str = "OMP_NUM_THREADS";
 
 /// How the names begin of variables that the ranks of a job must agree on.
 const COMMON: [&str; 19] = [
-    "FI_",
-    "HCOLL_",
-    "HSA_",
-    "I_MPI_ADJUST_",
-    "I_MPI_FABRICS",
-    "I_MPI_OFFLOAD",
-    "I_MPI_OFI",
-    "MPICH_",
-    "MPIR_CVAR_",
-    "MV2_USE_",
-    "NCCL_",
-    "OMPI_MCA_btl",
-    "OMPI_MCA_coll",
-    "OMPI_MCA_io",
-    "OMPI_MCA_mtl",
-    "OMPI_MCA_osc",
-    "OMPI_MCA_pml",
-    "RCCL_",
-    "UCX_",
+    "FI_", "HCOLL_", "HSA_", "I_MPI_ADJUST_", "I_MPI_FABRICS", "I_MPI_OFFLOAD", "I_MPI_OFI", "MPICH_", "MPIR_CVAR_",
+    "MV2_USE_", "NCCL_", "OMPI_MCA_btl", "OMPI_MCA_coll", "OMPI_MCA_io", "OMPI_MCA_mtl", "OMPI_MCA_osc",
+    "OMPI_MCA_pml", "RCCL_", "UCX_",
 ];
 
 /// Those among them, and beside them, that are each rank's own.
 const OWN: [&str; 11] = [
-    "FI_CXI_DEVICE_NAME",
-    "FI_EFA_IFACE",
-    "FI_OPX_HFI_SELECT",
-    "FI_VERBS_DEVICE_NAME",
-    "HCOLL_MAIN_IB",
-    "HSA_CU_MASK",
-    "NCCL_IB_HCA",
-    "OMP_NUM_THREADS",
-    "OMP_PLACES",
-    "OMP_PROC_BIND",
-    "UCX_NET_DEVICES",
+    "FI_CXI_DEVICE_NAME", "FI_EFA_IFACE", "FI_OPX_HFI_SELECT", "FI_VERBS_DEVICE_NAME", "HCOLL_MAIN_IB", "HSA_CU_MASK",
+    "NCCL_IB_HCA", "OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND", "UCX_NET_DEVICES",
 ];
 
 /// How the names end of those that say where something is, which tunes nothing.

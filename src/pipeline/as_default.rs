@@ -14,19 +14,8 @@ use crate::os::{process, sys};
 
 /// Launchers and their daemons, less any suffix after a dot. Their ranks are to share out the whole grant.
 const LAUNCHERS: [&str; 13] = [
-    "flux",
-    "hydra_bstrap_proxy",
-    "hydra_pmi_proxy",
-    "mpiexec",
-    "mpirun",
-    "mpirun_rsh",
-    "mpispawn",
-    "orted",
-    "orterun",
-    "pmi_proxy",
-    "prte",
-    "prted",
-    "srun",
+    "flux", "hydra_bstrap_proxy", "hydra_pmi_proxy", "mpiexec", "mpirun", "mpirun_rsh", "mpispawn", "orted", "orterun",
+    "pmi_proxy", "prte", "prted", "srun",
 ];
 
 /// Returns only from a dry run, or if the program itself cannot be run.

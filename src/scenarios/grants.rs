@@ -105,11 +105,11 @@ fn too_many_threads_names_sruns_flag() {
 
 #[test]
 fn more_ranks_than_cores_is_said() {
-    perlmutter().mpirun(&set("0-1"), &vec![set("0-1"); 3]).env("CUDA_VISIBLE_DEVICES=3").run("").is(
-        "0:1:0",
-        "3,3,3",
-        "cores-oversubscribed",
-    );
+    perlmutter()
+        .mpirun(&set("0-1"), &vec![set("0-1"); 3])
+        .env("CUDA_VISIBLE_DEVICES=3")
+        .run("")
+        .is("0:1:0", "3,3,3", "cores-oversubscribed");
 }
 
 #[test]
@@ -141,11 +141,11 @@ fn places_that_a_rank_leaves_behind_are_removed() {
 fn owners_of_all_gpus_keep_them_and_move_to_their_cores() {
     let moved = "49-55:57-63:17-23:25-31:1-7:9-15:33-39:41-47";
     for binding in ["per_task:1", "map_gpu:0,1,2,3,4,5,6,7"] {
-        frontier().srun(&masks(SEVENS)).gpu_bind(binding, 8, |rank, _| vec![rank]).run("").is(
-            moved,
-            "0,1,2,3,4,5,6,7",
-            "",
-        );
+        frontier()
+            .srun(&masks(SEVENS))
+            .gpu_bind(binding, 8, |rank, _| vec![rank])
+            .run("")
+            .is(moved, "0,1,2,3,4,5,6,7", "");
     }
     let pairs =
         frontier().srun(&strided(1, 14, 16, 4)).gpu_bind("per_task:2", 8, |rank, _| vec![2 * rank, 2 * rank + 1]);

@@ -67,15 +67,7 @@ fn the_first_layers_do_no_io() {
     let files =
         ["fs::", "File::open", ".exists()", ".is_file()", ".is_dir()", ".metadata()", ".read_dir()", ".canonicalize()"];
     let system = [
-        "std::env",
-        "std::process",
-        "std::net",
-        "std::thread",
-        "Instant",
-        "SystemTime",
-        " nix::",
-        "print!",
-        "println!",
+        "std::env", "std::process", "std::net", "std::thread", "Instant", "SystemTime", " nix::", "print!", "println!",
     ];
     assert_absent(&LAYERS[..PURE], &[&files[..], &system].concat());
 }

@@ -125,16 +125,8 @@ fn every_grant_ends_well_placed_under_a_current_slurm() {
     let case: BTreeMap<_, _> = ran.out.split("== ").filter_map(|section| section.split_once('\n')).collect();
 
     for name in [
-        "mask-gpu",
-        "one-a-gpu",
-        "script",
-        "line-four",
-        "default-wrapper",
-        "default-script",
-        "per-task",
-        "listed",
-        "two-steps",
-        "mpirun",
+        "mask-gpu", "one-a-gpu", "script", "line-four", "default-wrapper", "default-script", "per-task", "listed",
+        "two-steps", "mpirun",
     ] {
         assert_well_placed(case[name], 4, &[1; 4]);
     }

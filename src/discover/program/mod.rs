@@ -23,62 +23,17 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/bin:/usr/bin";
 
 /// Programs that run another one, named among their arguments.
 const TOOLS: [&str; 26] = [
-    "compute-sanitizer",
-    "cuda-gdb",
-    "env",
-    "gdb",
-    "gdb-oneapi",
-    "gpurun",
-    "hpcrun",
-    "hwloc-bind",
-    "ltrace",
-    "ncu",
-    "nice",
-    "nohup",
-    "nsys",
-    "numactl",
-    "perf",
-    "rocgdb",
-    "rocprof",
-    "rocprofv2",
-    "rocprofv3",
-    "stdbuf",
-    "strace",
-    "taskset",
-    "time",
-    "timeout",
-    "valgrind",
-    "vtune",
+    "compute-sanitizer", "cuda-gdb", "env", "gdb", "gdb-oneapi", "gpurun", "hpcrun", "hwloc-bind", "ltrace", "ncu",
+    "nice", "nohup", "nsys", "numactl", "perf", "rocgdb", "rocprof", "rocprofv2", "rocprofv3", "stdbuf", "strace",
+    "taskset", "time", "timeout", "valgrind", "vtune",
 ];
 /// How far into a tool's arguments the program is sought.
 const TOOL_ARGUMENTS: usize = 32;
 
 /// Programs that load or start what they are told to, less any version number.
 const INTERPRETERS: [&str; 24] = [
-    "R",
-    "Rscript",
-    "apptainer",
-    "bash",
-    "busybox",
-    "csh",
-    "dash",
-    "fish",
-    "java",
-    "julia",
-    "ksh",
-    "lua",
-    "node",
-    "octave",
-    "perl",
-    "podman",
-    "pypy",
-    "python",
-    "ruby",
-    "sh",
-    "shifter",
-    "singularity",
-    "tcsh",
-    "zsh",
+    "R", "Rscript", "apptainer", "bash", "busybox", "csh", "dash", "fish", "java", "julia", "ksh", "lua", "node",
+    "octave", "perl", "podman", "pypy", "python", "ruby", "sh", "shifter", "singularity", "tcsh", "zsh",
 ];
 
 #[derive(Debug, Default)]
