@@ -1,6 +1,9 @@
 //! What gpurun prints, word for word. After a deliberate change, run the tests with `INSTA_UPDATE=always` and read the
 //! difference in `snapshots/`.
 
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+
 use crate::support::needs::{self, require};
 use crate::support::tree::Tree;
 use crate::support::{Sandbox, our_cpus, run};
@@ -39,33 +42,51 @@ fn listed(profile: &str, header: &str) -> Vec<String> {
     table.lines().skip(1).map(|row| row.split(' ').next().unwrap().into()).collect()
 }
 
+/// Many sites have the same nodes. A plan that differs from an earlier one only in its names is listed in `plans-alike`.
 #[test]
 fn the_plan_for_every_profile_and_kind_of_node() {
-    let mut kinds = 0;
+    let (mut first_with, mut alike) = (HashMap::new(), String::new());
     for profile in listed("generic", "profile") {
         for kind in listed(&profile, "node kind") {
             let commands = ["", " -n 1", " -n 3", " -n 9"]
                 .map(|ranks| format!("gpurun plan --json -p {profile} --node {kind}{ranks}"));
             let text = transcript(&Sandbox::new(), &commands.each_ref().map(String::as_str));
-            let a_line_for_each_rank =
-                text.replace(r#"{"local_rank""#, "\n{\"local_rank\"").replace(r#""warnings""#, "\n\"warnings\"");
-            assert_unchanged(&format!("plan-{profile}-{kind}"), a_line_for_each_rank);
-            kinds += 1;
+            let name = format!("plan-{profile}-{kind}");
+            match first_with.entry(text.replace(&profile, "")) {
+                Entry::Occupied(first) => alike += &format!("{name} is as {}\n", first.get()),
+                Entry::Vacant(place) => {
+                    let a_line_for_each_rank = text
+                        .replace(r#"{"local_rank""#, "\n{\"local_rank\"")
+                        .replace(r#""warnings""#, "\n\"warnings\"");
+                    assert_unchanged(place.insert(name), a_line_for_each_rank);
+                }
+            }
         }
     }
-    assert!(kinds > 15);
+    assert!(first_with.len() > 15);
+    assert_unchanged("plans-alike", alike);
 }
 
+/// A section that an earlier command's help has too, word for word, is cut down to its heading.
 #[test]
 fn help() {
-    let commands = ["", "plan", "where", "audit", "doctor", "explain", "watch", "profile"]
+    let commands = ["", "plan", "where", "audit", "doctor", "explain", "watch", "claims", "profile"]
         .map(String::from)
         .into_iter()
         .chain(["list", "show", "init", "check"].map(|command| format!("profile {command}")))
         .map(|command| format!("gpurun {command} --help"))
         .collect::<Vec<_>>();
     let commands: Vec<_> = commands.iter().map(String::as_str).chain(["gpurun -h"]).collect();
-    assert_unchanged("help", transcript(&Sandbox::new(), &commands));
+    let (text, mut seen) = (transcript(&Sandbox::new(), &commands), HashSet::new());
+    let lines: Vec<_> = text.split_inclusive('\n').collect();
+    let sections = lines.chunk_by(|_, next| next.starts_with([' ', '\n']));
+    let shown = sections.map(|section| match section {
+        [heading, _, ..] if !seen.insert(section.concat().trim_end().to_owned()) => {
+            format!("{heading}  (as above)\n\n")
+        }
+        _ => section.concat(),
+    });
+    assert_unchanged("help", shown.collect());
 }
 
 #[test]
