@@ -4,10 +4,14 @@
 #[expect(dead_code, reason = "the signatures' fields are only printed here")]
 #[path = "src/config"]
 mod config {
-    pub(crate) mod one_or_many;
     pub(crate) mod profile {
         pub(crate) mod detect;
     }
+}
+
+#[path = "src/model"]
+mod model {
+    pub(crate) mod one_or_many;
 }
 
 use std::error::Error;

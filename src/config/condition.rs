@@ -7,8 +7,8 @@ use serde::Deserialize;
 use wildmatch::WildMatch;
 
 use super::changes::Changes;
-use super::one_or_many::OneOrMany;
 use super::rule::Name;
+use crate::model::one_or_many::OneOrMany;
 use crate::model::parse::Text;
 use crate::model::{Environment, Fabric, Hardware, LauncherKind, OnDemand, Vendor, Visibility};
 

@@ -5,7 +5,6 @@ pub(crate) mod changes;
 pub(crate) mod condition;
 pub(crate) mod conflicts;
 pub(crate) mod limit;
-pub(crate) mod one_or_many;
 pub(crate) mod options;
 pub(crate) mod placement;
 pub(crate) mod profile;

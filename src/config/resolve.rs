@@ -6,7 +6,6 @@ use serde::Deserialize;
 use super::changes::{Changes, Source, Step};
 use super::condition::{Condition, ConditionFacts, Evaluator};
 use super::limit::{Amount, Limit};
-use super::one_or_many::OneOrMany;
 use super::options::Options;
 use super::placement::PlacementOptions;
 use super::profile::Profile;
@@ -14,6 +13,7 @@ use super::rule::{Action, Assignment, Name, Rules};
 use super::template::{Placeholder, Template};
 use super::tool::Tool;
 use super::workers::Workers;
+use crate::model::one_or_many::OneOrMany;
 use crate::model::{Code, Error, Result, Visibility};
 
 /// How long a chain of variables may be in which each is conditional on the one before.

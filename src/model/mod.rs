@@ -16,6 +16,7 @@ mod launcher;
 mod memory;
 mod node;
 mod on_demand;
+pub(crate) mod one_or_many;
 pub(crate) mod parse;
 pub(crate) mod pci;
 mod placement;

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use crate::config::one_or_many::OneOrMany;
+use crate::model::one_or_many::OneOrMany;
 
 /// A `[detect]` table. Any one of its signatures suffices.
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -14,12 +14,12 @@ use super::layer::Layer;
 use super::merge::Table;
 use super::symptom::Symptom;
 use crate::config::limit::{Amount, Limit};
-use crate::config::one_or_many::OneOrMany;
 use crate::config::placement::PlacementOptions;
 use crate::config::resolve::Set;
 use crate::config::rule::{Name, Rules};
 use crate::config::template::Template;
 use crate::config::tool::Tool;
+use crate::model::one_or_many::OneOrMany;
 use crate::model::{Code, PortChoice};
 
 /// The newest format that this release reads. A file that names none is of format 1.

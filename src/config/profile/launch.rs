@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::config::one_or_many::OneOrMany;
+use crate::model::one_or_many::OneOrMany;
 use crate::model::{CpuUnit, LauncherKind};
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 
-use crate::config::one_or_many::OneOrMany;
 use crate::config::rule::Name;
 use crate::model::DeviceVariable;
+use crate::model::one_or_many::OneOrMany;
 
 /// docs/profiles.md describes each key.
 #[derive(Clone, Debug, Deserialize)]

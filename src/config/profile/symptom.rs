@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::config::one_or_many::OneOrMany;
 use crate::config::resolve::Set;
 use crate::config::rule::Name;
+use crate::model::one_or_many::OneOrMany;
 use crate::model::text::join;
 
 /// Patterns are text from a line of the log, in which `*` stands for anything.
