@@ -19,9 +19,11 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use indexmap::IndexMap;
 use toml::{Table, Value};
 
 use crate::config::profile::detect::Detect;
+use crate::model::one_or_many::OneOrMany;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=site-configs");
@@ -49,7 +51,27 @@ fn main() -> Result<(), Box<dyn Error>> {
     let catalogue: String =
         toml_files(&root.join("symptoms"))?.iter().map(|path| format!("include_str!({path:?}), ")).collect();
     fs::write(out.join("catalogue.rs"), format!("&[{catalogue}]"))?;
+    fs::write(out.join("programs.rs"), programs(&root.join("programs"))?)?;
     Ok(fs::write(out.join("built_in.rs"), code)?)
+}
+
+/// Each entry of the table of programs: the keys by which it is recognised, and its own TOML.
+fn programs(directory: &Path) -> Result<String, Box<dyn Error>> {
+    let mut code = String::from("&[\n");
+    // Wrappers come first, so that a telling argument is taken for the program's and not for its wrapper's.
+    for path in ["wrappers", "launchers", "applications"].map(|name| directory.join(name).with_extension("toml")) {
+        let file: Table = fs::read_to_string(&path)?.parse().map_err(|e| format!("{}: {e}", path.display()))?;
+        for (key, mut entry) in file["program"].clone().try_into::<IndexMap<String, Table>>()? {
+            entry.remove("source");
+            write!(code, "BuiltIn {{ key: {key:?}, text: {:?}", entry.to_string())?;
+            for field in ["name", "argument", "links"] {
+                let list: OneOrMany<String> = entry.remove(field).map(Value::try_into).transpose()?.unwrap_or_default();
+                write!(code, ", {field}: &{:?}", list.0)?;
+            }
+            code += " },\n";
+        }
+    }
+    Ok(code + "]")
 }
 
 fn toml_files(directory: &Path) -> std::io::Result<Vec<PathBuf>> {

@@ -13,6 +13,7 @@ mod os;
 mod peers;
 mod pipeline;
 mod plan;
+mod program;
 mod render;
 mod report;
 #[cfg(test)]

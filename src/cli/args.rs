@@ -242,7 +242,7 @@ struct PlacementArgs {
 
 impl From<PlacementArgs> for PlacementOptions {
     fn from(args: PlacementArgs) -> Self {
-        same_fields! { args => Self { workers: None }, visible, gpus_per_rank, cores, smt, order, cpu_bind, mem_bind, gpu_map,
+        same_fields! { args => Self { workers: None, indexes_list: None }, visible, gpus_per_rank, cores, smt, order, cpu_bind, mem_bind, gpu_map,
         cpu_map, cpu_ranks, cpu_rank_cores, meet, meet_timeout, claim, claims_per_gpu, claim_timeout, mps, vendor, amd_select }
     }
 }

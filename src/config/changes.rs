@@ -14,6 +14,9 @@ pub(crate) enum Source {
     /// The GPU variables, and others that must follow the placement.
     #[display("placement")]
     Placement,
+    /// What the table of programs says that the program needs.
+    #[display("program")]
+    Program,
     #[display("profile")]
     Profile,
     #[display("set {_0}")]
@@ -116,6 +119,16 @@ impl Changes {
         if !self.is_set_by_user(name) {
             self.0.insert(name.into(), Change { value, source: Source::Placement, is_forced: true });
         }
+    }
+
+    /// Sets a variable for the program's sake. Like a profile's default, it yields to one that is addressed to a container.
+    pub(crate) fn set_for_program(&mut self, name: &str, value: OsString) {
+        self.0.insert(name.into(), Change { value: Some(value), source: Source::Program, is_forced: false });
+    }
+
+    /// Whether the variable's value is the profile's, and so neither inherited nor the user's choice.
+    pub(crate) fn is_from_profile(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|change| matches!(change.source, Source::Profile | Source::AutomaticSet(_)))
     }
 
     /// Drops any change to a variable, unless `--env` or `--unset` names it.

@@ -1,6 +1,6 @@
 //! `when` and `unless`: tests on facts that all ranks of a node share. None looks at a rank's number or its place.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -10,7 +10,9 @@ use super::changes::Changes;
 use super::rule::Name;
 use crate::model::one_or_many::OneOrMany;
 use crate::model::parse::Text;
+use crate::model::text::matches;
 use crate::model::{Environment, Fabric, Hardware, LauncherKind, OnDemand, Vendor, Visibility};
+use crate::program::KnownProgram;
 
 /// Each key that is given is one test, which passes if any of its values does.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -39,8 +41,9 @@ pub(crate) struct ConditionFacts<'a> {
     pub launcher: Option<LauncherKind>,
     /// Whether the launcher's programs choose their GPU by their local rank.
     pub picks_by_rank: bool,
-    pub program_names: &'a [&'a str],
-    pub command: &'a [OsString],
+    /// Whether the rank is the only one on its node.
+    pub is_alone: bool,
+    pub program: &'a KnownProgram,
 }
 
 /// The facts, and the variables as the rules have left them so far.
@@ -61,7 +64,7 @@ impl Evaluator<'_> {
         fn test<'t, T>(values: &'t [T], passes: impl Fn(&T) -> bool + 't) -> impl Iterator<Item = bool> + 't {
             (!values.is_empty()).then_some(passes).into_iter().map(move |passes| values.iter().any(passes))
         }
-        let ConditionFacts { inherited, node, on_demand, launcher, program_names, .. } = self.facts;
+        let ConditionFacts { inherited, node, on_demand, launcher, program, .. } = self.facts;
         let value = move |name: &str| -> Option<&OsStr> {
             if own.is_some_and(|own| own.as_str() == name) {
                 inherited.get(name)
@@ -76,16 +79,11 @@ impl Evaluator<'_> {
         });
         test(&condition.launcher, move |&kind| launcher == Some(kind))
             .chain(test(&condition.visible, move |&visible| visible == self.visible))
-            .chain(test(&condition.program, move |pattern| program_names.iter().any(|name| matches(pattern, name))))
+            .chain(test(&condition.program, move |pattern| program.names().any(|name| matches(pattern, name))))
             .chain(test(&condition.gpus, move |&vendor| node.gpus.iter().any(|gpu| gpu.vendor == vendor)))
             .chain(test(&condition.fabric, move |&fabric| node.active_nics().any(|nic| nic.fabric == fabric)))
             .chain(variables)
             .chain(test(&condition.file, move |path| on_demand.file_exists(path)))
             .chain(test(&condition.links, move |library| on_demand.links(library, &value)))
     }
-}
-
-/// Matches a pattern with `*` and `?`. Plain names are compared directly, which is faster.
-fn matches(pattern: &str, name: &str) -> bool {
-    if pattern.contains(['*', '?']) { WildMatch::new(pattern).matches(name) } else { pattern == name }
 }

@@ -8,6 +8,7 @@ pub(crate) mod limit;
 pub(crate) mod options;
 pub(crate) mod placement;
 pub(crate) mod profile;
+mod program;
 mod requests;
 pub(crate) mod resolve;
 pub(crate) mod rule;

@@ -51,12 +51,19 @@ options! {
     amd_select: AmdSelect,
     /// Whether the program starts workers of its own. The set `workers` says so.
     workers: bool,
+    /// Whether the program's ranks index into one list of GPUs. Only the table of programs says so.
+    #[serde(skip)]
+    indexes_list: bool,
 }
 
 impl PlacementOptions {
     /// `picks_by_rank` says that the launcher's programs choose their GPU by their local rank.
     pub(crate) fn visibility(&self, picks_by_rank: bool) -> Visibility {
-        self.visible.unwrap_or(if picks_by_rank { Visibility::All } else { Visibility::Own })
+        self.visible.unwrap_or(if picks_by_rank || self.indexes_list == Some(true) {
+            Visibility::All
+        } else {
+            Visibility::Own
+        })
     }
 
     pub(crate) fn claims(&self) -> bool {

@@ -25,7 +25,7 @@ impl PlacementOptions {
             memory: self.mem_bind,
             visible: self.visibility(rank.device_variable.is_some()),
             is_visible_asked: self.visible.is_some(),
-            starts_workers: self.workers == Some(true),
+            keeps_gpu_order: self.workers == Some(true),
             order: self.order.unwrap_or_default(),
             ..Request::default()
         };

@@ -15,9 +15,12 @@ use super::tool::Tool;
 use super::workers::Workers;
 use crate::model::one_or_many::OneOrMany;
 use crate::model::{Code, Error, Result, Visibility};
+use crate::program::entry::Starts;
 
 /// How long a chain of variables may be in which each is conditional on the one before.
 const MAX_PASSES: usize = 16;
+/// The set that the table of programs turns on for a program that starts workers.
+const WORKERS: &str = "workers";
 
 /// A `[set.NAME]` table. A profile's top level is a set too, which is always on.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -43,6 +46,8 @@ pub(crate) struct Config {
     /// The sets that are on.
     pub sets: Vec<String>,
     pub placement: PlacementOptions,
+    /// The part of `placement` that the user chose, by options and by sets. A program's needs yield to it.
+    pub chosen: PlacementOptions,
     /// Weakest first.
     pub steps: Vec<Step>,
     /// What the steps come to, with placeholders left as they are.
@@ -88,6 +93,9 @@ impl Config {
             |set: &Set| set.when.as_ref().is_some_and(|when| evaluator.allows(when, &set.unless, None));
         let mut automatic = profile.set_names(&profile.base.with)?;
         automatic.extend(profile.sets.iter().filter(|(_, set)| turns_itself_on(set)).map(|(name, _)| name.as_str()));
+        if evaluator.facts.program.command.entry.starts.is_some_and(|it| it != Starts::Ranks) {
+            automatic.push(WORKERS);
+        }
         let automatic = profile.with_included(automatic, &[refused, profile.set_names(&profile.without)?].concat())?;
 
         let mut config = Self::default();
@@ -98,6 +106,7 @@ impl Config {
         if options.as_default {
             config.apply_plugin_defaults(options.placement.claim.or(config.placement.claim) == Some(true));
         }
+        let of_site = std::mem::take(&mut config.placement);
         config.add_assignments(&options.env_default, Action::Value);
         for &name in &asked {
             config.add_named(profile, name, &Source::AskedSet(name.into()), evaluator)?;
@@ -105,7 +114,9 @@ impl Config {
         config.steps.extend(options.unset.iter().map(|name| Step::from_command_line(name, Action::Unset)));
         config.add_assignments(&options.env, Action::Force);
         config.add_assignments(&options.prepend, Action::Prepend);
-        config.placement = options.placement.clone().or(config.placement);
+        config.chosen = options.placement.clone().or(config.placement);
+        config.placement = config.chosen.clone().or(of_site);
+        config.apply_programs_needs(&evaluator.facts);
         config.add_others(&options.mkdir, options.limit.iter().copied(), &options.tool, &options.silence);
 
         config.workers = Workers::of(&config.placement, options, &evaluator.facts);

@@ -11,11 +11,7 @@ use super::rule::Action;
 use super::tool::Tool;
 use crate::model::variables::OMP_THREADS;
 use crate::model::{Cores, GpusPerRank, LauncherKind};
-
-pub(crate) const CONTAINER_RUNTIMES: [&str; 7] =
-    ["apptainer", "docker", "enroot", "podman", "podman-hpc", "shifter", "singularity"];
-/// These start their workers by themselves, and not through torch.distributed.
-const WITHOUT_TORCHRUN: [&str; 3] = ["deepspeed", "ray", "vllm"];
+use crate::program::entry::Starts;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Workers {
@@ -29,7 +25,7 @@ pub(crate) enum Workers {
 
 impl Workers {
     pub(super) fn of(placement: &PlacementOptions, options: &Options, facts: &ConditionFacts<'_>) -> Option<Self> {
-        let ConditionFacts { launcher, program_names, command, .. } = facts;
+        let ConditionFacts { launcher, program, .. } = facts;
         // A worker gets the options of its launch, and must not take itself for another such program.
         if placement.workers != Some(true) || *launcher == Some(LauncherKind::Torchrun) {
             return None;
@@ -38,11 +34,9 @@ impl Workers {
             return Some(Self::AsTyped);
         }
         // A container does not see this gpurun's file.
-        let is_out_of_reach = program_names.iter().any(|name| {
-            WITHOUT_TORCHRUN.contains(&name.split('.').next().unwrap_or(name)) || CONTAINER_RUNTIMES.contains(name)
-        }) || command
-            .iter()
-            .any(|word| ["--no-python", "--no_python", "--run-path", "--run_path"].iter().any(|it| word == it));
+        let is_out_of_reach = program.container().is_some()
+            || program.command.entry.starts == Some(Starts::Workers)
+            || program.command.arguments().has(&["--no-python", "--run-path"]);
         Some(if is_out_of_reach {
             Self::Unseen
         } else {
@@ -52,21 +46,26 @@ impl Workers {
 }
 
 impl Config {
+    /// Drops the default for OMP_NUM_THREADS and, with `all`, every other whose value differs between ranks.
+    pub(super) fn drop_per_rank_defaults(&mut self, all: bool) {
+        let varies = |action: &Action| matches!(action, Action::Value(value) if value.varying().is_some());
+        self.steps.retain(|Step { name, alternatives, source }| {
+            matches!(source, Source::AskedSet(_))
+                || !(all || name.as_str() == OMP_THREADS)
+                || !alternatives.iter().any(varies)
+        });
+    }
+
     /// Gives the program its whole share, and drops the defaults that its workers would inherit in place of their own.
     pub(super) fn apply_worker_defaults(&mut self) {
         let are_placed = matches!(self.workers, Some(Workers::ThroughGpurun { .. }));
-        let is_per_rank_default = |step: &Step| {
-            let varies = |action: &Action| matches!(action, Action::Value(value) if value.varying().is_some());
-            !matches!(step.source, Source::AskedSet(_))
-                && (are_placed || step.name.as_str() == OMP_THREADS)
-                && step.alternatives.iter().any(varies)
-        };
-        self.steps.retain(|step| !is_per_rank_default(step));
+        self.drop_per_rank_defaults(are_placed);
         let whole = PlacementOptions {
             gpus_per_rank: Some(GpusPerRank::All),
             cores: Some(Cores::All),
             smt: Some(true),
             workers: Some(true),
+            indexes_list: self.placement.indexes_list,
             ..PlacementOptions::default()
         };
         let asked = std::mem::take(&mut self.placement);

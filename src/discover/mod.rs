@@ -10,6 +10,7 @@ pub(crate) mod nvidia;
 mod pci;
 pub(crate) mod probe;
 pub(crate) mod program;
+pub(crate) mod quota;
 
 use nix::unistd::Pid;
 

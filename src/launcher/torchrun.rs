@@ -1,8 +1,10 @@
 //! PyTorch's `torchrun`.
 
-use super::{Launcher, Process, Traits, daemon};
+use super::{Launcher, Process, Traits, View, daemon};
 use crate::model::variables::{CUDA, OMP_THREADS};
-use crate::model::{DeviceVariable, Environment, LauncherKind, LocalRank, Rank, Result};
+use crate::model::{
+    CpuControl, CpuGrant, CpuSet, DeviceVariable, Environment, LauncherKind, LocalRank, Rank, Result, variables,
+};
 use crate::os::process::Ancestor;
 
 pub(crate) struct Torchrun;
@@ -39,6 +41,20 @@ impl Launcher for Torchrun {
             (local < size).then_some(local)?.try_into().ok()
         };
         Ok(if stated == Some(LocalRank(0)) && has_one_gpu { real().or(stated) } else { stated })
+    }
+
+    /// Under OMP_PROC_BIND, importing torch binds torchrun's own thread to one core, and every worker inherits that. The pool
+    /// is then what the gpurun before torchrun gave it.
+    fn cpus(&self, view: &View<'_>) -> CpuGrant {
+        let (env, grant) = (view.env(), view.pool_if_unbound());
+        let is_outer = env.text("GPURUN_MY_LAUNCHER") != Some(LauncherKind::Torchrun.name());
+        let given = env.text("GPURUN_MY_CPUS").filter(|_| is_outer).and_then(|cpus| cpus.parse::<CpuSet>().ok());
+        match given.filter(|given| grant.control == CpuControl::Pool && grant.own.is_subset(given)) {
+            Some(given) if variables::openmp_binding(&|name| env.get(name)).is_some() => {
+                CpuGrant::pool(&given & &view.process.cpuset, view.rank.local_size)
+            }
+            _ => grant,
+        }
     }
 
     fn first_host(&self, env: &Environment) -> Option<String> {

@@ -17,6 +17,9 @@ pub(crate) trait OnDemand {
     /// The name of the node that runs rank 0, if the launcher tells.
     fn first_host(&self) -> Option<String>;
 
+    /// How many CPUs' worth of time the cgroup allows, in whole CPUs and at least one. `None` if there is no such limit.
+    fn cpu_quota(&self) -> Option<usize>;
+
     fn job_shape(&self) -> JobShape;
 
     /// How to ask this rank's launcher for more of `node`.

@@ -25,6 +25,11 @@ pub(crate) struct Rank {
 }
 
 impl Rank {
+    /// Whether it is the only rank on its node.
+    pub(crate) fn is_alone(&self) -> bool {
+        self.local_size == Some(1) && !self.is_independent
+    }
+
     pub(crate) fn is_one_node_job(&self) -> bool {
         self.size.is_some() && self.size == self.local_size
     }

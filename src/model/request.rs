@@ -27,7 +27,10 @@ pub(crate) struct Request {
     pub visible: Visibility,
     /// `visible` was set explicitly, so warn if it cannot be met.
     pub is_visible_asked: bool,
-    pub starts_workers: bool,
+    /// Whether a lone rank that gets all GPUs gets them in the granted order, as its arguments may name them by index.
+    pub keeps_gpu_order: bool,
+    /// The list that the rank is to see, where the program's way of indexing has decided it.
+    pub shown: Option<Vec<GpuIndex>>,
     pub order: Order,
 }
 

@@ -29,6 +29,15 @@ pub(crate) fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}")
 }
 
+/// Matches a pattern with `*` and `?`. Every launch tests its program's name against many, so most are ruled out unparsed.
+pub(crate) fn matches(pattern: &str, name: &str) -> bool {
+    match pattern.bytes().position(|byte| byte == b'*' || byte == b'?') {
+        Some(0) if !pattern[1..].contains(['*', '?']) && pattern.starts_with('*') => name.ends_with(&pattern[1..]),
+        Some(wild) => name.starts_with(&pattern[..wild]) && wildmatch::WildMatch::new(pattern).matches(name),
+        None => pattern == name,
+    }
+}
+
 /// The remedy for an unknown name: the nearest known one if any is near, else all of them.
 pub(crate) fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();

@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use super::Lookup;
+
 pub(crate) const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 pub(crate) const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 pub(crate) const HIP: &str = "HIP_VISIBLE_DEVICES";
@@ -37,6 +39,16 @@ pub(crate) fn must_be_equal(name: &str) -> bool {
 
 pub(crate) fn is_tuning(name: &str) -> bool {
     must_be_equal(name) || OWN.contains(&name) || GPU_FILTERS.contains(&name)
+}
+
+/// The variable, if any, that has OpenMP bind its threads, the first one included.
+pub(crate) fn openmp_binding(variable: Lookup<'_, '_>) -> Option<&'static str> {
+    if variable("OMP_PROC_BIND").is_some_and(|value| value.eq_ignore_ascii_case("false")) {
+        return None;
+    }
+    ["OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"]
+        .into_iter()
+        .find(|name| variable(name).is_some_and(|it| !it.is_empty()))
 }
 
 /// The entries of a path list. The loader also takes spaces between those of LD_PRELOAD.

@@ -41,6 +41,7 @@ pub enum Code {
     ProbeFailed,
     ProfileMismatch,
     ProfileUnread,
+    ProgramStops,
     RankForeign,
     SuspectSetting,
     TooManyThreads,
@@ -92,10 +93,15 @@ pub(crate) struct Note {
 pub(crate) enum NoteCode {
     CoresBorrowed,
     CoresIdle,
+    LauncherInside,
     MpsUnused,
     NicUnapplied,
     ProfileLeftOut,
+    ProgramPins,
+    PythonPinned,
+    ThreadsInherited,
     VisibleOverruled,
+    WorkersFar,
 }
 
 /// The warnings and the notes of one launch.

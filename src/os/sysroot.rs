@@ -20,6 +20,11 @@ impl Sysroot {
         Self(root.unwrap_or(Path::new("/")).into())
     }
 
+    /// A root with no files, for a node that is only described.
+    pub(crate) fn empty() -> Self {
+        Self("/dev/null".into())
+    }
+
     pub(crate) fn is_real(&self) -> bool {
         self.0 == Path::new("/")
     }

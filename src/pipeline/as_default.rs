@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::panic;
 
+use indexmap::IndexMap;
 use nix::unistd::getpid;
 
 use super::apply::Exec;
@@ -11,12 +12,7 @@ use crate::discover::program::{self, Program};
 use crate::launcher;
 use crate::model::{Error, Result};
 use crate::os::{process, sys};
-
-/// Launchers and their daemons, less any suffix after a dot. Their ranks are to share out the whole grant.
-const LAUNCHERS: [&str; 13] = [
-    "flux", "hydra_bstrap_proxy", "hydra_pmi_proxy", "mpiexec", "mpirun", "mpirun_rsh", "mpispawn", "orted", "orterun",
-    "pmi_proxy", "prte", "prted", "srun",
-];
+use crate::program::{Command, Table};
 
 /// Returns only from a dry run, or if the program itself cannot be run.
 pub(crate) fn run(request: LaunchRequest, reporter: impl Reporter) -> Result<()> {
@@ -59,11 +55,10 @@ fn run_bare_if_it_fails(
 
 /// Whether the program is a launcher, or a gpurun of the user's. `gpurun where` is placed like any other program.
 fn places_its_own_ranks(command: &[OsString]) -> bool {
-    let program = Program::new(command.into());
-    let names = program.names();
-    let is_gpurun =
-        names.iter().position(|&name| name == "gpurun").is_some_and(|place| names.get(place + 1) != Some(&"where"));
-    is_gpurun || names.iter().any(|name| LAUNCHERS.contains(&name.split('.').next().unwrap_or(name)))
+    // The profile is not read for this, so that a broken one does not concern a launcher's daemon.
+    let Program { known, .. } = Program::new(command, Table(&IndexMap::new()), &process::environment());
+    let is_gpurun = |it: &Command| it.name == "gpurun" && it.words.get(1).is_none_or(|word| word != "where");
+    known.is_launcher() || known.commands().any(is_gpurun)
 }
 
 /// Looks the program up as Slurm would have, which also finds one in the working directory without `./`.

@@ -1,7 +1,5 @@
 //! The second stage: from the facts and the options to one configuration, and to the node that ranks are placed on.
 
-use std::cell::OnceCell;
-
 use super::gather::CostlyFacts;
 use super::machine::Machine;
 use super::{Facts, Job};
@@ -13,7 +11,7 @@ use crate::config::resolve::Config;
 use crate::config::vendor;
 use crate::discover::program::Program;
 use crate::launcher::{self, Process};
-use crate::model::{Code, Grant, Node, OnDemand, Rank, Result, Scope, Warnings};
+use crate::model::{Code, Grant, LauncherKind, Node, OnDemand, Rank, Result, Scope, Warnings};
 use crate::os::sysroot::Sysroot;
 use crate::render::cray_mpich::NumaPolicy;
 
@@ -34,16 +32,27 @@ pub(crate) struct Setup {
 pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings) -> Result<Setup> {
     let Facts { root, process, job, profile, machine, program } = facts;
     let Machine { hardware, ports, quirks, profile_match, model } = machine;
-    let (inherited, first_host) = (&process.env, OnceCell::new());
-    let on_demand = &CostlyFacts { process: &process, program: &program, profile: &profile, rank: None, first_host };
+    let (inherited, on_demand) = (&process.env, &CostlyFacts::new(&root, &process, &program, &profile, None));
     let (launcher, device_variable) = match &job {
         Job::Launched(rank) => (Some(rank.launcher), rank.device_variable),
         Job::Previewed(it) => (it.launcher, launcher::previewed_rank(&process, it.launcher, 1).device_variable),
     };
     let picks_by_rank = device_variable.is_some();
-    let (program_names, command) = (&program.names(), &program.command);
-    let for_rules =
-        ConditionFacts { inherited, node: &hardware, on_demand, launcher, picks_by_rank, program_names, command };
+    let is_alone = match &job {
+        Job::Launched(rank) => rank.is_alone(),
+        Job::Previewed(preview) => preview.ranks.map_or(program.known.runs_alone(), |ranks| ranks == 1),
+    };
+    // Rules for a launcher's ranks do not apply to a launcher that is itself the program.
+    let launcher = if program.known.is_launcher() { Some(LauncherKind::None) } else { launcher };
+    let for_rules = ConditionFacts {
+        inherited,
+        node: &hardware,
+        on_demand,
+        launcher,
+        picks_by_rank,
+        is_alone,
+        program: &program.known,
+    };
     let mut config = Config::resolve(&profile, options, for_rules)?;
     if let ProfileMatch::Mismatch(differences) = &profile_match {
         config.drop_profiles_maps(options);
@@ -66,8 +75,7 @@ pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings
 
 impl Setup {
     pub(crate) fn on_demand<'a>(&'a self, rank: &'a Rank) -> impl OnDemand {
-        let Self { process, program, profile, .. } = self;
-        CostlyFacts { process, program, profile, rank: Some(rank), first_host: OnceCell::new() }
+        CostlyFacts::new(&self.root, &self.process, &self.program, &self.profile, Some(rank))
     }
 
     pub(super) fn numa_policy(&self, warnings: &mut Warnings) -> NumaPolicy {

@@ -11,9 +11,11 @@ use super::machine::Machine;
 use crate::config::profile::Profile;
 use crate::config::profile::launch::LaunchKeys;
 use crate::discover::program::Program;
+use crate::discover::quota;
 use crate::launcher::{self, Overrides, Process};
 use crate::model::{Flags, Hardware, JobShape, LauncherKind, Lookup, OnDemand, Rank, Result, Warnings};
 use crate::os::sysroot::Sysroot;
+use crate::program::Table;
 use crate::render::before::Before;
 use crate::site::Site;
 
@@ -61,18 +63,34 @@ impl Facts {
         }
         let machine = if purpose == Purpose::Launch { Machine::live } else { Machine::observed };
         let machine = machine(&root, &process.env, &profile, warnings)?;
-        Ok(Self { root, process, job: Job::Launched(rank), profile, machine, program: Program::new(command.into()) })
+        let table = Table(&profile.programs);
+        let program = Program::new(command, table, &process.env).on(&machine.hardware, table, &process.env);
+        Ok(Self { root, process, job: Job::Launched(rank), profile, machine, program })
     }
 }
 
 /// Finds the facts that few launches need, when a later stage asks.
 pub(crate) struct CostlyFacts<'a> {
-    pub process: &'a Process,
-    pub program: &'a Program,
-    pub profile: &'a Profile,
+    process: &'a Process,
+    program: &'a Program,
+    profile: &'a Profile,
+    root: &'a Sysroot,
     /// `None` while the configuration is resolved, which does not depend on the rank.
-    pub rank: Option<&'a Rank>,
-    pub first_host: OnceCell<Option<String>>,
+    rank: Option<&'a Rank>,
+    first_host: OnceCell<Option<String>>,
+    cpu_quota: OnceCell<Option<usize>>,
+}
+
+impl<'a> CostlyFacts<'a> {
+    pub(crate) fn new(
+        root: &'a Sysroot,
+        process: &'a Process,
+        program: &'a Program,
+        profile: &'a Profile,
+        rank: Option<&'a Rank>,
+    ) -> Self {
+        Self { root, process, program, profile, rank, first_host: OnceCell::new(), cpu_quota: OnceCell::new() }
+    }
 }
 
 impl OnDemand for CostlyFacts<'_> {
@@ -87,6 +105,10 @@ impl OnDemand for CostlyFacts<'_> {
     fn first_host(&self) -> Option<String> {
         let (rank, suffix) = (self.rank?, &self.profile.master_suffix);
         self.first_host.get_or_init(|| launcher::first_host(rank, self.process, suffix)).clone()
+    }
+
+    fn cpu_quota(&self) -> Option<usize> {
+        *self.cpu_quota.get_or_init(|| quota::cpus(self.root))
     }
 
     fn job_shape(&self) -> JobShape {

@@ -33,7 +33,7 @@ pub(crate) trait Reporter: Copy + Send + Sync + 'static {
     fn not_placed(self, cause: &Error);
 }
 
-/// Returns only from a dry run, or with an error.
+/// Returns only with an error, from a dry run, or under `--as-default` for a launcher, which is to run unplaced.
 pub(crate) fn run(request: &LaunchRequest, reporter: impl Reporter) -> Result<()> {
     let &LaunchRequest { ref site, ref overrides, ref options, ref command, strict, dry_run } = request;
     if command.is_empty() && !dry_run {
@@ -41,6 +41,9 @@ pub(crate) fn run(request: &LaunchRequest, reporter: impl Reporter) -> Result<()
     }
     let warnings = &mut Warnings::default();
     let facts = Facts::gather(Purpose::Launch, site, overrides, command, warnings)?;
+    if options.as_default && !dry_run && facts.program.known.is_launcher() {
+        return Ok(());
+    }
     let on_waiting = |setup: &Setup, rank: &Rank| reporter.waiting_for_gpus(setup, rank);
     let meeting_kind = if options.as_default { MeetingKind::SiteDefault } else { MeetingKind::Launch };
     let exchange: Exchange<'_> =

@@ -9,16 +9,20 @@ pub(crate) mod launch;
 pub(crate) mod machine;
 mod mps;
 mod preview;
+mod program;
 mod share;
 
 pub(crate) use self::configure::{Setup, configure};
 pub(crate) use self::gather::{Facts, Job, Purpose};
 pub(crate) use self::preview::Preview;
+pub(crate) use self::program::Adjustment;
 use self::share::Share;
 pub(crate) use self::share::{Exchange, Neighbours};
 use crate::config::conflicts;
 use crate::config::options::Options;
-use crate::model::{Environment, GlobalRank, Grant, LocalRank, Placement, Plan, Rank, Result, Warnings};
+use crate::model::{
+    ByRank, Environment, GlobalRank, Grant, LocalRank, Placement, Plan, Rank, Request, Result, Warnings,
+};
 use crate::peers::mps::Daemon;
 use crate::plan::{self, Problem};
 use crate::render::cray_mpich::NumaPolicy;
@@ -32,6 +36,8 @@ pub(crate) struct Launch {
     pub plan: Plan,
     /// This rank, or in a preview every rank.
     pub ranks: Rendered,
+    /// What the program's needs changed in the placement.
+    pub adjustments: Vec<Adjustment>,
     /// The MPS daemon that this rank is to start or join.
     pub mps: Option<Daemon>,
 }
@@ -46,46 +52,84 @@ pub(crate) fn decide(
     let mut setup = configure(facts, options, warnings)?;
     let (rank, grant) = setup.grant(warnings)?;
     conflicts::check(options, &setup.config, &setup.node, (&rank, matches!(setup.job, Job::Previewed(_))), warnings);
-    let numa_policy = setup.numa_policy(warnings);
-    let shares = share::settle(&mut setup, &rank, grant, numa_policy.requires_one_numa(), neighbours, warnings)?;
-    let (grant, mut plan, mut ranks, mps) = place(&setup, &shares[0], numa_policy, warnings)?;
+    let mut adjustments = Vec::from_iter(program::choose_gpu_count(&mut setup, &rank, &grant));
+    let (numa_policy, granted) = (setup.numa_policy(warnings), grant.gpus.visible.len());
+    let (mut shares, globals) =
+        share::settle(&mut setup, &rank, grant, numa_policy.requires_one_numa(), neighbours, warnings)?;
+    adjustments.extend(program::follow_indexing(&setup, &mut shares[0], globals.as_ref()));
+    let mut placed = place(&setup, &shares[0], numa_policy, granted, warnings)?;
     for share in &shares[1..] {
         let mut theirs = Warnings::default();
-        ranks.extend(place(&setup, share, numa_policy, &mut theirs)?.2);
+        placed.ranks.extend(place(&setup, share, numa_policy, granted, &mut theirs)?.ranks);
         warnings.add_new_kinds(theirs);
     }
+    let Placed { grant, mut plan, ranks, mps, adjustment } = placed;
     if shares.len() > 1 {
         plan = Plan::AllRanks { placements: ranks.iter().map(|(it, _)| it.clone()).collect(), mine: rank.local };
     }
-    Ok(Launch { setup, rank, grant, plan, ranks, mps })
+    adjustments.extend(adjustment);
+    Ok(Launch { setup, rank, grant, plan, ranks, adjustments, mps })
 }
 
 type Rendered = Vec<(Placement, LaunchSpec)>;
 
-/// Plans and renders one share. The results are the fields of [`Launch`].
+/// What one share comes to. The fields are those of [`Launch`].
+struct Placed {
+    grant: Grant,
+    plan: Plan,
+    ranks: Rendered,
+    adjustment: Option<Adjustment>,
+    mps: Option<Daemon>,
+}
+
+/// Plans and renders one share. `granted` is the number of GPUs that the program would see without gpurun.
 fn place(
     setup: &Setup,
-    Share { rank, grants, requests }: &Share,
+    share: &Share,
     numa_policy: NumaPolicy,
+    granted: usize,
     warnings: &mut Warnings,
-) -> Result<(Grant, Plan, Rendered, Option<Daemon>)> {
-    let (Setup { process, node, model, config, .. }, on_demand) = (setup, &setup.on_demand(rank));
-    let problem = Problem { node, model: model.as_ref(), rank, grants, memory: &process.memory, requests, on_demand };
-    let plan = plan::plan(&problem, warnings)?;
+) -> Result<Placed> {
+    let (Setup { process, node, config, .. }, Share { rank, grants, .. }) = (setup, share);
+    let (plan, adjustment) = plan(setup, share, warnings)?;
     let numa_policy = numa_policy.after_planning(node, &plan, rank, &config.placement, warnings)?;
 
     render::note_unapplied_nics(config, &process.env, &plan, numa_policy, warnings);
     let mut grant = grants.of(rank.local).clone();
     let mps = mps::arrange(setup, rank, &mut grant, &plan, warnings)?;
-    let ranks = render(setup, rank, &grant, &plan, numa_policy, &mps, warnings)?;
+    let ranks = render(setup, rank, (&grant, granted), &plan, numa_policy, &mps, warnings)?;
     let mps = mps.into_iter().find(|(local, _)| *local == plan.mine().local_rank).map(|(_, daemon)| daemon);
-    Ok((grant, plan, ranks, mps))
+    Ok(Placed { grant, plan, ranks, adjustment, mps })
+}
+
+/// Plans again with wider requests for as long as that gives the program's threads more of the CPUs that they lack.
+fn plan(
+    setup: &Setup,
+    Share { rank, grants, requests }: &Share,
+    warnings: &mut Warnings,
+) -> Result<(Plan, Option<Adjustment>)> {
+    let (Setup { process, node, model, .. }, on_demand) = (setup, &setup.on_demand(rank));
+    let plan_for = |requests: &ByRank<Request>| {
+        let problem =
+            Problem { node, model: model.as_ref(), rank, grants, memory: &process.memory, requests, on_demand };
+        let mut warnings = Warnings::default();
+        plan::plan(&problem, &mut warnings).map(|plan| (plan, warnings))
+    };
+    let (mut best, mut adjustment) = (plan_for(requests)?, None);
+    for requests in program::requests_for_more_cpus(setup, requests, &best.0) {
+        let wider = plan_for(&requests)?;
+        if program::lacks_cpus(setup, &best.0) && program::fewest_cpus(&wider.0) > program::fewest_cpus(&best.0) {
+            (best, adjustment) = (wider, setup.program.known.threads.total.map(Adjustment::MoreCpus));
+        }
+    }
+    warnings.add_all(best.1);
+    Ok((best.0, adjustment))
 }
 
 fn render(
     setup: &Setup,
     rank: &Rank,
-    grant: &Grant,
+    (grant, gpus_without_gpurun): (&Grant, usize),
     plan: &Plan,
     numa_policy: NumaPolicy,
     mps: &[(LocalRank, Daemon)],
@@ -95,8 +139,8 @@ fn render(
     let context = render::Context {
         env: &process.env,
         host: &process.host,
-        command: &program.command,
-        program_names: &program.names(),
+        program: &program.known,
+        gpus_without_gpurun,
         node,
         rank,
         grant,

@@ -14,6 +14,8 @@ use crate::model::{
     CpuGrant, CpuSet, Error, GpuGrant, GpuSet, Grant, Id, LauncherKind, LocalRank, MemoryGrant, Rank, Result,
     VisibleGpu, Warnings,
 };
+use crate::os::sysroot::Sysroot;
+use crate::program::Table;
 use crate::render::gpu;
 use crate::site::Site;
 
@@ -42,7 +44,7 @@ impl Preview {
     }
 
     fn gather(self, site: &Site, command: &[OsString], warnings: &mut Warnings) -> Result<Facts> {
-        let root = site.root();
+        let mut root = site.root();
         let mut process = Process::this(&root)?;
         let profile = site.profile(&process, warnings)?;
         process.add_described_launchers(&profile, self.launcher)?;
@@ -59,12 +61,14 @@ impl Preview {
         if !is_this_node {
             // Ignore this shell's GPU list and memory policy, which do not apply to another node.
             GPU_FILTERS.into_iter().for_each(|name| process.env.unset(name));
-            process.memory = MemoryGrant::default();
+            (process.memory, root) = (MemoryGrant::default(), Sysroot::empty());
         }
         if !is_this_node || site.sysroot.is_some() {
             process.cpus = machine.hardware.unreserved_cpus();
         }
-        Ok(Facts { root, process, job: Job::Previewed(self), profile, machine, program: Program::new(command.into()) })
+        let table = Table(&profile.programs);
+        let program = Program::new(command, table, &process.env).on(&machine.hardware, table, &process.env);
+        Ok(Facts { root, process, job: Job::Previewed(self), profile, machine, program })
     }
 
     /// Makes up the grant: every rank sees the same CPUs and GPUs.
@@ -75,7 +79,8 @@ impl Preview {
         }
         let visible = self.gpus(setup, warnings)?;
         let (each, parts) = (config.placement.gpus_each(), config.placement.parts_per_gpu());
-        let usual = if config.workers.is_some() { 1 } else { visible.len() / each * parts };
+        let is_one_process = config.workers.is_some() || program.known.runs_alone() && !config.placement.claims();
+        let usual = if is_one_process { 1 } else { visible.len() / each * parts };
         let ranks = self.ranks.unwrap_or(usual.clamp(1, LocalRank::LIMIT));
         let (cpus, gpus_of_step) = (CpuGrant::pool(self.cpus(setup)?, Some(ranks)), Some(visible.len()));
         let grant = Grant::new(cpus, GpuGrant { visible, ..GpuGrant::default() }, gpus_of_step);

@@ -45,6 +45,7 @@ impl Planner<'_> {
         } else {
             self.within_mask(request, arrived_on, assignment)
         };
+        let threads = self.within_quota(threads);
         let has_extra_far_cores = assignment.has_extra_far_cores && cpus.overlaps(&assignment.gpus.numa_cpus);
         Placement {
             is_far: !has_extra_far_cores && is_far(self.node, &assignment.gpus.gpus, &cpus),
@@ -59,6 +60,16 @@ impl Planner<'_> {
             is_rebound,
             threads,
         }
+    }
+
+    /// `threads`, or this rank's share of the cgroup's CPU quota if that is less. A single thread is not worth the reading.
+    fn within_quota(&self, threads: usize) -> usize {
+        let Some(quota) = (threads > 1).then(|| self.problem.on_demand.cpu_quota()).flatten() else { return threads };
+        let tasks = match self.grant.claim {
+            Some(_) => (self.node.core_count(&self.grant.cpus.step) / threads).max(1),
+            None => self.ranks,
+        };
+        (quota / tasks).clamp(1, threads)
     }
 
     /// The CPUs and thread count of a rank that keeps `mask`. Its MPI library may yet narrow that to the assigned CPUs.
@@ -86,7 +97,7 @@ impl Planner<'_> {
 
     /// Every granted GPU once. Under `--visible all`, entry i mod G is local rank i's, out of `gpus_of_ranks`.
     fn common_list(&self, gpus_of_ranks: impl FnOnce() -> Result<ByRank<GpuGroup>>) -> Result<Vec<GpuIndex>> {
-        if self.choice.visibility != Visibility::All || self.choice.gpus.is_empty() {
+        if self.choice.visibility != Visibility::All || self.choice.gpus.is_empty() || self.request.shown.is_some() {
             return Ok(self.choice.gpus.clone());
         }
         let (granted, mut agree) = (&self.choice.gpus, true);
@@ -114,6 +125,7 @@ impl Planner<'_> {
 
     fn shown(&self, request: &Request, own: &[GpuIndex], list: &[GpuIndex]) -> Option<Vec<GpuIndex>> {
         match self.choice.visibility {
+            _ if request.shown.is_some() => request.shown.clone(),
             _ if request.is_cpu_rank() || self.grant.gpus.must_be_hidden => Some(Vec::new()),
             _ if own.is_empty() => None,
             Visibility::Own => Some(own.to_vec()),

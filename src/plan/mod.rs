@@ -12,6 +12,7 @@ mod cores;
 mod cpus_first;
 mod gpus_first;
 mod group;
+pub(crate) mod indexed;
 mod joint;
 mod matching;
 pub(crate) mod nic;

@@ -176,7 +176,7 @@ impl Planner<'_> {
         // A lone rank that only passes its GPUs on, or was given both them and its CPUs, keeps their order.
         let was_given_both = self.grant.cpus.control == CpuControl::Listed && self.request.gpus.is_none();
         let takes_all = self.ranks == 1 && self.choice.each == self.choice.gpus.len();
-        if takes_all && (was_given_both || self.request.starts_workers) || self.choice.has_fixed_order(self.node) {
+        if takes_all && (was_given_both || self.request.keeps_gpu_order) || self.choice.has_fixed_order(self.node) {
             return Ok(Some(group::in_turn(self.node, &self.choice.gpus, self.choice.each, self.ranks).into()));
         }
         Ok(model.map(|model| self.choice.spread(model, &model.cpus(), self.ranks).map(|it| group(&it.gpus))))

@@ -9,18 +9,8 @@ use crate::model::variables::{GPU_FILTERS, OMP_THREADS};
 /// The host's search paths would hide the image's own programs and libraries.
 const HOSTS_OWN: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "LD_PRELOAD"];
 
-/// The prefixes under which a runtime passes variables on. `singularity` is often Apptainer by another name.
-pub(crate) fn prefixes(program_names: &[&str]) -> &'static [&'static str] {
-    let of_name = |name: &&str| match *name {
-        "apptainer" => Some(&["APPTAINERENV_"][..]),
-        "singularity" => Some(&["SINGULARITYENV_", "APPTAINERENV_"][..]),
-        _ => None,
-    };
-    program_names.iter().find_map(of_name).unwrap_or_default()
-}
-
 /// Repeats under `prefixes` every change, and the inherited variables that the placement relies on.
-pub(crate) fn forward(changes: &mut Changes, inherited: &Environment, prefixes: &[&str]) {
+pub(crate) fn forward(changes: &mut Changes, inherited: &Environment, prefixes: &[String]) {
     if prefixes.is_empty() {
         return;
     }

@@ -5,6 +5,7 @@ use super::placeholders::PlacedRank;
 use crate::config::changes::Changes;
 use crate::model::{Code, DeviceVariable, Environment, LauncherKind, Scope, Warnings};
 
+const LOCAL_RANK: &str = "LOCAL_RANK";
 /// What `--with pytorch` writes.
 const TORCH_RANK: [&str; 6] = ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"];
 
@@ -14,8 +15,19 @@ pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &
     if placed.placement.shown.is_some() {
         correct_default_devices(env, &devices, changes, warnings);
     }
-    let (Some((name, treatment)), Some(device)) = (rank.device_variable, devices.first()) else { return };
+    let variable = rank
+        .device_variable
+        .or_else(|| is_from_pyxis(placed, changes).then_some((LOCAL_RANK, DeviceVariable::Rewrite)));
+    let (Some((name, treatment)), Some(device)) = (variable, devices.first()) else { return };
     let device = device.to_string();
+    if let Some(given) = placed.context.program.command.arguments().value(&["--local-rank"]).filter(|&it| it != device)
+    {
+        let message = format!(
+            "the program is given --local-rank={given}, but this rank's GPU is its device {device}, and gpurun changes no \
+             argument. Read {name} instead (torch.distributed.launch: --use-env), or drop --visible"
+        );
+        warnings.add(Code::DeviceStale, Scope::Rank, message);
+    }
     if treatment == DeviceVariable::Rewrite {
         if env.text(name) != Some(&device) {
             changes.set_for_placement(name, Some(device.into()));
@@ -28,6 +40,15 @@ pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &
         );
         warnings.add(Code::DeviceStale, Scope::Rank, message);
     }
+}
+
+/// Pyxis exports Slurm's local rank as LOCAL_RANK in an image that sets PYTORCH_VERSION, and programs take it for a device.
+fn is_from_pyxis(PlacedRank { context, placement, .. }: &PlacedRank<'_>, changes: &Changes) -> bool {
+    let is_local_rank = |text: &str| text.parse() == Ok(placement.local_rank);
+    placement.shown.is_some()
+        && context.env.has("PYTORCH_VERSION")
+        && context.env.text(LOCAL_RANK).is_some_and(is_local_rank)
+        && !changes.has(LOCAL_RANK)
 }
 
 /// Corrects an inherited default device, which counts within the inherited GPU list and not within the new one.

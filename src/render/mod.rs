@@ -11,6 +11,7 @@ mod nic;
 mod openmp;
 mod placeholders;
 mod places;
+mod program;
 pub(crate) mod workers;
 
 use std::collections::BTreeMap;
@@ -31,15 +32,16 @@ use crate::model::variables::MPS_DIRECTORY;
 use crate::model::{
     Environment, GlobalRank, Grant, LocalRank, MemoryGrant, Node, OnDemand, Placement, Plan, Rank, Result, Warnings,
 };
+use crate::program::KnownProgram;
 
 /// What is the same for every rank of the node.
 pub(crate) struct Context<'a> {
     /// As inherited.
     pub env: &'a Environment,
     pub host: &'a str,
-    /// The program and its arguments, and the names under which the real program may be known.
-    pub command: &'a [OsString],
-    pub program_names: &'a [&'a str],
+    pub program: &'a KnownProgram,
+    /// How many GPUs the program would see without gpurun. Under a claim, `grant` has fewer.
+    pub gpus_without_gpurun: usize,
     pub node: &'a Node,
     pub rank: &'a Rank,
     pub grant: &'a Grant,
@@ -82,9 +84,10 @@ pub(crate) fn render(
         changes.set_for_placement(MPS_DIRECTORY, Some(directory.into()));
     }
     context.numa_policy.write(&mut changes);
+    program::follow(&placed, &mut changes, warnings);
     openmp::follow(context, placement, &mut changes, warnings);
     exported::export(&placed, &mut changes);
-    container::forward(&mut changes, env, container::prefixes(context.program_names));
+    container::forward(&mut changes, env, context.program.container().map_or(&[], |it| &it.env_prefix));
     // Under a claim, record nothing: a later gpurun that undid the placement would wait for this rank's own claim.
     if config.is_site_default && !config.placement.claims() {
         before::record(context, placement, &mut changes);

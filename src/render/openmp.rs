@@ -4,7 +4,7 @@ use super::{Context, places};
 use crate::config::changes::Changes;
 use crate::model::text::count;
 use crate::model::variables::OMP_THREADS;
-use crate::model::{Code, Environment, Placement, Scope, Warnings};
+use crate::model::{Code, Environment, NoteCode, Placement, Scope, Warnings, variables};
 
 const PLACES: [&str; 3] = ["OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"];
 
@@ -13,6 +13,8 @@ pub(crate) fn follow(context: &Context<'_>, placement: &Placement, changes: &mut
     if placement.cpus != grant.cpus.own {
         drop_stale_places(changes, env, placement, warnings);
     }
+    note_other_thread_counts(changes, env, placement, warnings);
+    note_pinned_python(context, placement, changes, warnings);
     let threads = changes.get(OMP_THREADS, env).unwrap_or_default().to_string_lossy();
     // An inherited count is the same for all ranks, so one warning about the rank with the fewest CPUs serves the node.
     if env.text(OMP_THREADS) == Some(&threads) {
@@ -40,6 +42,34 @@ fn drop_stale_places(changes: &mut Changes, inherited: &Environment, placement: 
             );
             warnings.add(Code::OmpPlaces, Scope::Rank, message);
         }
+    }
+}
+
+/// These libraries obey their own variable before OMP_NUM_THREADS.
+fn note_other_thread_counts(changes: &Changes, env: &Environment, placement: &Placement, warnings: &mut Warnings) {
+    for name in ["MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS"] {
+        let threads = changes.get(name, env).and_then(|value| value.to_str()?.parse::<usize>().ok());
+        if let Some(threads) = threads.filter(|&threads| threads > placement.cpus.len()) {
+            let (local, cpus) = (placement.local_rank, count(placement.cpus.len(), "CPU"));
+            let message = format!(
+                "{name}={threads}, but local rank {local} has {cpus}. Unset it, and the library follows {OMP_THREADS}"
+            );
+            warnings.note(NoteCode::ThreadsInherited, message);
+        }
+    }
+}
+
+/// Once Python has loaded an OpenMP runtime, that binds its main thread to one core, and children inherit the mask.
+fn note_pinned_python(context: &Context<'_>, placement: &Placement, changes: &Changes, warnings: &mut Warnings) {
+    let is_python = context.program.is_python() || context.config.workers.is_some();
+    let binding = (is_python && placement.cpus.len() > 1)
+        .then(|| variables::openmp_binding(&|name| changes.get(name, context.env)));
+    if let Some(name) = binding.flatten() {
+        let message = format!(
+            "{name} makes OpenMP bind Python's main thread to one core, and the processes that it starts, such as a \
+             DataLoader's workers, all stay on that core. Give --unset {name}"
+        );
+        warnings.note(NoteCode::PythonPinned, message);
     }
 }
 

@@ -9,6 +9,7 @@ use crate::config::changes::Changes;
 use crate::config::template::Placeholder;
 use crate::config::workers::Workers;
 use crate::model::LauncherKind;
+use crate::program::entry::Starts;
 
 /// torchrun starts each worker as `$PYTHON_EXEC -u SCRIPT`.
 pub(crate) const PYTHON_EXEC: &str = "PYTHON_EXEC";
@@ -36,19 +37,19 @@ pub(super) fn prepare(placed: &PlacedRank<'_>, changes: &mut Changes) {
 
 /// torchrun reads each option that its command line lacks from a `PET_*` variable. To it, each rank is a node.
 fn describe_job(placed: &PlacedRank<'_>, gpus_each: usize, changes: &mut Changes) {
-    let Context { env, rank, command, program_names, .. } = placed.context;
-    // accelerate has options of its own for all of this, and would hand these to torchrun beside them.
-    if program_names.contains(&"accelerate") {
+    let Context { env, rank, program, .. } = placed.context;
+    if program.command.entry.starts == Some(Starts::TorchrunWorkers) {
         return;
     }
-    let words: Vec<_> = command.iter().filter_map(|word| word.to_str()).flat_map(|word| word.splitn(2, '=')).collect();
-    let given_nodes = words.iter().position(|&word| word == "--nnodes").and_then(|place| words.get(place + 1).copied());
-    let size = placed.value(Placeholder::Size);
-    let is_alone = rank.launcher == LauncherKind::None
-        || rank.is_independent
-        || env.has("PET_STANDALONE")
-        || words.contains(&"--standalone");
-    let spans_job = !is_alone && given_nodes.or(env.text("PET_NNODES")).is_none_or(|nodes| Some(nodes.into()) == size);
+    let (arguments, size) = (program.command.arguments(), placed.value(Placeholder::Size));
+    let is_standalone =
+        arguments.has(&["--standalone"]) || env.text("PET_STANDALONE").is_some_and(|it| it.trim() != "0");
+    let is_alone = rank.launcher == LauncherKind::None || rank.is_independent || is_standalone;
+    // Behind `bash -c` it may be a variable's name. An elastic job gives `LEAST:MOST`.
+    let expanded = |text| Some(text).and_then(|it: &str| env.text(it.strip_prefix('$')?.trim_matches(['{', '}'])));
+    let nodes =
+        arguments.value(&["--nnodes", "--nnode"]).map(|it| expanded(it).unwrap_or(it)).or(env.text("PET_NNODES"));
+    let spans_job = !is_alone && nodes.is_none_or(|nodes| nodes.rsplit(':').next().map(OsString::from) == size);
     let mut offer = |name: &str, value: Option<OsString>| {
         if value.is_some() && changes.get(name, env).is_none() {
             changes.set_for_placement(name, value);

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::launch_line::LaunchLine;
 use super::output;
+use super::program::Recognised;
 use super::whereabouts::Whereabouts;
 use crate::config::changes::Change;
 use crate::config::profile::compare::ProfileMatch;
@@ -23,6 +24,7 @@ struct Document<'a> {
     launcher: LauncherKind,
     local_size: Option<usize>,
     sets: &'a [String],
+    program: Option<Recognised<'a>>,
     unified_memory: bool,
     ranks: Vec<Row<'a>>,
     launch_line: Option<String>,
@@ -95,6 +97,7 @@ pub(crate) fn document<'a>(launch: &'a Launch, warnings: &Warnings) -> Result<St
         launcher: launch.rank.launcher,
         local_size: launch.rank.local_size,
         sets: &setup.config.sets,
+        program: Recognised::of(launch),
         unified_memory: node.unified_memory,
         ranks: launch.ranks.iter().map(row).collect(),
         launch_line: LaunchLine::of(launch).map(|line| line.text),

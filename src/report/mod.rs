@@ -8,5 +8,6 @@ pub(crate) mod output;
 pub(crate) mod picture;
 pub(crate) mod profile_draft;
 pub(crate) mod profiles;
+mod program;
 pub(crate) mod table;
 pub(crate) mod whereabouts;

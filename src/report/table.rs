@@ -5,6 +5,7 @@ use indexmap::IndexMap;
 
 use super::json;
 use super::launch_line::LaunchLine;
+use super::program::Recognised;
 use crate::config::profile::compare::ProfileMatch;
 use crate::model::text::{bytes, count, join, or_dash, printable};
 use crate::model::{GpuSet, Note, Placement};
@@ -27,7 +28,8 @@ pub(crate) fn heading(launch: &Launch) -> String {
 
 pub(crate) fn render(launch: &Launch, notes: &[Note]) -> String {
     let specs: Vec<_> = launch.ranks.iter().map(|(_, spec)| spec).collect();
-    let mut text = format!("{}\n\n{}", heading(launch), ranks(launch));
+    let program = Recognised::of(launch).map(|it| printable(&it.sentence()) + "\n").unwrap_or_default();
+    let mut text = format!("{}\n{program}\n{}", heading(launch), ranks(launch));
     if launch.setup.node.unified_memory {
         text +=
             "CPU and GPU draw on one memory here: a rank's share must hold its host and its device data together.\n";

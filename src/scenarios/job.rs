@@ -15,6 +15,7 @@ use crate::os::sysroot::Sysroot;
 use crate::peers::MeetingError;
 use crate::pipeline::machine::Machine;
 use crate::pipeline::{self, Facts, Neighbours, Preview};
+use crate::program::Table;
 use crate::render::LaunchSpec;
 use crate::site::search::Search;
 use crate::testing::{environment, set, site_hardware};
@@ -22,6 +23,8 @@ use crate::testing::{environment, set, site_hardware};
 #[derive(Clone, Debug)]
 pub(crate) struct Job {
     profile: &'static str,
+    /// The program and its arguments.
+    command: &'static str,
     node: Hardware,
     tasks: Vec<Task>,
 }
@@ -47,7 +50,7 @@ pub(crate) fn strided(first: usize, width: usize, stride: usize, count: usize) -
 
 impl Job {
     pub(crate) fn on(node: Hardware) -> Self {
-        Self { profile: "generic", node, tasks: Vec::new() }
+        Self { profile: "generic", command: "", node, tasks: Vec::new() }
     }
 
     /// On a site's node as its kernel shows it, without what only the profile knows.
@@ -59,6 +62,10 @@ impl Job {
 
     pub(crate) fn profile(self, profile: &'static str) -> Self {
         Self { profile, ..self }
+    }
+
+    pub(crate) fn command(self, command: &'static str) -> Self {
+        Self { command, ..self }
     }
 
     /// One rank on each mask, forked by `daemon`. `variables` may hold `{r}`, the rank, and `{n}`, their number.
@@ -174,7 +181,7 @@ impl Job {
     pub(crate) fn preview(&self, options: &str) -> Result<Outcome> {
         let Task { process, node, .. } = self.tasks[0].clone();
         let job = pipeline::Job::Previewed(Preview { ranks: Some(self.tasks.len()), ..Preview::default() });
-        let facts = facts(process, job, node, Search::new(&Environment::default()).load(&[self.profile.into()])?);
+        let facts = self.facts(process, job, node, Search::new(&Environment::default()).load(&[self.profile.into()])?);
         let mut warnings = Warnings::default();
         let launch = pipeline::decide(facts, &parse_options(options), Neighbours::READ_ONLY, &mut warnings)?;
         let env_of = |spec: &LaunchSpec| {
@@ -199,7 +206,7 @@ impl Job {
             let profile = Search::new(&Environment::default()).load(&[self.profile.into()])?;
             process.add_described_launchers(&profile, None)?;
             let job = pipeline::Job::Launched(detect_rank(&process, &Overrides::default())?);
-            let facts = facts(process, job, node, profile);
+            let facts = self.facts(process, job, node, profile);
             let launch = match pipeline::decide(
                 facts,
                 &parse_options(&format!("{options} {own}")),
@@ -221,12 +228,13 @@ impl Job {
         }
         failure.map(|()| outcome)
     }
-}
 
-fn facts(process: Process, job: pipeline::Job, node: Hardware, profile: Profile) -> Facts {
-    let (machine, root) =
-        (Machine::new(node, &PortSpeeds::default(), &profile), Sysroot::new(Some("/nonexistent".as_ref())));
-    Facts { process, job, machine, profile, program: Program::default(), root }
+    fn facts(&self, process: Process, job: pipeline::Job, node: Hardware, profile: Profile) -> Facts {
+        let words = Vec::from_iter(self.command.split_whitespace().map(Into::into));
+        let program = Program::new(&words, Table(&profile.programs), &process.env);
+        let machine = Machine::new(node, &PortSpeeds::default(), &profile);
+        Facts { process, job, machine, profile, program, root: Sysroot::empty() }
+    }
 }
 
 impl Task {

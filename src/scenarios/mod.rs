@@ -7,6 +7,7 @@ mod joint;
 mod lines;
 mod meetings;
 mod previews;
+mod programs;
 mod promises;
 mod shapes;
 mod shares;

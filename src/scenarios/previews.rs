@@ -25,6 +25,18 @@ const OPTIONS: [&[&str]; 11] = [
     &["--cpu-rank-cores 2"],
 ];
 
+/// A preview looks for the first word on PATH, hence `env`.
+const COMMANDS: [&str; 8] = [
+    "env gmx mdrun -nt 6",
+    "env gmx_mpi mdrun -ntomp 3 -gpu_id 01",
+    "env lmp -k on g 2",
+    "env all_reduce_perf -g 2",
+    "env relion_refine_mpi --gpu --j 2",
+    "env dask-cuda-worker",
+    "env llama-cli -ts 1,1",
+    "env mpiexec",
+];
+
 fn options() -> impl Strategy<Value = String> {
     OPTIONS.map(|line| prop::option::weighted(0.3, select(line))).prop_map(|chosen| join(chosen.iter().flatten(), " "))
 }
@@ -57,6 +69,13 @@ proptest! {
         prop_assume!(!(options.contains("--meet never") && options.contains("--cpu-ranks")));
         let job = mpirun(&world, ranks);
         prop_assert_eq!(summary(job.preview(&options)), summary(job.try_run(&options)), "{}", options);
+    }
+
+    #[test]
+    fn they_agree_for_known_programs_too(world in worlds(), ranks in 1..=6usize, options in options(), command in select(&COMMANDS[..])) {
+        prop_assume!(!(options.contains("--meet never") && (options.contains("--cpu-ranks") || command.contains("relion"))));
+        let job = mpirun(&world, ranks).command(command);
+        prop_assert_eq!(summary(job.preview(&options)), summary(job.try_run(&options)), "{} -- {}", options, command);
     }
 
     /// A simulated claim finds the node idle, so it is compared with a preview of one task.

@@ -1,14 +1,14 @@
-//! The layers of docs/architecture.md: imports go one way, the first four do no I/O, and clap and `unsafe` stay in theirs.
+//! The layers of docs/architecture.md: imports go one way, the first five do no I/O, and clap and `unsafe` stay in theirs.
 
 use std::path::{Path, PathBuf};
 
 use crate::support::REPOSITORY;
 
-const LAYERS: [&str; 13] = [
-    "model", "plan", "config", "render", "os", "discover", "launcher", "site", "peers", "pipeline", "report",
-    "diagnose", "cli",
+const LAYERS: [&str; 14] = [
+    "model", "plan", "program", "config", "render", "os", "discover", "launcher", "site", "peers", "pipeline",
+    "report", "diagnose", "cli",
 ];
-const PURE: usize = 4;
+const PURE: usize = 5;
 
 fn sources(directory: &Path) -> Vec<PathBuf> {
     let paths = directory.read_dir().unwrap().map(|entry| entry.unwrap().path());

@@ -12,7 +12,7 @@ for LOCAL_RANK in $(seq 0 $((LOCAL_WORLD_SIZE - 1))); do
     if [ "$1" = --no-python ]; then "${@:2}"; else "${PYTHON_EXEC:-python}" -u "$@"; fi
 done"#;
 
-fn with_torchrun() -> Sandbox {
+pub(crate) fn with_torchrun() -> Sandbox {
     let sandbox = Sandbox::with_gpus();
     sandbox.write("text", format!("#!{}{TORCHRUN}", sandbox.path("python").display()));
     sandbox
@@ -39,6 +39,9 @@ fn inside_torchrun_local_rank_names_the_near_gpu_and_the_thread_count_is_the_use
     assert_eq!(workers("", "--visible own", device), "2 0 0 0");
     assert_eq!(workers("", "--gpu-map 1,1", device), "0,1,2,3 1 0,1,2,3 1");
     assert_eq!(workers("", "--visible own", "gpurun -- printenv GPURUN_MY_LOCAL_RANK GPURUN_MY_GPU"), "0 2 1 0");
+    let given =
+        sandbox.run(&format!("{QUIET}; WORKERS=2 ./torchrun --no-python gpurun --visible own -- true --local-rank=1"));
+    assert_has(&given.err, &["[device-stale]", "--local-rank=1"]);
     let threads = "sh -c 'echo ${OMP_NUM_THREADS}'";
     assert_eq!(workers("", "--env-default OMP_NUM_THREADS=7 -q", threads), "7 7");
     assert_eq!(workers("OMP_NUM_THREADS=1", "--env-default OMP_NUM_THREADS=7", threads), "1 1");
@@ -72,6 +75,12 @@ fn what_the_user_told_torchrun_stands() {
     assert_eq!(plan("GPURUN_PROFILE=juwels-booster", "--nnodes=2"), "2 1 4 jwb7i -");
     assert_eq!(plan("PET_NPROC_PER_NODE=2 MASTER_ADDR=mine", ""), "2 1 - mine -");
     assert_eq!([plan("", "--standalone"), plan("", "--nnodes 1")], ["- - 4 - -"; 2]);
+    assert_eq!(plan("PET_STANDALONE=1", ""), "- - 4 - -");
+    for (before, arguments) in
+        [("", "t.py --standalone"), ("", "t.py --nnodes 1"), ("PET_STANDALONE=0", ""), ("", "--nnodes 2:2")]
+    {
+        assert_eq!(plan(before, arguments), "2 1 4 jwb7 -", "{before} {arguments}");
+    }
 }
 
 #[test]

@@ -21,6 +21,7 @@ use crate::config::template::Template;
 use crate::config::tool::Tool;
 use crate::model::one_or_many::OneOrMany;
 use crate::model::{Code, PortChoice};
+use crate::program::entry::Entry;
 
 /// The newest format that this release reads. A file that names none is of format 1.
 pub(crate) const FORMAT: i64 = 1;
@@ -42,6 +43,7 @@ pub(crate) struct Document {
     master_suffix: String,
     launch: LaunchKeys,
     pub launcher: IndexMap<String, LauncherKeys>,
+    program: IndexMap<String, Entry>,
     without: OneOrMany<String>,
 
     with: OneOrMany<String>,
@@ -73,6 +75,7 @@ impl Document {
             master_suffix: self.master_suffix,
             launch: self.launch,
             launchers: self.launcher,
+            programs: self.program,
             library: OnceCell::new(),
         })
     }

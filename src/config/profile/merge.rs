@@ -18,7 +18,10 @@ fn describes_one_file(path: &[&str]) -> bool {
 
 /// Whether the table at `path` is replaced whole: half of one rule and half of another would mean neither.
 fn is_replaced_whole(path: &[&str]) -> bool {
-    matches!(path, ["env" | "symptom" | "launcher", _] | ["set", _, "env", _] | ["set", _, "when" | "unless"])
+    matches!(
+        path,
+        ["env" | "symptom" | "launcher" | "program", _] | ["set", _, "env", _] | ["set", _, "when" | "unless"]
+    )
 }
 
 /// Lists that grow from layer to layer. Any other list is replaced.

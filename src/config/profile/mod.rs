@@ -26,6 +26,7 @@ pub(crate) use self::symptom::Symptom;
 use super::resolve::Set;
 use crate::model::text::join;
 use crate::model::{Environment, Error, LauncherKind, PortChoice, Result, variables};
+use crate::program::entry::Entry;
 
 /// Every profile builds on this one, which also serves where no other is named or detected.
 pub(crate) const BASE: &str = "generic";
@@ -54,6 +55,7 @@ pub(crate) struct Profile {
     pub master_suffix: String,
     pub launch: LaunchKeys,
     launchers: IndexMap<String, LauncherKeys>,
+    pub programs: IndexMap<String, Entry>,
     /// Parsed only by a launch that uses one of them.
     library: OnceCell<IndexMap<String, Set>>,
 }
@@ -86,6 +88,12 @@ impl Profile {
         self.set_names(&self.without).map_err(|why| why.to_string())?;
         if let Some(name) = self.launchers.keys().find(|name| !matches!(name.parse(), Ok(LauncherKind::Described(_)))) {
             return Err(format!("[launcher.{name}] has the name of one of gpurun's own. Choose another"));
+        }
+        let is_never_met = |it: &Entry| it.name.is_empty() && it.argument.is_empty() && it.links.is_empty();
+        if let Some((key, _)) = self.programs.iter().find(|(_, entry)| is_never_met(entry)) {
+            return Err(format!(
+                "[program.{key}] does not say how to recognise it. Give `name`, `argument` or `links`"
+            ));
         }
         for set in self.sets.values().chain([&self.base]) {
             let of_rules = set.env.values().flat_map(|rules| &rules.0).flat_map(|rule| [&rule.when, &rule.unless]);

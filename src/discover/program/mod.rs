@@ -15,46 +15,46 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
 pub(crate) use self::elf::Elf;
-use crate::config::workers::CONTAINER_RUNTIMES;
-use crate::model::{Error, Lookup, Result, variables};
+use crate::model::{Environment, Error, Hardware, Lookup, Result, variables};
+use crate::program::{KnownProgram, Probes, Table};
 
 /// What `execvp` searches when there is no PATH.
 const DEFAULT_PATH: &str = "/usr/local/bin:/bin:/usr/bin";
-
-/// Programs that run another one, named among their arguments.
-const TOOLS: [&str; 26] = [
-    "compute-sanitizer", "cuda-gdb", "env", "gdb", "gdb-oneapi", "gpurun", "hpcrun", "hwloc-bind", "ltrace", "ncu",
-    "nice", "nohup", "nsys", "numactl", "perf", "rocgdb", "rocprof", "rocprofv2", "rocprofv3", "stdbuf", "strace",
-    "taskset", "time", "timeout", "valgrind", "vtune",
-];
-/// How far into a tool's arguments the program is sought.
-const TOOL_ARGUMENTS: usize = 32;
-
-/// Programs that load or start what they are told to, less any version number.
-const INTERPRETERS: [&str; 24] = [
-    "R", "Rscript", "apptainer", "bash", "busybox", "csh", "dash", "fish", "java", "julia", "ksh", "lua", "node",
-    "octave", "perl", "podman", "pypy", "python", "ruby", "sh", "shifter", "singularity", "tcsh", "zsh",
-];
 
 #[derive(Debug, Default)]
 pub(crate) struct Program {
     /// Its name and arguments. Empty in a preview that names no program.
     pub command: Vec<OsString>,
+    pub known: KnownProgram,
     /// The headers last read, and the PATH under which.
     headers: RefCell<Option<(Option<OsString>, Rc<Headers>)>>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Headers {
-    /// The program's, or those of whatever a tool's arguments name.
+    /// Those of the program and its wrappers, as far as they are ELF files on this host.
     pub files: Vec<Elf>,
     /// Whether they tell all that will be loaded. Those of a script, an interpreter or a static program do not.
     pub is_complete: bool,
 }
 
 impl Program {
-    pub(crate) fn new(command: Vec<OsString>) -> Self {
-        Self { command, ..Self::default() }
+    /// Recognises the program by its name and arguments.
+    pub(crate) fn new(command: &[OsString], table: Table<'_>, env: &Environment) -> Self {
+        let is_executable = &|word: &OsStr| find(word, env.get("PATH")).is_ok();
+        let known = KnownProgram::recognise(command, table, &Probes { env, is_executable });
+        Self { command: command.into(), known, headers: RefCell::default() }
+    }
+
+    /// Also recognises it by its libraries. That reads its file, and matters only on a node with several GPUs.
+    pub(crate) fn on(mut self, node: &Hardware, table: Table<'_>, env: &Environment) -> Self {
+        if self.known.command.key.is_none() && node.gpus.len() > 1 {
+            // The headers are found through `known`, so they must be read before it is taken.
+            self.headers(env.get("PATH"));
+            let known = std::mem::take(&mut self.known);
+            self.known = known.with_libraries(table, env, &|library| self.links(library, &|name| env.get(name)));
+        }
+        self
     }
 
     /// Whether it links or preloads a library whose name begins with `start`.
@@ -72,49 +72,17 @@ impl Program {
     }
 
     fn read_headers(&self, path: Option<&OsStr>) -> Headers {
-        let read = |name: &OsStr| Elf::read(&find(name, path).ok()?);
-        let files: Vec<Elf> = self.candidates().filter_map(read).collect();
-        let is_interpreter = |path: &Path| {
-            let name = file_name(path.as_os_str()).to_string_lossy();
-            INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
-        };
-        let is_plain = |file: &Elf| file.interpreter.is_some() && !is_interpreter(&file.path);
-        Headers { is_complete: !self.is_tool() && files.first().is_some_and(is_plain), files }
-    }
-
-    fn is_tool(&self) -> bool {
-        self.command.first().is_some_and(|name| TOOLS.iter().any(|tool| file_name(name) == *tool))
-    }
-
-    /// The names under which the real program may be known: its file's and, behind Python, its module's or script's.
-    /// Behind `sh -c`, only a container's runtime is looked for.
-    pub(crate) fn names(&self) -> Vec<&str> {
-        let words: Vec<_> =
-            self.command.iter().take(TOOL_ARGUMENTS).map(|word| word.to_str().unwrap_or_default()).collect();
-        let mut names = Vec::new();
-        for (place, &word) in words.iter().enumerate().take(if self.is_tool() { TOOL_ARGUMENTS } else { 1 }) {
-            let (name, rest) = (base_name(word), &words[place + 1..]);
-            let operand = rest.iter().find(|word| !word.starts_with('-')).copied().unwrap_or_default();
-            names.push(name);
-            if name.starts_with("python") {
-                names.push(base_name(operand));
-            } else if matches!(name, "sh" | "bash" | "dash" | "zsh") {
-                let commands = operand.split(|c: char| c.is_whitespace() || ";&|()".contains(c)).map(base_name);
-                names.extend(commands.filter(|name| CONTAINER_RUNTIMES.contains(name)));
+        let (mut files, known) = (Vec::new(), &self.known);
+        for command in known.commands() {
+            files.extend(find(&command.words[0], path).ok().and_then(|file| Elf::read(&file)));
+            if command.container().is_some() {
+                break;
             }
         }
-        names
+        let is_plain =
+            known.wrappers.is_empty() && known.command.entry.wraps.is_none() && !known.command.entry.interpreter;
+        Headers { is_complete: is_plain && files.first().is_some_and(|file| file.interpreter.is_some()), files }
     }
-
-    /// The words that may name the real program.
-    fn candidates(&self) -> impl Iterator<Item = &OsStr> {
-        let words = self.command.iter().take(if self.is_tool() { TOOL_ARGUMENTS } else { 1 });
-        words.map(OsString::as_os_str).filter(|word| !word.as_bytes().starts_with(b"-"))
-    }
-}
-
-fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn file_name(path: &OsStr) -> &OsStr {

@@ -19,6 +19,7 @@ const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(5);
 #[derive(Serialize, Deserialize)]
 struct Message {
     request: Request,
+    global: Option<GlobalRank>,
     mask: CpuSet,
     step: CpuSet,
     reserved: CpuSet,
@@ -31,7 +32,9 @@ struct Message {
     gpus_on_node: Option<usize>,
 }
 
-/// The grants and requests to plan from. After a meeting, `setup`'s node also has what the others know of their GPUs.
+type Outcome = (Grants, ByRank<Request>, Option<ByRank<GlobalRank>>);
+
+/// The grants and requests to plan from, and the ranks' numbers in the job. After a meeting, `setup`'s node also has what the others know of their GPUs.
 pub(super) fn meet(
     setup: &mut Setup,
     rank: &Rank,
@@ -39,17 +42,18 @@ pub(super) fn meet(
     one_numa: bool,
     exchange: Exchange<'_>,
     warnings: &mut Warnings,
-) -> Result<(Grants, ByRank<Request>)> {
+) -> Result<Outcome> {
     let (options, process) = (&setup.config.placement, &setup.process);
-    let globals = match (&setup.job, &options.cpu_ranks) {
-        (_, None) => None,
-        (Job::Launched(_), _) => launcher::global_ranks(rank, process),
-        (Job::Previewed(_), _) => Some((0..rank.local_size.unwrap_or(0)).map(GlobalRank).collect()),
+    let needs_globals = options.indexes_list.is_some() && setup.program.known.gpus.goes_by_global_rank();
+    let globals = match &setup.job {
+        _ if options.cpu_ranks.is_none() && !needs_globals => None,
+        Job::Launched(_) => launcher::global_ranks(rank, process),
+        Job::Previewed(_) => Some((0..rank.local_size.unwrap_or(0)).map(GlobalRank).collect()),
     };
     let mut requests = options.requests(rank, &grant.gpus, one_numa, globals.as_ref())?;
     let me = LocalRank(rank.local.0 % requests.len());
     if rank.local_size == Some(1) || rank.is_independent || grant.is_nested {
-        return Ok((Grants::Own(Box::new(grant)), requests));
+        return Ok((Grants::Own(Box::new(grant)), requests, globals));
     }
 
     // Only a meeting can tell this rank which of its neighbours are CPU ranks.
@@ -58,11 +62,13 @@ pub(super) fn meet(
     let mode = options.meet.unwrap_or_default();
     let is_asked = mode == Meet::Always || mode == Meet::Auto && has_unknown_cpu_ranks;
     let is_needed = || {
-        launcher::has_several_programs(rank, process) || plan::needs_other_grants(&setup.node, &grant, &requests[me])
+        launcher::has_several_programs(rank, process)
+            || needs_globals && globals.is_none()
+            || plan::needs_other_grants(&setup.node, &grant, &requests[me])
     };
     if is_asked || mode == Meet::Auto && is_needed() {
         let limit = options.meet_timeout.map_or(DEFAULT_TIME_LIMIT, |seconds| seconds.0);
-        let message_of = |local| Message::new(&setup.node, local, &grant, &requests[local]);
+        let message_of = |local| Message::new(&setup.node, (local, rank.global), &grant, &requests[local]);
         let messages = match setup.job {
             Job::Launched(_) => message_of(me).exchange(|text| exchange(rank, process, text, limit)),
             Job::Previewed(_) => Ok(requests.ids().map(message_of).collect()),
@@ -71,7 +77,8 @@ pub(super) fn meet(
             Ok(messages) => {
                 let (node, grants, requests) = join(&setup.node, me, grant, &messages);
                 setup.node = node;
-                return Ok((plan::reconciled(&setup.node, grants, &requests, me), requests));
+                let globals = globals.or_else(|| messages.iter().map(|message| message.global).collect());
+                return Ok((plan::reconciled(&setup.node, grants, &requests, me), requests, globals));
             }
             Err(error) if is_asked => {
                 let message = format!(
@@ -89,13 +96,19 @@ pub(super) fn meet(
         // Keep the inherited mask: the others share out the pool as if this rank had a GPU, so no core is known to be free.
         requests = requests.map(|request| Request { keeps_cpus: true, ..request.clone() });
     }
-    Ok((Grants::Own(Box::new(grant)), requests))
+    Ok((Grants::Own(Box::new(grant)), requests, globals))
 }
 
 impl Message {
-    fn new(node: &Node, me: LocalRank, Grant { cpus, gpus, .. }: &Grant, request: &Request) -> Self {
+    fn new(
+        node: &Node,
+        (me, global): (LocalRank, Option<GlobalRank>),
+        Grant { cpus, gpus, .. }: &Grant,
+        request: &Request,
+    ) -> Self {
         Self {
             request: request.clone(),
+            global,
             mask: cpus.expected(me).clone(),
             step: cpus.step.clone(),
             reserved: node.reserved.clone(),

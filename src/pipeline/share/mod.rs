@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::Setup;
 use crate::launcher::Process;
 use crate::model::variables::CUDA;
-use crate::model::{ByRank, GpuGrant, Grant, Grants, Ordinal, Rank, Request, Result, Visibility, Warnings};
+use crate::model::{ByRank, GlobalRank, GpuGrant, Grant, Grants, Ordinal, Rank, Request, Result, Visibility, Warnings};
 use crate::peers::{self, MeetingError, MeetingKind};
 
 /// [`peers::meet`], or what stands in for it in a simulated job.
@@ -41,7 +41,9 @@ pub(super) struct Share {
     pub requests: ByRank<Request>,
 }
 
-/// This rank's share. A preview of `--claim` has one for each task, as those plan separately. `one_numa` says that MPI would
+/// This rank's share, and the job's numbers for the node's ranks if those are needed and known.
+///
+/// A preview of `--claim` has one for each task, as those plan separately. `one_numa` says that MPI would
 /// abort a rank that spans NUMA nodes.
 pub(super) fn settle(
     setup: &mut Setup,
@@ -50,7 +52,7 @@ pub(super) fn settle(
     one_numa: bool,
     neighbours: Neighbours<'_>,
     warnings: &mut Warnings,
-) -> Result<Vec<Share>> {
+) -> Result<(Vec<Share>, Option<ByRank<GlobalRank>>)> {
     if setup.node.quirks().is_order_unknown && is_gpu_order_needed(setup, rank, &grant.gpus) {
         grant.gpus.mark_unknown(
             "They are of several models, which CUDA numbers by speed. Name them by UUID, export CUDA_DEVICE_ORDER=PCI_BUS_ID",
@@ -64,10 +66,10 @@ pub(super) fn settle(
         }
     }
     if claim::is_wanted(setup) {
-        return claim::claim(setup, rank, &grant, one_numa, neighbours.on_waiting, warnings);
+        return Ok((claim::claim(setup, rank, &grant, one_numa, neighbours.on_waiting, warnings)?, None));
     }
-    let (grants, requests) = meet::meet(setup, rank, grant, one_numa, neighbours.exchange, warnings)?;
-    Ok(vec![Share { rank: rank.clone(), grants, requests }])
+    let (grants, requests, globals) = meet::meet(setup, rank, grant, one_numa, neighbours.exchange, warnings)?;
+    Ok((vec![Share { rank: rank.clone(), grants, requests }], globals))
 }
 
 /// Whether the placement depends on how CUDA numbers the cards: if the user listed them by number, or if the ranks take only

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::line::{MARK, pair};
 use super::json::shown_changes;
+use super::program::Recognised;
 use crate::model::pci::PciAddress;
 use crate::model::{
     CpuSet, Environment, Fabric, GlobalRank, GpuIndex, Grant, LocalRank, Memory, Nic, Node, NumaSet, Rank, variables,
@@ -141,7 +142,15 @@ pub(crate) fn of_launch(launch: &Launch) -> String {
     let directories = spec.directories.iter().map(|it| pair("mkdir", &it.path.to_string_lossy()));
     let tool = spec.tool.iter().map(|word| pair("tool", &word.to_string_lossy()));
     let profile = pair("profile", &launch.setup.profile.name);
-    whereabouts.line([profile].into_iter().chain(others).chain(directories).chain(tool))
+    let program = Recognised::of(launch);
+    whereabouts.line(
+        [profile]
+            .into_iter()
+            .chain(program.iter().flat_map(Recognised::words))
+            .chain(others)
+            .chain(directories)
+            .chain(tool),
+    )
 }
 
 /// The NICs that a variable ties this rank to, and that variable.

@@ -1,0 +1,152 @@
+//! From a command line to the program behind its wrappers, and to what that program needs. Nothing here does I/O.
+
+pub(crate) mod arguments;
+pub(crate) mod entry;
+mod gpus;
+mod shell;
+mod table;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod wrapper;
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use self::arguments::Arguments;
+use self::entry::{Entry, Starts, Wrapping};
+pub(crate) use self::gpus::{GpuNeeds, Layout};
+pub(crate) use self::table::Table;
+pub(crate) use self::threads::{OmpDefault, ThreadNeeds};
+use self::wrapper::Inside;
+use crate::model::Environment;
+
+/// How many wrappers may stand before a program.
+const WRAPPER_LIMIT: usize = 16;
+
+/// A wrapper or the program, with its own part of the command line.
+#[derive(Debug, Default)]
+pub(crate) struct Command {
+    /// Its path or name as typed, and then its arguments.
+    pub words: Vec<OsString>,
+    /// The last part of that path.
+    pub name: String,
+    /// Its key in the table. For a program that gpurun does not know, there is none and `entry` is empty.
+    pub key: Option<String>,
+    pub entry: Entry,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct KnownProgram {
+    /// Outermost first.
+    pub wrappers: Vec<Command>,
+    /// The innermost command that can be seen. It has no words in a preview that names no program.
+    pub command: Command,
+    /// The container runtimes in a shell's list of several commands.
+    listed_containers: Vec<Command>,
+    /// The variables that wrappers set, after gpurun has set its own.
+    pub assigned: Environment,
+    pub gpus: GpuNeeds,
+    pub threads: ThreadNeeds,
+}
+
+/// What recognition asks of the machine.
+pub(crate) struct Probes<'a> {
+    pub env: &'a Environment,
+    pub is_executable: &'a dyn Fn(&OsStr) -> bool,
+}
+
+impl KnownProgram {
+    pub(crate) fn recognise(words: &[OsString], table: Table<'_>, probes: &Probes<'_>) -> Self {
+        let mut known = Self::default();
+        known.command = known.look_up(words.into(), table, probes.env);
+        let is_program = |word: &OsStr| {
+            table.find(&file_name(word), Arguments(&[]), |_| true).is_some() || (probes.is_executable)(word)
+        };
+        while let Some(wrapping) = known.command.entry.wraps.as_ref().filter(|_| known.wrappers.len() < WRAPPER_LIMIT) {
+            match wrapping.inside(&known.command.words[1..], &is_program, &mut known.assigned) {
+                Inside::Command(words) if !words.is_empty() => {
+                    let inner = known.look_up(words, table, probes.env);
+                    known.wrappers.push(std::mem::replace(&mut known.command, inner));
+                }
+                Inside::Several(commands) => {
+                    let tails = commands
+                        .iter()
+                        .flat_map(|words| (0..words.len().min(WRAPPER_LIMIT)).map(|start| &words[start..]));
+                    let listed = tails.map(|words| known.look_up(words.into(), table, probes.env));
+                    known.listed_containers = listed.filter(|command| command.container().is_some()).collect();
+                    break;
+                }
+                Inside::Command(_) | Inside::Nothing => break,
+            }
+        }
+        known.with_needs()
+    }
+
+    /// Recognises a program whose name says nothing by a library that it `links`.
+    pub(crate) fn with_libraries(mut self, table: Table<'_>, env: &Environment, links: &dyn Fn(&str) -> bool) -> Self {
+        let Some((key, entry)) = table.find_by_library(links, |entry| self.applies(entry, env)) else { return self };
+        (self.command.key, self.command.entry) = (Some(key), entry);
+        self.with_needs()
+    }
+
+    fn look_up(&self, words: Vec<OsString>, table: Table<'_>, env: &Environment) -> Command {
+        let Some((first, arguments)) = words.split_first() else { return Command::default() };
+        let name = file_name(first);
+        let (key, entry) = table.find(&name, Arguments(arguments), |entry| self.applies(entry, env)).unzip();
+        Command { words, name, key, entry: entry.unwrap_or_default() }
+    }
+
+    fn applies(&self, entry: &Entry, env: &Environment) -> bool {
+        !entry.unless_env.as_ref().is_some_and(|name| env.has(name) || self.assigned.has(name))
+    }
+
+    fn with_needs(self) -> Self {
+        let (entry, arguments) = (&self.command.entry, self.command.arguments());
+        Self { gpus: GpuNeeds::of(entry, arguments), threads: ThreadNeeds::of(entry, arguments), ..self }
+    }
+
+    /// The wrappers, and then the program.
+    pub(crate) fn commands(&self) -> impl Iterator<Item = &Command> {
+        self.wrappers.iter().chain([&self.command]).filter(|command| !command.words.is_empty())
+    }
+
+    /// The names that `when.program` is tested against.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.commands().chain(&self.listed_containers).map(|command| command.name.as_str())
+    }
+
+    /// The container runtime that the program runs under.
+    pub(crate) fn container(&self) -> Option<&Wrapping> {
+        self.commands().chain(&self.listed_containers).find_map(Command::container)
+    }
+
+    /// Whether it is usually the only process that a launcher starts on a node.
+    pub(crate) fn runs_alone(&self) -> bool {
+        self.command.entry.starts.is_some() || self.gpus.layout(true) == Layout::Whole
+    }
+
+    pub(crate) fn is_launcher(&self) -> bool {
+        self.command.entry.starts == Some(Starts::Ranks)
+    }
+
+    pub(crate) fn is_python(&self) -> bool {
+        self.commands().any(|command| command.entry.python)
+    }
+}
+
+impl Command {
+    /// Its own arguments, without those of a script that it runs.
+    pub(crate) fn arguments(&self) -> Arguments<'_> {
+        let all = Arguments(self.words.get(1..).unwrap_or_default());
+        if self.entry.switches.is_empty() { all } else { all.before_script(&self.entry.switches) }
+    }
+
+    pub(crate) fn container(&self) -> Option<&Wrapping> {
+        self.entry.wraps.as_ref().filter(|wrapping| wrapping.container)
+    }
+}
+
+fn file_name(path: &OsStr) -> String {
+    Path::new(path).file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

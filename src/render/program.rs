@@ -1,0 +1,148 @@
+//! The variables that a known program needs, and the warnings and notes about it.
+
+use super::Context;
+use super::placeholders::PlacedRank;
+use crate::config::changes::Changes;
+use crate::config::template::Placeholder;
+use crate::config::workers::Workers;
+use crate::model::text::count;
+use crate::model::variables::{OMP_THREADS, ROCR};
+use crate::model::{Code, CpuSet, GpuSet, NoteCode, Scope, Vendor, Warnings};
+use crate::program::OmpDefault;
+
+const JAX_DEVICES: &str = "JAX_LOCAL_DEVICE_IDS";
+
+pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &mut Warnings) {
+    set_thread_count(placed, changes);
+    tell_jax(placed, changes);
+    let faults = [
+        too_few_gpus(placed),
+        contradicting_thread_count(placed.context, changes),
+        refused_list(placed.context, changes),
+    ];
+    faults.into_iter().flatten().for_each(|message| warnings.add(Code::ProgramStops, Scope::Rank, message));
+    replaced_list(placed).into_iter().for_each(|message| warnings.add(Code::GpuOverridden, Scope::Rank, message));
+    let notes = [
+        (NoteCode::LauncherInside, launcher_inside(placed.context)),
+        (NoteCode::ProgramPins, pins_itself(placed.context)),
+        (NoteCode::WorkersFar, workers_far(placed)),
+    ];
+    for (code, message) in notes {
+        message.into_iter().for_each(|message| warnings.note(code, message));
+    }
+}
+
+fn set_thread_count(placed: &PlacedRank<'_>, changes: &mut Changes) {
+    match placed.context.program.threads.omp_default {
+        _ if !changes.is_from_profile(OMP_THREADS) => {}
+        OmpDefault::Keep => {}
+        OmpDefault::Drop => changes.keep_inherited(OMP_THREADS),
+        OmpDefault::Divide(teams) => {
+            changes.set_for_program(OMP_THREADS, (placed.placement.threads / teams).max(1).to_string().into())
+        }
+    }
+}
+
+/// Any Python program may use JAX, whose distributed mode takes the device whose index is its local rank.
+fn tell_jax(placed: &PlacedRank<'_>, changes: &mut Changes) {
+    let Context { program, env, gpus_without_gpurun, .. } = placed.context;
+    let is_narrowed = placed.placement.shown.as_ref().is_some_and(|shown| shown.len() < *gpus_without_gpurun);
+    // An outer gpurun's value counts within the outer list.
+    let is_users =
+        changes.has(JAX_DEVICES) || env.get(JAX_DEVICES).is_some_and(|it| Some(it) != env.get("GPURUN_MY_DEVICES"));
+    if program.is_python() && program.command.entry.starts.is_none() && is_narrowed && !is_users {
+        placed
+            .value(Placeholder::Devices)
+            .into_iter()
+            .for_each(|devices| changes.set_for_program(JAX_DEVICES, devices));
+    }
+}
+
+fn too_few_gpus(PlacedRank { context, placement, .. }: &PlacedRank<'_>) -> Option<String> {
+    let Context { program, rank, grant, gpus_without_gpurun, .. } = context;
+    let (entry, seen) = (&program.command.entry, placement.seen(&grant.gpus).len());
+    let needed = program.gpus.needed_by(placement.local_rank.0, rank.is_alone());
+    // A program that starts workers may count those of other nodes too, and one that names no GPU may not use any.
+    let is_certain = program.gpus.named().is_some() && entry.starts.is_none();
+    let is_gpuruns_doing =
+        seen < *gpus_without_gpurun && !matches!(context.config.workers, Some(Workers::ThroughGpurun { .. }));
+    ((1..needed).contains(&seen) && (is_certain || is_gpuruns_doing)).then(|| {
+        let remedy = match grant.claim {
+            _ if !is_gpuruns_doing => {
+                "Ask the launcher for GPUs by the node (Slurm: --gpus-per-node), or change its arguments"
+            }
+            Some(_) => "Claim them for the whole job: gpurun --claim --gpus-per-rank N -- LAUNCHER gpurun -- PROGRAM",
+            None => "Drop --visible, --gpus-per-rank or --gpu-map, or change its arguments",
+        };
+        let (name, local, seen) = (&program.command.name, placement.local_rank, count(seen, "GPU"));
+        format!("{name} needs to see {needed} GPUs on local rank {local}, but will see {seen}. {remedy}")
+    })
+}
+
+fn contradicting_thread_count(Context { program, env, .. }: &Context<'_>, changes: &Changes) -> Option<String> {
+    let threads = program.assigned.get(OMP_THREADS).or(changes.get(OMP_THREADS, env))?.to_str()?.parse().ok()?;
+    (!program.threads.accepts_omp(threads)).then(|| {
+        format!(
+            "{} stops if {OMP_THREADS}={threads} contradicts its arguments. Unset the variable",
+            program.command.name
+        )
+    })
+}
+
+fn refused_list(Context { program, env, node, .. }: &Context<'_>, changes: &Changes) -> Option<String> {
+    let is_refused = program.command.entry.hip_only
+        && node.vendor() == Some(Vendor::Amd)
+        && changes.get(ROCR, env).is_some()
+        && changes.get("HIP_VISIBLE_DEVICES", env).is_none();
+    is_refused.then(|| format!("{} refuses {ROCR}. Give --amd-select hip, and no --visible keep", program.command.name))
+}
+
+/// A program that replaces CUDA's list counts among all GPUs within reach, whichever of them are this rank's.
+fn replaced_list(PlacedRank { context, placement, .. }: &PlacedRank<'_>) -> Option<String> {
+    let Context { program, node, .. } = context;
+    let option = program.command.entry.replaces_list.iter().find(|it| program.command.arguments().has(&[it]))?;
+    let (reachable, indices) = (node.accessible_gpus(), program.gpus.named_indices());
+    let is_taken = |place: usize| indices.is_empty() || indices.iter().any(|index| index.0 == place);
+    let taken: GpuSet =
+        reachable.iter().enumerate().filter(|&(place, _)| is_taken(place)).map(|(_, &gpu)| gpu).collect();
+    let own: GpuSet = placement.gpus.iter().copied().collect();
+    (node.vendor() == Some(Vendor::Nvidia) && !own.is_empty() && !taken.is_subset(&own)).then(|| {
+        format!(
+            "with {option}, {} discards the GPU list and takes GPUs {taken}, but this rank has GPUs {own}. Drop {option}: \
+             it then uses all of the list",
+            program.command.name
+        )
+    })
+}
+
+fn launcher_inside(Context { program, config, .. }: &Context<'_>) -> Option<String> {
+    let has_gpurun = || program.command.words.iter().any(|word| word.as_encoded_bytes().ends_with(b"gpurun"));
+    (program.is_launcher() && !config.placement.claims() && !has_gpurun()).then(|| {
+        let name = &program.command.name;
+        format!("{name} starts ranks, so it keeps the whole grant, and they are not placed. Write `{name} OPTIONS gpurun -- PROGRAM`")
+    })
+}
+
+fn pins_itself(Context { program, .. }: &Context<'_>) -> Option<String> {
+    let (name, option) = (&program.command.name, program.threads.pins.as_ref()?);
+    Some(format!(
+        "with {option}, {name} binds its threads itself, and may leave the cores shown for another rank's. Drop {option}"
+    ))
+}
+
+/// Workers that gpurun cannot place run on all granted cores, though the GPUs may all lie beside a few of them.
+fn workers_far(PlacedRank { context, placement, .. }: &PlacedRank<'_>) -> Option<String> {
+    let Context { node, config, .. } = context;
+    if !matches!(config.workers, Some(Workers::Unseen)) || config.chosen.cores.is_some() {
+        return None;
+    }
+    let near = &CpuSet::union(placement.gpus.iter().map(|&gpu| node.numa_cpus(gpu))) & &placement.cpus;
+    let cores = node.core_count(&near);
+    (cores > 0 && 2 * cores <= node.core_count(&placement.cpus)).then(|| {
+        format!(
+            "the program's GPUs all lie beside NUMA nodes {}, but its workers may run on every granted core. To keep them \
+             there, give --cores {cores} --mem-bind preferred",
+            node.numa_of(&near)
+        )
+    })
+}

@@ -1,0 +1,60 @@
+//! Which program gpurun recognised, and what that changed.
+
+use serde::Serialize;
+
+use super::whereabouts::pair;
+use crate::config::changes::Source;
+use crate::model::text::join;
+use crate::model::variables::OMP_THREADS;
+use crate::model::{AmdSelect, Vendor};
+use crate::pipeline::Launch;
+
+#[derive(Serialize)]
+pub(super) struct Recognised<'a> {
+    name: &'a str,
+    /// Its key in the table of programs, if it has one.
+    known_as: Option<&'a str>,
+    wrappers: Vec<&'a str>,
+    changes: Vec<String>,
+}
+
+impl<'a> Recognised<'a> {
+    /// `None` if no program was given.
+    pub(super) fn of(launch: &'a Launch) -> Option<Self> {
+        let (setup, (_, spec)) = (&launch.setup, launch.mine());
+        let (known, config) = (&setup.program.known, &setup.config);
+        let mut changes: Vec<_> = launch.adjustments.iter().map(ToString::to_string).collect();
+        let set = spec.changes.iter().filter(|(_, change)| change.source == Source::Program);
+        changes.extend(set.map(|(name, _)| format!("gets {name}")));
+        if config.outline.has(OMP_THREADS) && !spec.changes.has(OMP_THREADS) {
+            changes.push(format!("gets no {OMP_THREADS}"));
+        }
+        let is_by_hip = known.command.entry.hip_only && config.placement.amd_select == Some(AmdSelect::Hip);
+        if is_by_hip && setup.node.vendor() == Some(Vendor::Amd) {
+            changes.push("gets its list in HIP_VISIBLE_DEVICES".into());
+        }
+        let wrappers = known.wrappers.iter().map(|wrapper| wrapper.name.as_str()).collect();
+        let (name, known_as) = (&known.commands().last()?.name, known.command.key.as_deref());
+        Some(Self { name, known_as, wrappers, changes })
+    }
+
+    /// For `plan`.
+    pub(super) fn sentence(&self) -> String {
+        let behind =
+            if self.wrappers.is_empty() { String::new() } else { format!(" behind {}", join(&self.wrappers, ", ")) };
+        let known = self.known_as.map_or("not known".into(), |key| format!("known as {key}"));
+        let changes = if self.changes.is_empty() {
+            "the defaults apply".into()
+        } else {
+            format!("it {}", self.changes.join("; it "))
+        };
+        format!("Program {}{behind}, {known}: {changes}", self.name)
+    }
+
+    /// For the line of `--report`.
+    pub(super) fn words(&self) -> impl Iterator<Item = String> {
+        let known = self.known_as.map(|key| pair("known-as", key));
+        let changes = self.changes.iter().map(|change| pair("program-change", &change.replace(' ', "-")));
+        [pair("program", self.name)].into_iter().chain(known).chain(changes)
+    }
+}
