@@ -1,7 +1,7 @@
 //! Intel's cards and their tiles, from DRM's files.
 
 use super::pci;
-use crate::model::pci::PciAddress;
+use crate::model::pci::{PciAddress, is_intel_integrated};
 use crate::model::{Attachment, Gpu, Hardware, Minor, Vendor};
 use crate::os::sysroot::Sysroot;
 
@@ -10,7 +10,7 @@ const DRM: &str = "sys/class/drm";
 /// Every tile of every discrete card, in PCI order.
 pub(crate) fn discover(root: &Sysroot, node: &Hardware) -> Vec<Gpu> {
     let mut gpus = Vec::new();
-    for (minor, card) in cards(root, |card| !is_integrated(card)) {
+    for (minor, card) in cards(root, |card| !is_intel_integrated(card)) {
         let accessible = root.can_use(&format!("dev/dri/renderD{minor}"));
         let tile = Gpu { accessible, ..Gpu::new(Vendor::Intel, Attachment::of_pci(root, node, card)) };
         gpus.extend(std::iter::repeat_n(tile, tiles(root, &card.directory())));
@@ -20,7 +20,7 @@ pub(crate) fn discover(root: &Sysroot, node: &Hardware) -> Vec<Gpu> {
 }
 
 pub(super) fn has_integrated(root: &Sysroot) -> bool {
-    cards(root, is_integrated).next().is_some()
+    cards(root, is_intel_integrated).next().is_some()
 }
 
 /// Intel's cards at the wanted addresses, each with the minor of its render node.
@@ -29,11 +29,6 @@ fn cards(root: &Sysroot, is_wanted: fn(PciAddress) -> bool) -> impl Iterator<Ite
         let card = pci::behind(root, &format!("{DRM}/renderD{minor}")).filter(|&card| is_wanted(card))?;
         (Vendor::of_pci_id(pci::attribute(root, card, "vendor")? as u16)? == Vendor::Intel).then_some((minor, card))
     })
-}
-
-/// A processor's integrated graphics sit on bus 0.
-fn is_integrated(card: PciAddress) -> bool {
-    card.bus == 0
 }
 
 /// The xe driver shows `tileN`; i915 shows `gtN` under the card's DRM device.

@@ -52,3 +52,9 @@ pub fn is_gpu_class(class: u16) -> bool {
 pub fn is_apu(vendor: u16, device: u16) -> bool {
     (vendor, device) == (0x1002, 0x74a0)
 }
+
+/// Whether an Intel GPU at `card` is a processor's integrated graphics, which sit at 0000:00:02.0. A virtual machine puts
+/// discrete cards on bus 0 too, but in later slots or in other domains.
+pub fn is_intel_integrated(card: PciAddress) -> bool {
+    (card.domain, card.bus) == (0, 0) && card.device <= 2
+}

@@ -1,6 +1,8 @@
 //! GPUs and fabric NICs among hwloc's PCI devices.
 
-use gpurun::hardware::{Attachment, CpuSet, Fabric, Gpu, Nic, Node, PciAddress, Vendor, is_apu, is_gpu_class};
+use gpurun::hardware::{
+    Attachment, CpuSet, Fabric, Gpu, Nic, Node, PciAddress, Vendor, is_apu, is_gpu_class, is_intel_integrated,
+};
 use hwlocality::Topology;
 use hwlocality::object::TopologyObject;
 use hwlocality::object::attributes::{DownstreamAttributes, ObjectAttributes, PCIDeviceAttributes};
@@ -15,8 +17,8 @@ pub(super) fn add(topology: &Topology, node: &mut Node) -> Result<()> {
     let mut gpus = Vec::new();
     for device in topology.pci_devices() {
         let Some(ObjectAttributes::PCIDevice(ids)) = device.attributes() else { continue };
-        // A processor's integrated graphics sit on bus 0.
-        let vendor = Vendor::of_pci_id(ids.vendor_id()).filter(|&vendor| vendor != Vendor::Intel || ids.bus_id() != 0);
+        let vendor = Vendor::of_pci_id(ids.vendor_id())
+            .filter(|&vendor| vendor != Vendor::Intel || !is_intel_integrated(address(ids)));
         if let Some(vendor) = vendor
             .filter(|_| is_gpu_class(ids.class_id()) && !ATI_CONSOLES.contains(&(ids.vendor_id(), ids.device_id())))
         {
@@ -80,13 +82,12 @@ fn ports(card: &TopologyObject, fabric: Fabric, attachment: &Attachment) -> impl
     })
 }
 
+fn address(ids: &PCIDeviceAttributes) -> PciAddress {
+    PciAddress { domain: ids.domain().into(), bus: ids.bus_id(), device: ids.bus_device(), function: ids.function() }
+}
+
 fn attachment(device: &TopologyObject, ids: &PCIDeviceAttributes, node: &Node) -> Result<Attachment> {
-    let pci = PciAddress {
-        domain: ids.domain().into(),
-        bus: ids.bus_id(),
-        device: ids.bus_device(),
-        function: ids.function(),
-    };
+    let pci = address(ids);
     let local = device.first_non_io_ancestor().map(super::cpus).transpose()?.unwrap_or_default();
     // A device that hangs on the whole of a node with several NUMA nodes is one whose place is unknown.
     let is_placed = local != node.cpus() || node.numa_of(&local).len() == 1;
