@@ -10,9 +10,14 @@ use crate::os::sysroot::{Sysroot, field};
 pub(crate) const TOPOLOGY: &str = "sys/class/kfd/kfd/topology/nodes";
 const DRIVER: &str = "sys/bus/pci/drivers/amdgpu";
 
-/// In ROCr's order, which is that of the KFD nodes and need not be PCI's.
-pub(crate) fn discover(root: &Sysroot, node: &Hardware, warnings: &mut Warnings) -> Vec<Gpu> {
-    let (mut gpus, mut forbidden): (Vec<Gpu>, _) = (Vec::new(), None);
+/// The `gfx_target_version`s of the graphics in desktop and laptop processors, from Kaveri on (LLVM's "User Guide for AMDGPU
+/// Backend"). The MI300A has that of the MI300X, and is dealt out like it.
+const INTEGRATED: [u64; 15] =
+    [70000, 80001, 80100, 90002, 90009, 90012, 100103, 100303, 100305, 100306, 110003, 110500, 110501, 110502, 110503];
+
+/// The GPUs in ROCr's order, which is that of the KFD nodes and need not be PCI's, and which of them are integrated graphics.
+pub(crate) fn discover(root: &Sysroot, node: &Hardware, warnings: &mut Warnings) -> (Vec<Gpu>, GpuSet) {
+    let (mut gpus, mut integrated, mut forbidden): (Vec<Gpu>, _, _) = (Vec::new(), Vec::new(), None);
     for number in root.numbered::<u32>(TOPOLOGY, "") {
         // A device cgroup makes a denied GPU's properties unreadable; a CPU's always can be read.
         let Ok(properties) = root.read(&format!("{TOPOLOGY}/{number}/properties")) else {
@@ -22,6 +27,9 @@ pub(crate) fn discover(root: &Sysroot, node: &Hardware, warnings: &mut Warnings)
         let property = |key| field(&properties, key).and_then(|value| value.parse::<u64>().ok());
         if property("simd_count ").unwrap_or(0) == 0 {
             continue;
+        }
+        if property("gfx_target_version ").is_some_and(|version| INTEGRATED.contains(&version)) {
+            integrated.push(GpuIndex(gpus.len()));
         }
         let pci = address(root, property("domain ").unwrap_or(0), property("location_id ").unwrap_or(0));
         let minor = field(&properties, "drm_render_minor ").and_then(|minor| minor.parse::<Minor>().ok());
@@ -53,7 +61,7 @@ pub(crate) fn discover(root: &Sysroot, node: &Hardware, warnings: &mut Warnings)
     if gpus.iter().any(|gpu| gpu.attachment.pci.is_none()) {
         locate_denied(root, node, &mut gpus);
     }
-    gpus
+    (gpus, integrated.into_iter().filter(|gpu| gpu.0 < GpuIndex::LIMIT).collect())
 }
 
 fn address(root: &Sysroot, domain: u64, location: u64) -> PciAddress {

@@ -24,6 +24,30 @@ use crate::os::sysroot::Sysroot;
 
 /// The hardware as the kernel's files have it, with the GPUs of every vendor.
 pub(crate) fn hardware(root: &Sysroot, env: &Environment, warnings: &mut Warnings) -> Result<Hardware> {
+    Ok(with_integrated(root, env, warnings)?.0)
+}
+
+/// The same, and what makes the runtime's numbers differ from those of the usual node.
+pub(crate) fn hardware_and_quirks(
+    root: &Sysroot,
+    env: &Environment,
+    warnings: &mut Warnings,
+) -> Result<(Hardware, GpuQuirks)> {
+    let (hardware, amd_integrated) = with_integrated(root, env, warnings)?;
+    let has = |kind| hardware.gpus.iter().any(|gpu| gpu.kind == kind);
+    // Slurm's lists are in PCI order, though it does not tell CUDA so.
+    let is_pci_order = nvidia::counts_in_pci_order(env) || env.has("SLURM_GPUS_ON_NODE");
+    let quirks = GpuQuirks {
+        is_order_unknown: !is_pci_order && nvidia::has_several_models(root, &hardware),
+        shows_one_instance: has(GpuKind::Mig) && nvidia::driver_series(root).is_none_or(|series| series < 570),
+        has_integrated: has(GpuKind::Tile) && intel::has_integrated(root),
+        amd_integrated,
+    };
+    Ok((hardware, quirks))
+}
+
+/// The hardware, and which of its AMD GPUs are integrated graphics.
+fn with_integrated(root: &Sysroot, env: &Environment, warnings: &mut Warnings) -> Result<(Hardware, GpuSet)> {
     let hardware = match without_gpus(root) {
         Err(cause) if root.is_real() => {
             let message = "/sys does not show this node's cores, so ranks keep the CPUs that \
@@ -34,14 +58,12 @@ pub(crate) fn hardware(root: &Sysroot, env: &Environment, warnings: &mut Warning
         }
         hardware => hardware?,
     };
-    let gpus = [
-        nvidia::discover(root, &hardware, env, warnings),
-        amd::discover(root, &hardware, warnings),
-        intel::discover(root, &hardware),
-    ];
+    let nvidia = nvidia::discover(root, &hardware, env, warnings);
+    let (amd, integrated) = amd::discover(root, &hardware, warnings);
+    let gpus = [nvidia, amd, intel::discover(root, &hardware)];
     let mut hardware = Hardware { gpus: gpus.concat(), ..hardware };
     cloud::complete(root, env, &mut hardware, warnings);
-    Ok(hardware)
+    Ok((hardware, integrated))
 }
 
 pub(crate) fn without_gpus(root: &Sysroot) -> Result<Hardware> {
@@ -67,17 +89,6 @@ pub(crate) fn free_memory(root: &Sysroot, id: NumaId) -> Option<u64> {
 /// Whether the kernel has any vendor's GPU driver, even one that found no GPU.
 pub(crate) fn has_gpu_driver(root: &Sysroot) -> bool {
     root.exists(nvidia::DRIVER) || root.exists(amd::TOPOLOGY)
-}
-
-pub(crate) fn quirks(root: &Sysroot, env: &Environment, hardware: &Hardware) -> GpuQuirks {
-    let has = |kind| hardware.gpus.iter().any(|gpu| gpu.kind == kind);
-    // Slurm's lists are in PCI order, though it does not tell CUDA so.
-    let is_pci_order = env.text("CUDA_DEVICE_ORDER") == Some("PCI_BUS_ID") || env.has("SLURM_GPUS_ON_NODE");
-    GpuQuirks {
-        is_order_unknown: !is_pci_order && nvidia::has_several_models(root, hardware),
-        shows_one_instance: has(GpuKind::Mig) && nvidia::driver_series(root).is_none_or(|series| series < 570),
-        has_integrated: has(GpuKind::Tile) && intel::has_integrated(root),
-    }
 }
 
 /// The GPUs on which any process is computing, as far as the driver tells.

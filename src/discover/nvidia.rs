@@ -108,7 +108,12 @@ pub(crate) fn uuid(root: &Sysroot, gpu: &Gpu) -> Option<String> {
     gpu.uuid.clone().or_else(|| uuid_in(&information(root, gpu.attachment.pci?)))
 }
 
-pub(super) fn has_several_models(root: &Sysroot, node: &Hardware) -> bool {
+/// Whether CUDA has been told to number the cards by their addresses. It otherwise puts the fastest first.
+pub(crate) fn counts_in_pci_order(env: &Environment) -> bool {
+    env.text("CUDA_DEVICE_ORDER") == Some("PCI_BUS_ID")
+}
+
+pub(crate) fn has_several_models(root: &Sysroot, node: &Hardware) -> bool {
     let cards =
         node.gpus.iter().filter(|gpu| gpu.vendor == Vendor::Nvidia && gpu.kind == GpuKind::Plain && gpu.accessible);
     let cards: Vec<_> = cards.filter_map(|gpu| gpu.attachment.pci).collect();

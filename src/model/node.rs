@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::pci::PciAddress;
-use super::{CpuIndex, CpuSet, Gpu, GpuIndex, GpuKind, Hardware, Nic, NumaSet, Vendor};
+use super::{CpuIndex, CpuSet, Gpu, GpuIndex, GpuKind, GpuSet, Hardware, Nic, NumaSet, Vendor};
 
 /// Hardware whose lists are in order and whose GPUs are all of one vendor. It cannot be changed, so a [`GpuIndex`]
 /// keeps its meaning for as long as the node exists.
@@ -20,7 +20,7 @@ pub(crate) struct Node {
 }
 
 /// What makes the runtime's numbers differ from those of the usual node.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct GpuQuirks {
     /// NVIDIA cards of several models, with nothing to make CUDA count them in PCI order.
     pub is_order_unknown: bool,
@@ -28,6 +28,8 @@ pub(crate) struct GpuQuirks {
     pub shows_one_instance: bool,
     /// Intel's integrated graphics, which Level Zero counts too.
     pub has_integrated: bool,
+    /// Those of AMD's GPUs that are a processor's integrated graphics.
+    pub amd_integrated: GpuSet,
 }
 
 impl Node {
@@ -55,8 +57,8 @@ impl Node {
         Self { quirks, ..self }
     }
 
-    pub(crate) fn quirks(&self) -> GpuQuirks {
-        self.quirks
+    pub(crate) fn quirks(&self) -> &GpuQuirks {
+        &self.quirks
     }
 
     pub(crate) fn ports(&self) -> &[Nic] {

@@ -67,7 +67,7 @@ pub enum Visibility {
     All,
     /// All, with the rank's first
     First,
-    /// The inherited list, untouched; local rank i is placed beside its entry i
+    /// The inherited list; local rank i is placed beside its entry i, or its i-th block of --gpus-per-rank entries
     Keep,
 }
 

@@ -27,8 +27,8 @@ impl Machine {
         profile: &Profile,
         warnings: &mut Warnings,
     ) -> Result<Self> {
-        let hardware = discover::hardware(root, env, warnings)?;
-        let (speeds, quirks) = (discover::port_speeds(root, &hardware), discover::quirks(root, env, &hardware));
+        let (hardware, quirks) = discover::hardware_and_quirks(root, env, warnings)?;
+        let speeds = discover::port_speeds(root, &hardware);
         Ok(Self { quirks, ..Self::new(hardware, &speeds, profile) })
     }
 

@@ -152,7 +152,7 @@ fn mig_instances_are_found_through_nvml_and_named_as_inherited() {
     let node = with_mig();
     let all = plan(&node, "LD_LIBRARY_PATH=lib", "");
     assert_plan(&all, "0 1 2-3", "1 2 0", "");
-    assert_eq!(all.var("CUDA_VISIBLE_DEVICES"), "MIG-0009 MIG-0010 0");
+    assert_eq!(all.var("CUDA_VISIBLE_DEVICES"), "MIG-0009 MIG-0010 GPU-0000");
     let old_style = plan(&node, "CUDA_VISIBLE_DEVICES=MIG-GPU-0001/1/0,MIG-GPU-0001/2/0", "");
     assert_eq!(
         (&*old_style.cpus(), &*old_style.var("CUDA_VISIBLE_DEVICES")),

@@ -7,9 +7,12 @@ mod meet;
 use std::time::Duration;
 
 use super::Setup;
+use crate::discover::nvidia;
 use crate::launcher::Process;
 use crate::model::variables::CUDA;
-use crate::model::{ByRank, GlobalRank, GpuGrant, Grant, Grants, Ordinal, Rank, Request, Result, Visibility, Warnings};
+use crate::model::{
+    ByRank, GlobalRank, GpuGrant, GpusPerRank, Grant, Grants, Ordinal, Rank, Request, Result, Visibility, Warnings,
+};
 use crate::peers::{self, MeetingError, MeetingKind};
 
 /// [`peers::meet`], or what stands in for it in a simulated job.
@@ -53,17 +56,17 @@ pub(super) fn settle(
     neighbours: Neighbours<'_>,
     warnings: &mut Warnings,
 ) -> Result<(Vec<Share>, Option<ByRank<GlobalRank>>)> {
-    if setup.node.quirks().is_order_unknown && is_gpu_order_needed(setup, rank, &grant.gpus) {
-        grant.gpus.mark_unknown(
-            "They are of several models, which CUDA numbers by speed. Name them by UUID, export CUDA_DEVICE_ORDER=PCI_BUS_ID",
-        );
-    }
     let options = &mut setup.config.placement;
     if setup.config.is_site_default && !options.claims() {
         options.default_to_whole_grant(&setup.node, rank, &grant.cpus, one_numa);
         if options.visible == Some(Visibility::Keep) {
             grant.gpus.leave_others_gpus_visible();
         }
+    }
+    if depends_on_unknown_order(setup, rank, &grant.gpus) {
+        grant.gpus.mark_unknown(
+            "They are of several models, which CUDA numbers by speed. Name them by UUID, export CUDA_DEVICE_ORDER=PCI_BUS_ID",
+        );
     }
     if claim::is_wanted(setup) {
         return Ok((claim::claim(setup, rank, &grant, one_numa, neighbours.on_waiting, warnings)?, None));
@@ -72,13 +75,21 @@ pub(super) fn settle(
     Ok((vec![Share { rank: rank.clone(), grants, requests }], globals))
 }
 
-/// Whether the placement depends on how CUDA numbers the cards: if the user listed them by number, or if the ranks take only
-/// some, which might then include the display's.
-fn is_gpu_order_needed(Setup { config, process, .. }: &Setup, rank: &Rank, gpus: &GpuGrant) -> bool {
-    let options = &config.placement;
+/// Whether the placement depends on how CUDA numbers cards of several models, which gpurun cannot see.
+fn depends_on_unknown_order(Setup { root, config, process, node, .. }: &Setup, rank: &Rank, gpus: &GpuGrant) -> bool {
+    let (options, env) = (&config.placement, &process.env);
     let is_numbered = || gpus.visible.iter().any(|it| it.name.parse::<Ordinal>().is_ok());
-    let takes_some = options.gpus_per_rank.is_none()
-        && !options.claims()
-        && rank.local_size.is_some_and(|ranks| ranks < gpus.visible.len());
-    options.gpu_map.is_none() && if process.env.has(CUDA) { is_numbered() } else { takes_some }
+    if options.gpu_map.is_some() {
+        false
+    } else if options.visible == Some(Visibility::Keep) && !options.claims() {
+        // gpurun writes no order beside a list that it keeps, so CUDA goes by speed even where Slurm meant PCI order.
+        let takes_all = options.gpus_per_rank == Some(GpusPerRank::All) && rank.local_size == Some(1) && !env.has(CUDA);
+        !takes_all && is_numbered() && !nvidia::counts_in_pci_order(env) && nvidia::has_several_models(root, node)
+    } else if env.has(CUDA) {
+        node.quirks().is_order_unknown && is_numbered()
+    } else {
+        // Ranks that take only some of the cards might get the display's.
+        let takes_some = rank.local_size.is_some_and(|ranks| ranks < gpus.visible.len());
+        node.quirks().is_order_unknown && takes_some && options.gpus_per_rank.is_none() && !options.claims()
+    }
 }

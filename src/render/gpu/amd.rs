@@ -20,13 +20,48 @@ pub(crate) fn listing(node: &Node, env: &Environment, reading: Reading) -> Listi
             Listing { visible: visible.collect(), unreachable: None }
         }
     };
+    if reading == Reading::Literal && env.text(ROCR).is_some_and(|list| has_gap_after(list, rocr.visible.len())) {
+        return Listing::default();
+    }
     let second = [HIP, CUDA].into_iter().find_map(|variable| Some((variable, env.get(variable)?)));
-    let Some((variable, list)) = second.filter(|(_, list)| reading == Reading::Literal || env.get(ROCR) != Some(list))
-    else {
-        return rocr;
+    match (reading, second) {
+        (Reading::Literal, Some((_, list))) => as_hip_reads(node, &rocr.visible, &list.to_string_lossy()),
+        (Reading::Intended, Some((variable, list))) if env.get(ROCR) != Some(list) => {
+            as_meant(node, rocr, variable, &list.to_string_lossy())
+        }
+        (Reading::Intended, None) if !env.has(ROCR) => without_integrated(node, rocr),
+        _ => rocr,
+    }
+}
+
+/// Whether an empty entry follows the first `read`, other than at the end. ROCr then fails to start.
+fn has_gap_after(list: &str, read: usize) -> bool {
+    list.split_terminator(',').nth(read) == Some("")
+}
+
+/// A processor's graphics are far slower than the cards beside them, so ranks get them only if a list names them.
+fn without_integrated(node: &Node, mut listing: Listing) -> Listing {
+    let is_card = |visible: &VisibleGpu| !node.quirks().amd_integrated.contains(visible.gpu);
+    if listing.visible.iter().any(is_card) {
+        listing.visible.retain(is_card);
+    }
+    listing
+}
+
+/// HIP 6 takes a number only in its plainest spelling, and for a UUID the first GPU whose own begins exactly so. Unlike ROCr,
+/// it skips a repeated entry and goes on (ROCm/clr, `rocclr/device/rocm/rocdevice.cpp`).
+fn as_hip_reads(node: &Node, among: &[VisibleGpu], list: &str) -> Listing {
+    let named = |entry: &str| {
+        let has_uuid = |it: &VisibleGpu| node.gpu(it.gpu).uuid.as_deref().is_some_and(|uuid| uuid.starts_with(entry));
+        (0..among.len())
+            .find(|&at| if entry.starts_with("GPU-") { has_uuid(&among[at]) } else { at.to_string() == entry })
     };
-    // Unlike ROCr, HIP skips a repeated entry and goes on.
-    let list = list.to_string_lossy();
+    let places: IndexSet<_> = list.split(',').map_while(named).collect();
+    Listing { visible: places.into_iter().map(|place| among[place].clone()).collect(), unreachable: None }
+}
+
+/// The GPUs that `list`, the value of HIP's or CUDA's `variable`, is meant to name among those that ROCr shows.
+fn as_meant(node: &Node, rocr: Listing, variable: &'static str, list: &str) -> Listing {
     let list = join(list.split(',').map(str::trim).collect::<IndexSet<_>>(), ",");
     let hip = Listing::filter(variable, &list, |entry| {
         if !is_uuid(entry) {
@@ -51,14 +86,21 @@ fn c_number(entry: &str) -> Option<usize> {
 }
 
 pub(crate) fn select(node: &Node, chosen: &[&VisibleGpu], options: SelectOptions<'_>) -> Selection {
-    if options.hip_only {
+    // HIP leaves out integrated graphics that it cannot drive, and ROCr counts them. So past those, only ROCr's numbers are sure.
+    let follows_integrated = |it: &&VisibleGpu| node.quirks().amd_integrated.iter().any(|gpu| gpu < it.gpu);
+    if options.hip_only && !chosen.iter().any(follows_integrated) {
         let ordinal = |gpu: GpuIndex| node.gpus[..gpu.0].iter().filter(|earlier| earlier.accessible).count();
-        return vec![(HIP, Some(join(chosen.iter().map(|visible| ordinal(visible.gpu)), ",")))];
+        return vec![(HIP, Some(hip_list(chosen.iter().map(|visible| ordinal(visible.gpu)))))];
     }
     let mut selection = vec![(ROCR, names(chosen))];
     if node.other_vendors().contains(&Vendor::Nvidia) {
-        // CUDA's variable has to stay, and HIP would read it in the error of its own.
-        selection.push((HIP, Some(join(0..chosen.len(), ","))));
+        // CUDA's variable has to stay, and HIP would read it if it had none of its own.
+        selection.push((HIP, Some(hip_list(0..chosen.len()))));
     }
     selection
+}
+
+/// HIP 5 takes an empty list for all GPUs. Every version takes `-1` for none.
+fn hip_list(ordinals: impl ExactSizeIterator<Item = usize>) -> String {
+    if ordinals.len() == 0 { "-1".into() } else { join(ordinals, ",") }
 }

@@ -13,7 +13,7 @@ use super::Context;
 use crate::config::changes::Changes;
 use crate::model::variables::GPU_FILTERS;
 use crate::model::{
-    AmdSelect, Code, Environment, GpuIndex, Node, Ordinal, Placement, Scope, Vendor, VisibleGpu, Warnings,
+    AmdSelect, Code, Environment, GpuGrant, GpuIndex, Node, Ordinal, Placement, Scope, Vendor, VisibleGpu, Warnings,
 };
 
 /// The inherited variables, as the runtime would read them.
@@ -36,7 +36,8 @@ pub(crate) struct SelectOptions<'a> {
 /// Variables to set, or to remove.
 pub(crate) type Selection = Vec<(&'static str, Option<String>)>;
 
-/// Slurm writes one list into every vendor's variable, and HIP then filters by it twice.
+/// The two differ where a list is spelt loosely, and where Slurm has written one list into every vendor's variable, by
+/// which HIP then filters twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reading {
     /// What the launcher meant to grant.
@@ -60,8 +61,8 @@ pub(crate) fn inherited(node: &Node, env: &Environment, warnings: &mut Warnings)
     }
     if let Some((variable, entry)) = listing.unreachable {
         let message = format!(
-            "the inherited {variable} names `{entry}`, which is repeated or not among the {} GPUs within \
-             reach, so only {} count as granted. Unset it before the launcher, or correct it",
+            "the inherited {variable} names `{entry}`, which is repeated, mixes numbers with UUIDs, or is not among \
+             the {} GPUs within reach, so only {} count as granted. Unset it before the launcher, or correct it",
             node.accessible_gpus().len(),
             listing.visible.len()
         );
@@ -81,7 +82,7 @@ fn by_numbers_on_node(node: &Node, list: &str) -> Option<Vec<VisibleGpu>> {
 
 pub(crate) fn listing(node: &Node, env: &Environment, reading: Reading) -> Listing {
     match node.vendor() {
-        Some(Vendor::Nvidia) => nvidia::listing(node, env),
+        Some(Vendor::Nvidia) => nvidia::listing(node, env, reading),
         Some(Vendor::Amd) => amd::listing(node, env, reading),
         Some(Vendor::Intel) => intel::listing(node, env),
         None => {
@@ -96,8 +97,10 @@ pub(crate) fn show(context: &Context<'_>, placement: &Placement, changes: &mut C
     let Context { env, node, grant, config, .. } = context;
     GPU_FILTERS.into_iter().for_each(|name| changes.keep_inherited(name));
     let named = |gpu| grant.gpus.visible.iter().find(|visible| visible.gpu == gpu);
-    // Under a daemon of gpurun's own, even a list that is kept must be written by UUID.
-    let kept = || context.mps_directories.contains_key(&placement.local_rank).then(|| grant.gpus.list());
+    // A list that is kept is written afresh if the runtime would misread it, and by UUID under a daemon of gpurun's own.
+    let is_rewritten =
+        || context.mps_directories.contains_key(&placement.local_rank) || is_misread(node, env, &grant.gpus);
+    let kept = || is_rewritten().then(|| grant.gpus.list());
     let Some(shown) = placement.shown.clone().or_else(kept) else { return };
     let shown: Vec<_> = shown.iter().copied().filter_map(named).collect();
     let options = SelectOptions {
@@ -115,6 +118,15 @@ pub(crate) fn show(context: &Context<'_>, placement: &Placement, changes: &mut C
         }
         changes.set_for_placement(name, value);
     }
+}
+
+/// Whether the inherited variables clearly mean the `granted` GPUs, and the runtime would show others.
+fn is_misread(node: &Node, env: &Environment, granted: &GpuGrant) -> bool {
+    let gpus = |listing: &Listing| listing.visible.iter().map(|visible| visible.gpu).collect::<Vec<_>>();
+    let meant = listing(node, env, Reading::Intended);
+    meant.unreachable.is_none()
+        && gpus(&meant) == granted.list()
+        && gpus(&listing(node, env, Reading::Literal)) != granted.list()
 }
 
 /// The variables that show a program exactly `chosen`. The competing ones go: HIP would filter a second time.

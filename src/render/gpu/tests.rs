@@ -113,3 +113,14 @@ proptest! {
         prop_assert_eq!(gpus.iter().copied().collect::<crate::model::GpuSet>().len(), gpus.len());
     }
 }
+
+#[test]
+fn cuda_stops_where_a_list_turns_and_gpurun_never_writes_such_a_list() {
+    let mut node = site_hardware("perlmutter", "gpu");
+    node.gpus.iter_mut().enumerate().for_each(|(gpu, it)| it.uuid = Some(format!("GPU-{gpu}")));
+    assert_eq!(seen(&node, "CUDA_VISIBLE_DEVICES=1,GPU-2", Reading::Intended), "1");
+    assert_eq!(seen(&node, "CUDA_VISIBLE_DEVICES=GPU-2,1", Reading::Intended), "2");
+    (node.gpus[1].kind, node.gpus[1].uuid) = (crate::model::GpuKind::Mig, Some("MIG-1".into()));
+    let all = listing(&node_of(&node), &Environment::default(), Reading::Intended).visible;
+    assert_eq!(names(&all.iter().collect::<Vec<_>>()).unwrap(), "GPU-0,MIG-1,GPU-2,GPU-3");
+}
