@@ -11,12 +11,12 @@ use super::rule::Name;
 use crate::model::one_or_many::OneOrMany;
 use crate::model::parse::Text;
 use crate::model::text::matches;
-use crate::model::{Environment, Fabric, Hardware, LauncherKind, OnDemand, Vendor, Visibility};
+use crate::model::{Environment, Fabric, Hardware, LauncherKind, OnDemand, Rank, Vendor, Visibility};
 use crate::program::KnownProgram;
 
 /// Each key that is given is one test, which passes if any of its values does.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Condition {
     /// How the name of a library that the program links or preloads begins.
     links: OneOrMany<String>,
@@ -29,6 +29,10 @@ pub(crate) struct Condition {
     /// Patterns for the program's name.
     program: OneOrMany<String>,
     visible: OneOrMany<Visibility>,
+    /// How many nodes the job has.
+    nodes: Option<usize>,
+    /// Whether the options give some ranks no GPU.
+    cpu_ranks: Option<bool>,
 }
 
 /// What conditions are tested against.
@@ -43,6 +47,8 @@ pub(crate) struct ConditionFacts<'a> {
     pub picks_by_rank: bool,
     /// Whether the rank is the only one on its node.
     pub is_alone: bool,
+    /// `None` in a preview, which stands for a job of several nodes.
+    pub rank: Option<&'a Rank>,
     pub program: &'a KnownProgram,
 }
 
@@ -50,7 +56,14 @@ pub(crate) struct ConditionFacts<'a> {
 pub(crate) struct Evaluator<'a> {
     pub facts: ConditionFacts<'a>,
     pub changes: &'a Changes,
+    pub placed: PlacementFacts,
+}
+
+/// What the placement's options come to, as far as conditions test it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct PlacementFacts {
     pub visible: Visibility,
+    pub has_cpu_ranks: bool,
 }
 
 impl Evaluator<'_> {
@@ -64,7 +77,8 @@ impl Evaluator<'_> {
         fn test<'t, T>(values: &'t [T], passes: impl Fn(&T) -> bool + 't) -> impl Iterator<Item = bool> + 't {
             (!values.is_empty()).then_some(passes).into_iter().map(move |passes| values.iter().any(passes))
         }
-        let ConditionFacts { inherited, node, on_demand, launcher, program, .. } = self.facts;
+        let ConditionFacts { inherited, node, on_demand, launcher, program, rank, .. } = self.facts;
+        let count_nodes = move |rank: &Rank| if rank.is_one_node_job() { Some(1) } else { on_demand.job_shape().nodes };
         let value = move |name: &str| -> Option<&OsStr> {
             if own.is_some_and(|own| own.as_str() == name) {
                 inherited.get(name)
@@ -78,7 +92,9 @@ impl Evaluator<'_> {
             value(name.as_str()).is_some_and(matches)
         });
         test(&condition.launcher, move |&kind| launcher == Some(kind))
-            .chain(test(&condition.visible, move |&visible| visible == self.visible))
+            .chain(test(&condition.visible, move |&visible| visible == self.placed.visible))
+            .chain(test(condition.cpu_ranks.as_slice(), move |&has| has == self.placed.has_cpu_ranks))
+            .chain(test(condition.nodes.as_slice(), move |&nodes| rank.and_then(count_nodes) == Some(nodes)))
             .chain(test(&condition.program, move |pattern| program.names().any(|name| matches(pattern, name))))
             .chain(test(&condition.gpus, move |&vendor| node.gpus.iter().any(|gpu| gpu.vendor == vendor)))
             .chain(test(&condition.fabric, move |&fabric| node.active_nics().any(|nic| nic.fabric == fabric)))

@@ -21,9 +21,6 @@ pub(crate) fn check(
     let other_gpus = |(GpuMap(map), each): (&GpuMap, GpusPerRank)| {
         each != GpusPerRank::All && map.iter().any(|gpus| !gpus.is_empty() && each != GpusPerRank::Count(gpus.len()))
     };
-    let has_cpu_ranks = all.cpu_ranks.is_some()
-        || all.gpus_per_rank == Some(GpusPerRank::Count(0))
-        || all.gpu_map.iter().flat_map(|map| &map.0).any(Vec::is_empty);
     let is_for_claims = options.placement.claims_per_gpu.is_some() || options.placement.claim_timeout.is_some();
     let conflicts = [
         (
@@ -40,7 +37,7 @@ pub(crate) fn check(
             "--tool-ranks does nothing without a tool. Give --tool",
         ),
         (
-            options.placement.cpu_rank_cores.is_some() && !has_cpu_ranks && config.workers.is_none(),
+            options.placement.cpu_rank_cores.is_some() && !all.has_cpu_ranks() && config.workers.is_none(),
             "--cpu-rank-cores does nothing without CPU ranks. Give --cpu-ranks",
         ),
         (

@@ -66,6 +66,12 @@ impl PlacementOptions {
         })
     }
 
+    pub(crate) fn has_cpu_ranks(&self) -> bool {
+        self.cpu_ranks.is_some()
+            || self.gpus_per_rank == Some(GpusPerRank::Count(0))
+            || self.gpu_map.as_ref().is_some_and(|map| map.0.iter().any(Vec::is_empty))
+    }
+
     pub(crate) fn claims(&self) -> bool {
         self.claim == Some(true)
     }

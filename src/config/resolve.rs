@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::changes::{Changes, Source, Step};
-use super::condition::{Condition, ConditionFacts, Evaluator};
+use super::condition::{Condition, ConditionFacts, Evaluator, PlacementFacts};
 use super::limit::{Amount, Limit};
 use super::options::Options;
 use super::placement::PlacementOptions;
@@ -14,7 +14,7 @@ use super::template::{Placeholder, Template};
 use super::tool::Tool;
 use super::workers::Workers;
 use crate::model::one_or_many::OneOrMany;
-use crate::model::{Code, Error, Result, Visibility};
+use crate::model::{Code, Error, Result};
 use crate::program::entry::Starts;
 
 /// How long a chain of variables may be in which each is conditional on the one before.
@@ -74,13 +74,17 @@ impl Config {
         if let Some(name) = options.unset.iter().find(|&name| options.env.iter().any(|set| set.0 == *name)) {
             return Err(Error::Usage(format!("both --env and --unset name {}. Drop one", name.as_str())));
         }
-        let (mut seen, mut visible) = (Changes::default(), Visibility::default());
+        let (mut seen, mut placed) = (Changes::default(), PlacementFacts::default());
         for _ in 0..MAX_PASSES {
-            let config = Self::pass(profile, options, &Evaluator { facts, changes: &seen, visible })?;
-            if config.outline == seen && config.placement.visibility(facts.picks_by_rank) == visible {
+            let config = Self::pass(profile, options, &Evaluator { facts, changes: &seen, placed })?;
+            let now = PlacementFacts {
+                visible: config.placement.visibility(facts.picks_by_rank),
+                has_cpu_ranks: config.placement.has_cpu_ranks(),
+            };
+            if config.outline == seen && now == placed {
                 return Ok(config);
             }
-            (visible, seen) = (config.placement.visibility(facts.picks_by_rank), config.outline);
+            (placed, seen) = (now, config.outline);
         }
         let problem = "its `when` and `unless` never settle: variables switch each other on and off. Break the circle";
         Err(Error::Profile { origin: profile.name.clone(), problem: problem.into() })

@@ -32,7 +32,8 @@ pub(crate) struct Setup {
 pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings) -> Result<Setup> {
     let Facts { root, process, job, profile, machine, program } = facts;
     let Machine { hardware, ports, quirks, profile_match, model } = machine;
-    let (inherited, on_demand) = (&process.env, &CostlyFacts::new(&root, &process, &program, &profile, None));
+    let rank = if let Job::Launched(rank) = &job { Some(rank) } else { None };
+    let (inherited, on_demand) = (&process.env, &CostlyFacts::new(&root, &process, &program, &profile, rank));
     let (launcher, device_variable) = match &job {
         Job::Launched(rank) => (Some(rank.launcher), rank.device_variable),
         Job::Previewed(it) => (it.launcher, launcher::previewed_rank(&process, it.launcher, 1).device_variable),
@@ -51,6 +52,7 @@ pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings
         launcher,
         picks_by_rank,
         is_alone,
+        rank,
         program: &program.known,
     };
     let mut config = Config::resolve(&profile, options, for_rules)?;
