@@ -23,23 +23,42 @@ impl CpuUnit {
     }
 }
 
+/// How Slurm is asked for GPUs by the node. Some sites accept only one of the two.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum GpuFlag {
+    #[default]
+    GpusPerNode,
+    Gres,
+}
+
+impl GpuFlag {
+    pub(crate) fn asking_for(self, gpus: usize) -> String {
+        match self {
+            Self::GpusPerNode => format!("--gpus-per-node={gpus}"),
+            Self::Gres => format!("--gres=gpu:{gpus}"),
+        }
+    }
+}
+
 /// The flags for a warning's remedy. Each finishes the sentence "Ask with".
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Flags {
     pub launcher: LauncherKind,
     /// How many of Slurm's CPUs a core is.
     pub cpus_per_core: usize,
+    pub gpu_flag: GpuFlag,
 }
 
 impl Flags {
     pub(crate) fn for_gpus(self, on_node: usize, ranks: usize) -> String {
-        let each = (on_node / ranks).max(1);
+        let (each, slurm) = ((on_node / ranks).max(1), self.gpu_flag.asking_for(on_node));
         match self.launcher {
-            LauncherKind::Slurm => format!("srun --gpus-per-node={on_node}"),
+            LauncherKind::Slurm => format!("srun {slurm}"),
             LauncherKind::Flux if ranks > on_node => "flux run --exclusive".into(),
             LauncherKind::Flux => format!("flux run -g {each}"),
             LauncherKind::Jsrun => format!("jsrun -g {each}"),
-            _ => format!("the job's request (Slurm: --gpus-per-node={on_node}; Flux: -g {each})"),
+            _ => format!("the job's request (Slurm: {slurm}; Flux: -g {each})"),
         }
     }
 
@@ -56,8 +75,8 @@ impl Flags {
 
     /// A node's `cores` and `gpus`, and no count for each rank, which would come before nearness.
     pub(crate) fn for_whole_node(self, cores: usize, gpus: usize) -> String {
-        let slurm =
-            format!("--gpus-per-node={gpus} --cpus-per-gpu={} and no -c", (cores / gpus).max(1) * self.cpus_per_core);
+        let cpus = (cores / gpus).max(1) * self.cpus_per_core;
+        let slurm = format!("{} --cpus-per-gpu={cpus} and no -c", self.gpu_flag.asking_for(gpus));
         match self.launcher {
             LauncherKind::Slurm => format!("srun {slurm}"),
             LauncherKind::Flux => "flux run --exclusive".into(),

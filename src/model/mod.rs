@@ -33,7 +33,7 @@ pub(crate) use self::claim::{Part, Vacancy};
 pub(crate) use self::cpu_index::CpuIndex;
 pub(crate) use self::environment::Environment;
 pub(crate) use self::error::{Error, OWN_ERROR, Result};
-pub(crate) use self::flags::{CpuUnit, Flags};
+pub(crate) use self::flags::{CpuUnit, Flags, GpuFlag};
 pub(crate) use self::gpu::VisibleGpu;
 pub use self::gpu::{Gpu, GpuKind, Vendor};
 pub(crate) use self::grant::{CpuControl, CpuGrant, GpuGrant, GpuSharing, Grant, Grants};

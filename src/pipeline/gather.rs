@@ -116,12 +116,13 @@ impl OnDemand for CostlyFacts<'_> {
     }
 
     fn flags(&self, node: &Hardware) -> Flags {
-        let LaunchKeys { launcher, cpu_unit, .. } = self.profile.launch;
+        let LaunchKeys { launcher, cpu_unit, gpu_flag, .. } = self.profile.launch;
         let unit = cpu_unit.or_else(|| launcher::cpu_unit(self.process, node)).unwrap_or_default();
         let started_by = self.rank.map(|rank| rank.launcher).filter(|&kind| kind != LauncherKind::None);
         Flags {
             launcher: started_by.or(launcher.map(Into::into)).unwrap_or(LauncherKind::None),
             cpus_per_core: unit.per_core(node),
+            gpu_flag: gpu_flag.unwrap_or_default(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use crate::config::profile::launch::SiteLauncher;
 use crate::launcher;
 use crate::model::text::join;
-use crate::model::{CpuBind, LauncherKind, OnDemand};
+use crate::model::{CpuBind, Flags, LauncherKind, OnDemand};
 use crate::pipeline::{Job, Launch};
 
 pub(crate) struct LaunchLine {
@@ -42,7 +42,7 @@ impl LaunchLine {
             _ if setup.config.placement.claims() => String::new(),
             LauncherKind::Slurm => {
                 let keeps_cpus = setup.config.placement.cpu_bind == Some(CpuBind::Keep);
-                wanted.srun(setup.on_demand(rank).flags(&setup.node).cpus_per_core, keeps_cpus)
+                wanted.srun(setup.on_demand(rank).flags(&setup.node), keeps_cpus)
             }
             LauncherKind::Flux => wanted.flux_run(),
             LauncherKind::Pals => format!("mpiexec -n {ranks} --ppn {ranks} --cpu-bind none"),
@@ -88,10 +88,10 @@ impl Wanted {
 
     /// With `-c`, gpurun gives each rank that many cores, near or not. So where cores stay idle or shares differ, the line
     /// asks by the GPU. (`--exclusive` would not do: inside a job it means one CPU for each task.)
-    fn srun(&self, cpus_per_core: usize, keeps_cpus: bool) -> String {
+    fn srun(&self, Flags { cpus_per_core, gpu_flag, .. }: Flags, keeps_cpus: bool) -> String {
         let flags = [
             Some(format!("--ntasks-per-node={}", self.ranks)),
-            (self.gpus > 0).then(|| format!("--gpus-per-node={}", self.gpus)),
+            (self.gpus > 0).then(|| gpu_flag.asking_for(self.gpus)),
             Some(if self.is_by_the_gpu() {
                 format!("--cpus-per-gpu={}", self.cores / self.gpus * cpus_per_core)
             } else {

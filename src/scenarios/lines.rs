@@ -17,10 +17,10 @@ const COUNT_CORES: [&str; 4] = ["frontier", "lumi", "setonix", "tursa"];
 /// Starts the ranks that `line` asks for on a whole node.
 fn launch(line: &str, profile: &'static str, kind: &str, options: &str) -> Outcome {
     let node = site_hardware(profile, kind);
-    let words: Vec<_> = line.split([' ', '=']).collect();
+    let words: Vec<_> = line.split([' ', '=', ':']).collect();
     let number = |flag: &str| Some(words[words.iter().position(|&word| word == flag)? + 1].parse::<usize>().unwrap());
     let ranks = ["--ntasks-per-node", "--tasks-per-node", "--ppn"].into_iter().find_map(number).unwrap();
-    let job = Job::at(profile, kind);
+    let (job, gpus) = (Job::at(profile, kind), number("--gpus-per-node").or_else(|| number("gpu")));
     match words[0] {
         "flux" if words.contains(&"--exclusive") => job.flux(&node.cpus(), &vec![node.cpus(); ranks]),
         "mpiexec" if line.contains("--cpu-bind none") => job.pals(&vec![node.cpus(); ranks]),
@@ -29,12 +29,11 @@ fn launch(line: &str, profile: &'static str, kind: &str, options: &str) -> Outco
             let job = match number("-c") {
                 Some(each) => job.srun(&cpus[..each * ranks].chunks(each).map(CpuSet::union).collect::<Vec<_>>()),
                 None => {
-                    let all =
-                        CpuSet::union(&cpus[..number("--cpus-per-gpu").unwrap() * number("--gpus-per-node").unwrap()]);
+                    let all = CpuSet::union(&cpus[..number("--cpus-per-gpu").unwrap() * gpus.unwrap()]);
                     job.srun(&vec![all; ranks]).each(|_, task| task.process.env.unset("SLURM_CPUS_PER_TASK"))
                 }
             };
-            job.gres(&(0..number("--gpus-per-node").unwrap_or(0)).collect::<Vec<_>>())
+            job.gres(&(0..gpus.unwrap_or(0)).collect::<Vec<_>>())
         }
         _ => panic!("{line}"),
     }

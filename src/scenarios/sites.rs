@@ -57,7 +57,7 @@ fn lumi_with_no_list_at_all() {
 fn setonix_c8_closest() {
     let job =
         Job::at("setonix", "ex235a").srun(&strided(0, 8, 8, 8)).gpu_bind("closest", 8, |rank, _| vec![BY_L3[rank]]);
-    job.run("").is("0-7:8-15:16-23:24-31:32-39:40-47:48-55:56-63", FRONTIER_GPUS, "");
+    job.run("").is("0-7:8-15:16-23:24-31:32-39:40-47:48-55:56-63", FRONTIER_GPUS, "peers-hidden");
 }
 
 #[test]

@@ -3,13 +3,14 @@
 use serde::Deserialize;
 
 use crate::model::one_or_many::OneOrMany;
-use crate::model::{CpuUnit, LauncherKind};
+use crate::model::{CpuUnit, GpuFlag, LauncherKind};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct LaunchKeys {
     pub launcher: Option<SiteLauncher>,
     pub cpu_unit: Option<CpuUnit>,
+    pub gpu_flag: Option<GpuFlag>,
     /// Further words for that launcher.
     pub flags: OneOrMany<String>,
 }
