@@ -23,9 +23,10 @@ const COMMON: [&str; 19] = [
 ];
 
 /// Those among them, and beside them, that are each rank's own.
-const OWN: [&str; 11] = [
-    "FI_CXI_DEVICE_NAME", "FI_EFA_IFACE", "FI_OPX_HFI_SELECT", "FI_VERBS_DEVICE_NAME", "HCOLL_MAIN_IB", "HSA_CU_MASK",
-    "NCCL_IB_HCA", "OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND", "UCX_NET_DEVICES",
+const OWN: [&str; 13] = [
+    "FI_CXI_DEVICE_NAME", "FI_EFA_IFACE", "FI_OPX_HFI_SELECT", "FI_VERBS_DEVICE_NAME", "HCOLL_MAIN_IB", "HFI_UNIT",
+    "HSA_CU_MASK", "NCCL_IB_HCA", "NVSHMEM_HCA_LIST", "OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND",
+    "UCX_NET_DEVICES",
 ];
 
 /// How the names end of those that say where something is, which tunes nothing.

@@ -94,7 +94,7 @@ fn place(
     let (plan, adjustment) = plan(setup, share, warnings)?;
     let numa_policy = numa_policy.after_planning(node, &plan, rank, &config.placement, warnings)?;
 
-    render::note_unapplied_nics(config, &process.env, &plan, numa_policy, warnings);
+    render::note_unapplied_nics(&setup.node, config, &process.env, &plan, numa_policy, warnings);
     let mut grant = grants.of(rank.local).clone();
     let mps = mps::arrange(setup, rank, &mut grant, &plan, warnings)?;
     let ranks = render(setup, rank, (&grant, granted), &plan, numa_policy, &mps, warnings)?;

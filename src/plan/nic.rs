@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::group::GpuGroup;
-use crate::model::{CpuSet, GpuIndex, LocalRank, Nic, Node, NumaSet};
+use crate::model::{CpuSet, Fabric, GpuIndex, LocalRank, Nic, Node, NumaSet};
 
 /// The places among the node's ports of those that are equally nearest to a GPU or, without one, to `cpus`.
 /// `homes` are the ports' NUMA nodes.
@@ -25,27 +25,38 @@ fn homes(node: &Node) -> Vec<NumaSet> {
 }
 
 /// The NICs of each rank, given its GPUs and CPUs: one for each of its cards, or one if it has no GPU.
+///
+/// A GPU needs several EFA devices for its bandwidth, and libfabric hides those that FI_EFA_IFACE does not name. So the ranks
+/// share out all of the nearest.
 pub(crate) fn spread<'r>(node: &Node, ranks: impl Iterator<Item = (&'r [GpuIndex], &'r CpuSet)>) -> Vec<Vec<Nic>> {
     struct Need {
         rank: usize,
         /// Which of the rank's cards it is for.
         card: usize,
+        has_gpu: bool,
         ties: Vec<usize>,
     }
     let (homes, mut needs, mut chosen) = (homes(node), Vec::new(), Vec::new());
     for (rank, (gpus, cpus)) in ranks.enumerate() {
         let cards = gpus.chunk_by(|&a, &b| node.pci(a).is_some() && node.pci(a) == node.pci(b));
         let cards = cards.map(|card| Some(card[0])).chain(gpus.is_empty().then_some(None));
-        needs.extend(cards.enumerate().map(|(card, gpu)| Need { rank, card, ties: nearest(node, &homes, gpu, cpus) }));
+        let need = |(card, gpu)| Need { rank, card, has_gpu: !gpus.is_empty(), ties: nearest(node, &homes, gpu, cpus) };
+        needs.extend(cards.enumerate().map(need));
         chosen.push(Vec::new());
     }
     needs.sort_by_key(|need| (need.card, need.ties.len()));
     let mut loads = vec![0; homes.len()];
-    for Need { rank, ties, .. } in needs {
+    for &Need { rank, ref ties, .. } in &needs {
         let Some(&port) = ties.iter().min_by_key(|&&port| loads[port]) else { continue };
         loads[port] += 1;
         if !chosen[rank].contains(&node.ports()[port]) {
             chosen[rank].push(node.ports()[port].clone());
+        }
+    }
+    for port in (0..loads.len()).filter(|&port| loads[port] == 0 && node.ports()[port].fabric == Fabric::Efa) {
+        let takers = needs.iter().filter(|need| need.ties.contains(&port));
+        if let Some(need) = takers.min_by_key(|need| (!need.has_gpu, chosen[need.rank].len())) {
+            chosen[need.rank].push(node.ports()[port].clone());
         }
     }
     chosen

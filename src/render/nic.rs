@@ -2,9 +2,12 @@
 
 use super::cray_mpich::{self, NumaPolicy};
 use crate::config::resolve::Config;
-use crate::model::{Environment, NoteCode, Plan, Warnings};
+use crate::model::{Environment, Node, NoteCode, Plan, Warnings};
+
+const VERBS_DEVICE: &str = "FI_VERBS_DEVICE_NAME";
 
 pub(crate) fn note_unapplied_nics(
+    node: &Node,
     config: &Config,
     env: &Environment,
     plan: &Plan,
@@ -22,5 +25,20 @@ pub(crate) fn note_unapplied_nics(
         let message = "no variable ties ranks to the NICs shown, so their library chooses. NCCL chooses well; for UCX \
                        and libfabric, give --with nic";
         warnings.note(NoteCode::NicUnapplied, message.into());
+    } else if config.outline.has(VERBS_DEVICE) {
+        note_verbs_prefix(node, plan, warnings);
+    }
+}
+
+/// libfabric takes the variable for the start of a name, and has no way to ask for a whole one (`prov/verbs/src/verbs_info.c`).
+fn note_verbs_prefix(node: &Node, plan: &Plan, warnings: &mut Warnings) {
+    let longer = |name: &str| node.active_nics().find(|other| other.name != name && other.name.starts_with(name));
+    let mut chosen = plan.known().iter().filter_map(|placement| placement.nics.first());
+    if let Some((nic, other)) = chosen.find_map(|nic| Some((&nic.name, &longer(&nic.name)?.name))) {
+        let message = format!(
+            "{VERBS_DEVICE}={nic} also admits {other}, so a rank that uses libfabric's verbs provider may take that port. \
+             UCX is not affected. For libfabric, have the devices renamed, as rdma-core's udev rules do"
+        );
+        warnings.note(NoteCode::NicUnapplied, message);
     }
 }

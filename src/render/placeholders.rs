@@ -1,12 +1,13 @@
 //! The values of the placeholders for one rank.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fmt::Display;
 
 use super::Context;
 use crate::config::template::Placeholder;
 use crate::model::text::join;
-use crate::model::{GlobalRank, Nic, Placement, Rank, Vendor};
+use crate::model::{GlobalRank, Nic, Node, Placement, Rank, Vendor};
 
 /// Below the kernel's ephemeral ports, which begin at 32768.
 const MASTER_PORTS: std::ops::Range<u64> = 20_000..30_000;
@@ -43,7 +44,7 @@ impl PlacedRank<'_> {
             Placeholder::Numa => node.numa_of(&placement.cpus).to_string(),
             Placeholder::Nic => placement.nics.first()?.name.clone(),
             Placeholder::NicPort => placement.nics.first()?.port.to_string(),
-            Placeholder::NicUnit => final_number(&placement.nics.first()?.name)?.into(),
+            Placeholder::NicUnit => unit(node, placement.nics.first()?)?,
             Placeholder::Nics => list(placement.nics.iter().map(|nic| &nic.name))?,
             Placeholder::NicPorts => list(placement.nics.iter().map(Nic::port_name))?,
             Placeholder::NodeRank => on_demand.job_shape().node_rank?.to_string(),
@@ -64,8 +65,16 @@ impl PlacedRank<'_> {
     }
 }
 
-fn final_number(name: &str) -> Option<&str> {
-    name.rsplit(|c: char| !c.is_ascii_digit()).next().filter(|it| !it.is_empty())
+/// The number that the driver gave a card. It ends a name such as `hfi1_0` or `cxi2`. A name that udev made of the card's
+/// address, such as `opap59s0`, has lost it, but drivers number their cards in PCI order.
+fn unit(node: &Node, nic: &Nic) -> Option<String> {
+    let numbers: Vec<_> = nic.name.split(|c: char| !c.is_ascii_digit()).filter(|it| !it.is_empty()).collect();
+    if numbers.len() < 2 || nic.name.contains('_') {
+        return numbers.last().filter(|&last| nic.name.ends_with(last)).map(|&last| last.into());
+    }
+    let cards: BTreeSet<_> =
+        node.nics.iter().filter(|it| it.fabric == nic.fabric).map(|it| it.attachment.pci).collect();
+    Some(cards.range(..Some(nic.attachment.pci?)).count().to_string())
 }
 
 /// `None` if there are no items.

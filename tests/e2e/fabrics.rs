@@ -80,6 +80,86 @@ fn omni_path_is_a_fabric() {
     assert_eq!(by_rank(&sandbox, "--with nic", "FI_OPX_HFI_SELECT"), ["3"; 8].join(" "));
 }
 
+#[test]
+fn omni_path_cards_that_udev_renamed_have_their_units() {
+    let sandbox = Sandbox::new();
+    let mut tree = Tree::at(sandbox.path("t"));
+    for (numa, (name, bus)) in [("opap59s0", "3b"), ("opap175s0", "af")].into_iter().enumerate() {
+        let card = tree.cpus(&[4, 4], 0, 1).pci(bus, numa as i32, 0x8086, 0x0208);
+        tree.verbs(name, &card, "InfiniBand", 100);
+    }
+    let plan = sandbox.run("gpurun plan --sysroot t -n 2 --with nic --json").plan();
+    assert_eq!([plan.var("FI_OPX_HFI_SELECT"), plan.var("HFI_UNIT")], ["0 1", "0 1"]);
+}
+
+#[test]
+fn ranks_share_out_all_of_the_nearest_efa_devices() {
+    let sandbox = Sandbox::new();
+    let mut tree = Tree::at(sandbox.path("t"));
+    tree.cpus(&[8, 8], 0, 1);
+    // Two GPUs and eight devices on each of four switches.
+    for (switch, numa) in [(1, 0), (2, 0), (3, 1), (4, 1)] {
+        tree.nvidia(&format!("{switch}0/{switch}a"), numa, 2 * switch - 2).nvidia(
+            &format!("{switch}0/{switch}b"),
+            numa,
+            2 * switch - 1,
+        );
+        for device in 1..=8 {
+            let card = tree.pci(&format!("{switch}0/{switch}{device}"), numa, 0x1d0f, 0x0200);
+            tree.verbs(&format!("efa{switch}{device}"), &card, "Unknown", 100);
+        }
+    }
+    let of_switch = |s| format!("efa{s}1,efa{s}3,efa{s}5,efa{s}7 efa{s}2,efa{s}4,efa{s}6,efa{s}8");
+    assert_eq!(by_rank(&sandbox, "--with nic", "FI_EFA_IFACE"), [1, 2, 3, 4].map(of_switch).join(" "));
+}
+
+#[test]
+fn nvshmem_gets_the_ranks_port_and_a_name_that_libfabric_finds_ambiguous_draws_a_note() {
+    let sandbox = server("InfiniBand");
+    assert_eq!(by_rank(&sandbox, "--with nic", "NVSHMEM_HCA_LIST"), RAILS);
+    let plan = || sandbox.run("gpurun plan --sysroot t --with nic").quiet().to_owned();
+    assert!(!plan().contains("nic-unapplied"));
+    let mut tree = Tree::at(sandbox.path("t"));
+    let card = tree.pci("f0", 0, 0x15b3, 0x0207);
+    tree.verbs("mlx5_20", &card, "InfiniBand", 100);
+    assert_has(&plan(), &["FI_VERBS_DEVICE_NAME=mlx5_2 also admits mlx5_20"]);
+}
+
+#[test]
+fn the_libfabric_plugin_is_demanded_only_between_slingshot_nodes() {
+    let sandbox = Sandbox::new();
+    Tree::at(sandbox.path("t")).frontier();
+    for set in ["nccl", "rccl"] {
+        let net = |tasks| {
+            let rank = format!(
+                "OMPI_COMM_WORLD_SIZE={tasks} OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_LOCAL_SIZE=8 OMPI_COMM_WORLD_LOCAL_RANK=0"
+            );
+            sandbox
+                .run(&format!("{rank} gpurun --sysroot t --meet never --with {set} --dry-run --json"))
+                .plan()
+                .var("NCCL_NET")
+        };
+        assert_eq!([net(8), net(16)], ["-", "AWS Libfabric"]);
+        assert_eq!(
+            run(&format!("gpurun plan -p frontier -n 1 --with {set} --json")).plan().var("NCCL_NET"),
+            "AWS Libfabric"
+        );
+    }
+}
+
+#[test]
+fn the_sites_settings_follow_their_sources() {
+    let var = |options: &str, name| run(&format!("gpurun plan -n 2 --json {options}")).plan().var(name);
+    for cpu_ranks in ["--cpu-ranks 1", "--gpu-map 0,none"] {
+        assert_eq!(var(&format!("-p alps --with gpu-aware-mpi {cpu_ranks}"), "MPICH_OFI_NIC_POLICY"), "- -");
+    }
+    assert_eq!(var("-p rzvernal --with rccl", "NCCL_SOCKET_IFNAME"), "hsi0 hsi0");
+    for name in ["DLAF_UMPIRE_HOST_MEMORY_POOL_INITIAL_BYTES", "DLAF_UMPIRE_DEVICE_MEMORY_POOL_INITIAL_BLOCK_BYTES"] {
+        assert_eq!(var("-p lumi --with dla-future-pools", name), "17179869184 17179869184");
+    }
+    assert_has(run("gpurun plan -p setonix").quiet(), &["srun --ntasks-per-node=8 --gres=gpu:8 "]);
+}
+
 /// NCCL's XML for switches that each hold the devices at `addresses`. Its masks are wrong, as real files' have been.
 fn nccl_xml(switches: &[(usize, Vec<String>)]) -> String {
     let switch = |(place, (numa, addresses)): (usize, &(usize, Vec<String>))| {
