@@ -93,6 +93,7 @@ pub(crate) struct Note {
 pub(crate) enum NoteCode {
     CoresBorrowed,
     CoresIdle,
+    GpuUnlocated,
     LauncherInside,
     MpsUnused,
     NicUnapplied,

@@ -2,13 +2,30 @@
 
 use super::Planner;
 use crate::model::text::count;
-use crate::model::{CpuSet, IdSet, LocalRank, NoteCode, Placement, Plan, Warnings};
+use crate::model::{CpuSet, GpuSet, IdSet, LocalRank, NoteCode, Placement, Plan, Warnings};
 
 /// Idle cores draw a note from one in this many on. Equal shares always leave a few over.
 const IDLE_FRACTION: usize = 4;
 
 impl Planner<'_> {
     pub(super) fn add_notes(&self, plan: &Plan, warnings: &mut Warnings) {
+        self.note_unlocated_gpus(plan, warnings);
+        self.note_uneven_cores(plan, warnings);
+    }
+
+    fn note_unlocated_gpus(&self, plan: &Plan, warnings: &mut Warnings) {
+        let chosen = plan.known().iter().flat_map(|placement| &placement.gpus).copied();
+        let unlocated: GpuSet = chosen.filter(|&gpu| self.node.numa_cpus(gpu).is_empty()).collect();
+        if !unlocated.is_empty() && self.node.numa_of(&self.node.cpus()).len() > 1 {
+            let message = format!(
+                "nothing says on which NUMA node GPUs {unlocated} sit, so their ranks' cores are a guess and may be far. \
+                 If you know, give --cpu-map and --gpu-map, or describe the node in a profile"
+            );
+            warnings.note(NoteCode::GpuUnlocated, message);
+        }
+    }
+
+    fn note_uneven_cores(&self, plan: &Plan, warnings: &mut Warnings) {
         let Plan::AllRanks { placements, .. } = plan else { return };
         let has_default_share = |(rank, placement): &(LocalRank, &Placement)| {
             let request = &self.problem.requests[*rank];

@@ -141,3 +141,56 @@ fn variables_that_name_a_device_or_a_cpu_follow_the_rank() {
         ""
     );
 }
+
+#[test]
+fn a_kept_list_of_several_models_is_not_believed_even_under_slurm() {
+    let sandbox = on(|tree| {
+        tree.nvidia("01", 0, 0).file("sys/bus/pci/devices/0000:01:00.0/device", "0x1fb2");
+        tree.nvidia("02", 0, 1).file("sys/bus/pci/devices/0000:02:00.0/device", "0x2330")
+    });
+    let keep = "--visible keep --local-rank 1 --local-size 2";
+    for before in ["", "SLURM_GPUS_ON_NODE=2 CUDA_VISIBLE_DEVICES=0,1"] {
+        assert_eq!(dry_run(&sandbox, before, keep).codes(), "gpus-unknown", "{before}");
+    }
+    assert_eq!(dry_run(&sandbox, "CUDA_DEVICE_ORDER=PCI_BUS_ID", keep).codes(), "");
+    assert_eq!(dry_run(&sandbox, "", "--visible keep --gpus-per-rank all").codes(), "");
+}
+
+#[test]
+fn amds_integrated_graphics_are_left_out_beside_cards_and_an_mi300a_is_not() {
+    let with_first = |version: u32, cards: &[&str]| {
+        on(|tree| {
+            let properties =
+                format!("simd_count 4\nlocation_id 256\ndrm_render_minor 128\ngfx_target_version {version}");
+            tree.amd("01", 0, 1).file("sys/class/kfd/kfd/topology/nodes/1/properties", properties);
+            cards.iter().fold(tree, |tree, bus| tree.amd(bus, 0, 1))
+        })
+    };
+    let list = |sandbox, before| dry_run(sandbox, before, "--gpus-per-rank all").var("ROCR_VISIBLE_DEVICES");
+    let (desktop, laptop, mi300a) =
+        (with_first(100306, &["02", "03"]), with_first(100306, &[]), with_first(90402, &["02"]));
+    assert_eq!([list(&desktop, ""), list(&laptop, ""), list(&mi300a, "")], ["1,2", "0", "0,1"]);
+    assert_eq!(list(&desktop, "ROCR_VISIBLE_DEVICES=0"), "0");
+}
+
+#[test]
+fn an_intel_card_on_a_virtual_machines_bus_0_is_a_gpu() {
+    let sandbox = on(|tree| tree.intel("0000:00:05.0", 0, 1));
+    assert_eq!(dry_run(&sandbox, "", "").column("/gpus/0/pci"), "0000:00:05.0");
+}
+
+#[test]
+fn gpus_without_a_numa_node_draw_a_note_where_it_matters() {
+    let has_note = |numa: &[usize], home| {
+        let sandbox = Sandbox::new();
+        Tree::at(sandbox.path("t")).cpus(numa, 0, 1).nvidia("01", home, 0).nvidia("02", home, 1);
+        sandbox.run("gpurun plan --sysroot t --strict").ok().contains("note [gpu-unlocated]")
+    };
+    assert_eq!([has_note(&[4, 4], -1), has_note(&[4, 4], 0), has_note(&[8], -1)], [true, false, false]);
+}
+
+#[test]
+fn a_kept_list_is_dealt_out_in_blocks() {
+    let plan = crate::support::run("gpurun plan -p frontier -n 4 --gpus-per-rank 2 --visible keep --json").plan();
+    assert_eq!([plan.gpus(), plan.column("/gpus/1/index")], ["0 2 4 6", "1 3 5 7"]);
+}
