@@ -57,6 +57,17 @@ fn a_step_reports_its_jobs_cgroup_free_memory_and_packet_rates() {
 }
 
 #[test]
+fn a_job_that_slurm_names_by_its_sluid_is_found() {
+    let sandbox = Sandbox::new();
+    let mut tree = Tree::at(sandbox.path("t"));
+    tree.cpus(&[2], 0, 1).file("proc/self/cgroup", "0::/slurm/s8FJ2K0Q5T6A00/step_1/user");
+    tree.file("proc/self/mountinfo", "30 24 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw");
+    tree.file("sys/fs/cgroup/slurm/s8FJ2K0Q5T6A00/step_1/user/memory.current", 1 << 20);
+    tree.file("sys/fs/cgroup/slurm/s8FJ2K0Q5T6A00/memory.current", 100 << 20);
+    assert_has(sandbox.run("gpurun watch --sysroot t -c 1").quiet(), &["used=100MiB"]);
+}
+
+#[test]
 fn it_ends_with_the_process_that_it_watches_or_after_a_count() {
     let sandbox = Sandbox::new();
     assert_has(sandbox.run("sleep 0.5 & gpurun watch --pid $! -i 0.05").quiet(), &["gpurun-watch host="]);

@@ -1,5 +1,6 @@
 //! The memory cgroup whose limit the job would hit, in either cgroup version.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::os::sysroot::{Sysroot, field, read_text};
@@ -11,6 +12,8 @@ struct Files {
     limit: &'static str,
     events: &'static str,
     idle_cache: &'static str,
+    /// Whether a kill is counted in the victim's cgroup alone, and not in those above it.
+    counts_kills_below: bool,
 }
 
 const V1: Files = Files {
@@ -19,6 +22,7 @@ const V1: Files = Files {
     limit: "memory.limit_in_bytes",
     events: "memory.oom_control",
     idle_cache: "total_inactive_file ",
+    counts_kills_below: true,
 };
 const V2: Files = Files {
     usage: "memory.current",
@@ -26,6 +30,7 @@ const V2: Files = Files {
     limit: "memory.max",
     events: "memory.events",
     idle_cache: "inactive_file ",
+    counts_kills_below: false,
 };
 
 /// Version 1 writes "no limit" as a number beyond this.
@@ -34,6 +39,8 @@ const NO_LIMIT: u64 = 1 << 62;
 pub(crate) struct Cgroup {
     pub directory: PathBuf,
     files: &'static Files,
+    /// The kills that each cgroup had counted when it was last seen.
+    kills: BTreeMap<PathBuf, u64>,
 }
 
 pub(crate) struct Usage {
@@ -48,15 +55,17 @@ pub(crate) struct Usage {
 impl Cgroup {
     pub(crate) fn at(directory: &Path) -> Option<Self> {
         let files = [&V1, &V2].into_iter().find(|files| directory.join(files.usage).exists())?;
-        Some(Self { directory: directory.into(), files })
+        Some(Self { directory: directory.into(), files, kills: BTreeMap::new() })
     }
 
     /// Of the cgroups that hold a process, the job's: a watcher in a step of its own must see the other steps too.
     pub(crate) fn of_job(root: &Sysroot, process: &str) -> Option<Self> {
         let own = own_directory(root, process)?;
         let lineage: Vec<_> = own.ancestors().filter_map(Self::at).collect();
-        let is_slurms_job =
-            |it: &Self| it.directory.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"job_"));
+        // Slurm 26.05 no longer names the job's cgroup `job_N`, but the step's below it is still `step_N`.
+        let is_step = |path: &&Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"step_"));
+        let slurms_job = own.ancestors().find(is_step).and_then(Path::parent);
+        let is_slurms_job = |it: &Self| Some(it.directory.as_path()) == slurms_job;
         let limited = lineage.iter().enumerate().rev().filter_map(|(place, it)| Some((it.limit()?, place)));
         let tightest = limited.min_by_key(|&(limit, _)| limit).map(|(_, place)| place);
         let place = lineage.iter().position(|it| is_slurms_job(it) && it.limit().is_some()).or(tightest);
@@ -73,15 +82,32 @@ impl Cgroup {
     }
 
     /// `None` once the cgroup has gone.
-    pub(crate) fn usage(&self) -> Option<Usage> {
+    pub(crate) fn usage(&mut self) -> Option<Usage> {
         let used = self.number(self.files.usage, "")?;
         Some(Usage {
             used,
             needed: used.saturating_sub(self.number("memory.stat", self.files.idle_cache).unwrap_or(0)),
             peak: self.number(self.files.peak, ""),
             limit: self.limit(),
-            kills: self.number(self.files.events, "oom_kill "),
+            kills: self.count_kills(),
         })
+    }
+
+    /// The kills in this cgroup and below it. Those of a step that has ended stay counted.
+    fn count_kills(&mut self) -> Option<u64> {
+        self.number(self.files.events, "oom_kill ")?;
+        let mut unread = vec![self.directory.clone()];
+        while let Some(directory) = unread.pop() {
+            if self.files.counts_kills_below {
+                let entries = directory.read_dir().into_iter().flatten().flatten();
+                unread.extend(entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| it.path()));
+            }
+            let events = read_text(&directory.join(self.files.events)).unwrap_or_default();
+            if let Some(Ok(kills @ 1..)) = field(&events, "oom_kill ").map(str::parse) {
+                self.kills.insert(directory, kills);
+            }
+        }
+        Some(self.kills.values().sum())
     }
 }
 

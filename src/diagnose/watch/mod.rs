@@ -42,10 +42,10 @@ struct Watcher {
 
 impl Watch {
     pub(crate) fn run(&self, root: Sysroot) -> Result<()> {
-        let cgroup = self.cgroup(&root)?;
+        let mut cgroup = self.cgroup(&root)?;
         let open = |path| File::options().create(true).append(true).open(path).map_err(Error::io("open", path));
         let mut file = self.output.as_ref().map(open).transpose()?.zip(self.output.as_ref());
-        let kills = cgroup.as_ref().and_then(|it| it.usage()?.kills);
+        let kills = cgroup.as_mut().and_then(|it| it.usage()?.kills);
         let mut watcher =
             Watcher { node: discover::without_gpus(&root)?, root, cgroup, kills, packets: Vec::new(), taken: None };
 
@@ -93,7 +93,7 @@ impl Watcher {
     fn sample(&mut self) -> String {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
         let start = format!("gpurun-watch {} time={time:.2}", pair("host", &process::host()));
-        let usage = self.cgroup.as_ref().and_then(Cgroup::usage);
+        let usage = self.cgroup.as_mut().and_then(Cgroup::usage);
         let mebibytes = |amount: Option<u64>| amount.map_or("-".into(), |amount| format!("{}MiB", amount >> 20));
 
         let with_memory = self.node.numa.iter().filter(|numa| numa.has_memory);
