@@ -15,13 +15,13 @@
 
 /* The value of `-o gpurun`: "on", "off" or gpurun's options. NULL if the user gave none. */
 static const char *asked(flux_shell_t *shell) {
-    const char *text;
-    int number;
-    if (flux_shell_getopt_unpack(shell, "gpurun", "s", &text) > 0) return text;
-    if (flux_shell_getopt_unpack(shell, "gpurun", "i", &number) > 0 ||
-        flux_shell_getopt_unpack(shell, "gpurun", "b", &number) > 0)
-        return number ? "on" : "off";
-    return NULL;
+    /* The shell logs an error whenever a value is unpacked as the wrong type, so its JSON is looked at first. */
+    char *json;
+    if (flux_shell_getopt(shell, "gpurun", &json) <= 0) return NULL;
+    const char *text = strcmp(json, "0") == 0 || strcmp(json, "false") == 0 ? "off" : "on";
+    if (json[0] == '"') flux_shell_getopt_unpack(shell, "gpurun", "s", &text);
+    free(json);
+    return text;
 }
 
 /* Whether the job is an instance of Flux, from `flux batch` or `flux alloc`. Its brokers need all that it was granted.

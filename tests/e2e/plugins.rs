@@ -79,6 +79,8 @@ fn under_slurm() {
             (format!("{srun} ./own"), "slurm:0 slurm:2"),
             (format!("{srun} --gpurun=off ./own"), "slurm:0 slurm:2"),
             (format!("{srun} --bcast=$PWD/t/ {W}"), untouched),
+            (format!("{srun} --chdir=t --bcast $PWD/{W}"), untouched),
+            (format!("{srun} --bcast=$PWD/copy {W}"), placed),
             (format!("echo '0-1 {W}' >programs; {srun} --multi-prog programs"), placed),
             (batch("-N1 -n2 --gres=gpu:4", &format!("{W}; srun {W}")), "-:0,1,2,3 slurm:0,1,2,3 slurm:0,1,2,3"),
             (batch("-N1 -n2 --gres=gpu:4 --gpurun=off", &format!("srun {W}")), untouched),
@@ -146,6 +148,7 @@ fn under_flux() {
         (format!("GPURUN_PROFILE=broken.toml {on} {W}"), untouched),
         (format!("{off} {W}"), untouched),
         (format!("{off} -o gpurun {W}"), placed),
+        (format!("{on} -o gpurun=0 {W}"), untouched),
         (format!("{} {W}", run("lost")), untouched),
         (format!("flux alloc -N1 --exclusive -o userrc=$PWD/on.lua {W}"), "-:0,1,2,3"),
         (
@@ -165,5 +168,6 @@ fn under_flux() {
     let outputs = run_lines(&sandbox, &crate::flux::instance(&sandbox), &lines);
     for ((line, expected), output) in cases.iter().zip(&outputs) {
         assert_eq!(seen(output), *expected, "{line}\n{output}");
+        assert!(!output.contains("ERROR"), "{line}\n{output}");
     }
 }
