@@ -22,6 +22,7 @@ mod programs;
 mod real_gpu;
 mod real_programs;
 mod refusals;
+mod runtimes;
 mod slips;
 mod snapshots;
 mod support;
