@@ -1,6 +1,7 @@
 //! Finding out what the node has, from the kernel's files, `gpurun-probe` or a dump, and what the program links.
 
 mod amd;
+pub(crate) mod cgroup;
 mod cloud;
 mod cpu;
 pub(crate) mod dump;

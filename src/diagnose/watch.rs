@@ -1,15 +1,13 @@
 //! `gpurun watch`: a log of memory and fabric traffic, kept beside a job.
 
-mod cgroup;
-
 use std::fs::File;
 use std::io::Write;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 
-use self::cgroup::{Cgroup, Usage};
 use crate::discover;
+use crate::discover::cgroup::{Cgroup, Usage};
 use crate::model::parse::Seconds;
 use crate::model::text::{bytes, join};
 use crate::model::{Error, Hardware, Result};
