@@ -6,10 +6,10 @@ use clap::{CommandFactory, FromArgMatches, Subcommand};
 
 use super::args::{LaunchArgs, RankArgs};
 use super::commands::Command;
+use super::helper::Helper;
 use super::words::{AS_DEFAULT, Words};
 use super::{Cli, worker};
 use crate::model::{Environment, Error};
-use crate::peers::mps::keeper::Helper;
 use crate::render::exported;
 
 /// `--as-default` ignores these. They are meant for a gpurun that the user runs later, and would act twice or stop the job.

@@ -3,6 +3,7 @@
 
 pub(crate) mod args;
 mod commands;
+mod helper;
 mod invocation;
 mod plan;
 #[cfg(test)]

@@ -2,6 +2,7 @@
 //! limits.
 
 pub(crate) mod child;
+pub(crate) mod detach;
 pub(crate) mod directory;
 pub(crate) mod file;
 pub(crate) mod limit;

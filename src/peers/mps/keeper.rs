@@ -1,11 +1,9 @@
 //! The keeper: gpurun run again, apart from every rank, to run an MPS daemon and to clear up after it.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::RawFd;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -18,12 +16,10 @@ use crate::config::limit::{Amount, Limit};
 use crate::model::variables::{CUDA, MPS_DIRECTORY};
 use crate::model::{Error, Result};
 use crate::os::sys::{self, Disposition, SignalGuard};
-use crate::os::sysroot::Sysroot;
-use crate::os::{child, wait};
+use crate::os::{child, detach, wait};
 
-/// The first arguments of the process that only starts the keeper, so that no rank is its parent, and of the keeper.
-const DETACH: &str = "--detach-mps-keeper";
-const KEEP: &str = "--keep-mps";
+/// The keeper's first argument.
+pub(crate) const ROLE: &str = "--keep-mps";
 const LOG: &str = "control.log";
 /// For the daemon to answer, for its server to fail if it is going to, and for both to end.
 const START_LIMIT: Duration = Duration::from_secs(30);
@@ -39,14 +35,9 @@ enum Report {
 
 /// Returns once the daemon answers, with its server's complaint if it has one.
 pub(super) fn start(directory: &Path, control: &Path, gpus: &str) -> Result<Option<String>> {
-    let gpurun = std::env::current_exe().map_err(Error::io("find", "gpurun's own file"))?;
-    let mut command = Command::new(gpurun);
-    command.arg(DETACH).arg(directory).arg(std::path::absolute(control).unwrap_or(control.into()));
-    command
-        .env(CUDA, gpus)
-        .env(MPS_DIRECTORY, directory)
-        .env("CUDA_MPS_LOG_DIRECTORY", directory)
-        .env_remove("LD_PRELOAD");
+    let mut command = detach::command(ROLE).map_err(Error::io("find", "gpurun's own file"))?;
+    command.arg(directory).arg(std::path::absolute(control).unwrap_or(control.into()));
+    command.env(CUDA, gpus).env(MPS_DIRECTORY, directory).env("CUDA_MPS_LOG_DIRECTORY", directory);
     let report = child::ask(&mut command, TIME_LIMIT).map_err(|cause| cause.to_string());
     match report.and_then(|answer| serde_json::from_slice(&answer.stdout).map_err(|_| answer.complaint())) {
         Ok(Report::Ready { complaint }) => Ok(complaint),
@@ -57,36 +48,11 @@ pub(super) fn start(directory: &Path, control: &Path, gpus: &str) -> Result<Opti
     }
 }
 
-/// One of the two processes that gpurun starts for a daemon.
-pub(crate) struct Helper {
-    main: fn(&Path, &Path) -> io::Result<()>,
-    directory: PathBuf,
-    control: PathBuf,
-}
-
-impl Helper {
-    /// The helper whose command line `words` are, if any.
-    pub(crate) fn named_by(words: &[OsString]) -> Option<Self> {
-        let [_, role, directory, control] = words else { return None };
-        let main = if role == DETACH { detach } else { (role == KEEP).then_some(keep)? };
-        Some(Self { main, directory: directory.into(), control: control.into() })
-    }
-
-    pub(crate) fn run(&self) -> io::Result<()> {
-        (self.main)(&self.directory, &self.control).inspect_err(|why| report(&Report::Failed(why.to_string())))
-    }
-}
-
-/// Starts the keeper in a new session without the rank's descriptors, since a launcher waits until those are closed.
-fn detach(directory: &Path, control: &Path) -> io::Result<()> {
-    Sysroot::new(None)
-        .numbered::<RawFd>("proc/self/fd", "")
-        .into_iter()
-        .filter(|&fd| fd > 2)
-        .for_each(|fd| _ = unistd::close(fd));
-    unistd::setsid()?;
-    let mut keeper = Command::new(std::env::current_exe()?);
-    keeper.arg(KEEP).args([directory, control]).current_dir("/").stderr(Stdio::null()).spawn().map(drop)
+/// The keeper's whole life.
+pub(crate) fn run(directory: &Path, control: &Path) -> io::Result<()> {
+    // The rank that started it reads both streams to their ends.
+    unistd::dup2_stderr(File::open("/dev/null")?)?;
+    keep(directory, control).inspect_err(|why| report(&Report::Failed(why.to_string())))
 }
 
 fn report(report: &Report) {
@@ -96,20 +62,8 @@ fn report(report: &Report) {
 }
 
 fn keep(directory: &Path, control: &Path) -> io::Result<()> {
-    // Ignore the signals that a launcher sends to every process of the step, so as to clean up after the ranks.
-    let ignored = [
-        Signal::SIGTERM,
-        Signal::SIGINT,
-        Signal::SIGHUP,
-        Signal::SIGQUIT,
-        Signal::SIGPIPE,
-        Signal::SIGUSR1,
-        Signal::SIGUSR2,
-    ];
-    let _guards = (
-        ignored.map(|it| SignalGuard::new(it, Disposition::Ignore)),
-        SignalGuard::new(Signal::SIGCHLD, Disposition::Default),
-    );
+    // It outlasts the signals that end the step, so as to clean up after the ranks.
+    let _guards = (detach::ignore_launchers_signals(), SignalGuard::new(Signal::SIGCHLD, Disposition::Default));
     // NVIDIA advises 16,384 descriptors for the server.
     let _limit = Limit::OpenFiles.apply(Amount::Hard);
     let log = File::create(directory.join(LOG))?;

@@ -1,0 +1,37 @@
+//! The processes that gpurun starts for itself. Their first arguments are no options of a user's.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+
+use crate::os::detach;
+use crate::peers::mps::keeper;
+
+pub(super) enum Helper {
+    /// Starts the helper that these arguments name.
+    Detach(Vec<OsString>),
+    MpsKeeper {
+        directory: PathBuf,
+        control: PathBuf,
+    },
+}
+
+impl Helper {
+    /// The helper whose command line `words` are, if any.
+    pub(super) fn named_by(words: &[OsString]) -> Option<Self> {
+        match (words.get(1)?.to_str()?, &words[2..]) {
+            (detach::DETACH, arguments @ [_, ..]) => Some(Self::Detach(arguments.to_vec())),
+            (keeper::ROLE, [directory, control]) => {
+                Some(Self::MpsKeeper { directory: directory.into(), control: control.into() })
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn run(self) -> io::Result<()> {
+        match self {
+            Self::Detach(arguments) => detach::start_helper(&arguments).inspect_err(|why| eprintln!("{why}")),
+            Self::MpsKeeper { directory, control } => keeper::run(&directory, &control),
+        }
+    }
+}
