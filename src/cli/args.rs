@@ -17,7 +17,7 @@ use crate::launcher::Overrides;
 use crate::model::parse::Seconds;
 use crate::model::{
     AmdSelect, ClaimTimeout, Code, Cores, Cpu, CpuBind, GpusPerRank, LauncherKind, LocalRank, Meet, MemoryPolicy,
-    Order, RankList, Size, Vendor, Visibility,
+    OnStall, Order, RankList, Size, Vendor, Visibility,
 };
 use crate::pipeline::launch::LaunchRequest;
 use crate::report::console::Console;
@@ -140,8 +140,7 @@ pub(crate) struct OptionArgs {
     #[arg(long, env = "GPURUN_UNSET", value_name = "K", value_delimiter = ',')]
     unset: Vec<Name>,
     /// Make a directory, private to the user
-    #[arg(long, env = "GPURUN_MKDIR", value_name = "PATH")]
-    #[arg(value_parser = OsStringValueParser::new().try_map(|path: OsString| Template::parse(&path)))]
+    #[arg(long, env = "GPURUN_MKDIR", value_name = "PATH", value_parser = path())]
     mkdir: Vec<Template>,
     /// Set a soft resource limit: stack=unlimited, core=0, memlock=hard
     #[arg(long, env = "GPURUN_LIMIT", value_name = "NAME=AMOUNT", value_delimiter = ',')]
@@ -169,6 +168,10 @@ impl From<OptionArgs> for Options {
         same_fields! { args => Self { tool: tool, placement: placement, as_default: false },
         with, without, env, env_default, prepend, unset, mkdir, limit, silence, as_typed }
     }
+}
+
+fn path() -> impl TypedValueParser<Value = Template> {
+    OsStringValueParser::new().try_map(|path: OsString| Template::parse(&path))
 }
 
 fn assignment() -> impl TypedValueParser<Value = Assignment> {
@@ -238,12 +241,32 @@ struct PlacementArgs {
     /// The variable that selects AMD GPUs [default: rocr]
     #[arg(long, env = "GPURUN_AMD_SELECT", value_name = "LAYER")]
     amd_select: Option<AmdSelect>,
+    /// Leave a watcher beside the program, which warns if the rank does not do what it should
+    #[arg(long, env = "GPURUN_WATCH", value_name = "BOOL", num_args = 0..=1, require_equals = true, help_heading = "Watching")]
+    #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    watch: Option<bool>,
+    /// Seconds between the watcher's samples [default: 5]
+    #[arg(long, env = "GPURUN_WATCH_INTERVAL", value_name = "SECONDS", help_heading = "Watching")]
+    watch_interval: Option<Seconds>,
+    /// Watch, and append the figures to this file for `gpurun audit`. It may hold {host}, {rank} and the like
+    #[arg(long, env = "GPURUN_WATCH_LOG", value_name = "PATH", value_parser = path(), help_heading = "Watching")]
+    watch_log: Option<Template>,
+    /// Watch, and take the job for stalled if this file, or all in this directory, stops changing
+    #[arg(long, env = "GPURUN_STALL_FILE", value_name = "PATH", value_parser = path(), help_heading = "Watching")]
+    stall_file: Option<Template>,
+    /// How long it may stay unchanged [default: 600]
+    #[arg(long, env = "GPURUN_STALL_TIMEOUT", value_name = "SECONDS", help_heading = "Watching")]
+    stall_timeout: Option<Seconds>,
+    /// What to do about a stall [default: warn]
+    #[arg(long, env = "GPURUN_ON_STALL", value_name = "ACTION", help_heading = "Watching")]
+    on_stall: Option<OnStall>,
 }
 
 impl From<PlacementArgs> for PlacementOptions {
     fn from(args: PlacementArgs) -> Self {
         same_fields! { args => Self { workers: None, indexes_list: None }, visible, gpus_per_rank, cores, smt, order, cpu_bind, mem_bind, gpu_map,
-        cpu_map, cpu_ranks, cpu_rank_cores, meet, meet_timeout, claim, claims_per_gpu, claim_timeout, mps, vendor, amd_select }
+        cpu_map, cpu_ranks, cpu_rank_cores, meet, meet_timeout, claim, claims_per_gpu, claim_timeout, mps, vendor, amd_select,
+        watch, watch_interval, watch_log, stall_file, stall_timeout, on_stall }
     }
 }
 
@@ -263,7 +286,7 @@ macro_rules! value_enum {
     )+};
 }
 
-value_enum!(AmdSelect, CpuBind, Meet, MemoryPolicy, Order, Vendor, Visibility);
+value_enum!(AmdSelect, CpuBind, Meet, MemoryPolicy, OnStall, Order, Vendor, Visibility);
 
 /// The options in `words`, for a simulated job.
 #[cfg(test)]

@@ -10,6 +10,7 @@ use super::args::{CommonArgs, RankArgs, SiteArgs};
 use super::plan::PlanArgs;
 use crate::diagnose::doctor::Doctor;
 use crate::diagnose::profile_check::ProfileCheck;
+use crate::diagnose::ranks::Ranks;
 use crate::diagnose::watch::Watch;
 use crate::diagnose::{audit, claims, explain, whereabouts};
 use crate::model::parse::Seconds;
@@ -39,7 +40,21 @@ pub(crate) enum Command {
         #[command(flatten)]
         rank: RankArgs,
     },
-    /// Find placement faults in the lines that `where` or --report left in a job's output
+    /// Show what the ranks that run on this node are really doing, and what is wrong. Exits with 1 if anything is
+    Ranks {
+        /// Look only at this process and its descendants [default: all of your ranks; for root, everybody's]
+        #[arg(long, value_name = "PID")]
+        pid: Vec<i32>,
+        /// Look only at this job, or at JOB.STEP
+        #[arg(long, value_name = "ID")]
+        job: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        root: SysrootArg,
+    },
+    /// Find placement faults in the lines of `where` or --report, and sum up those of --watch-log
     Audit {
         /// A job's output [default: standard input]
         #[arg(value_name = "FILE")]
@@ -159,6 +174,7 @@ impl Command {
         match self {
             Self::Plan(plan) => plan.run()?,
             Self::Where { json, vendor, site, rank } => whereabouts::run(&site.into(), &rank.into(), vendor, json)?,
+            Self::Ranks { pid, job, json, root } => return Ranks { pids: pid, job }.run(root.into(), json).map(status),
             Self::Audit { files, json } => return audit::run(&files, json).map(status),
             Self::Doctor { command, common } => {
                 let doctor = Doctor { site: common.site.into(), options: common.options.into(), command };

@@ -4,8 +4,10 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
+use crate::diagnose::watcher;
 use crate::os::detach;
 use crate::peers::mps::keeper;
+use crate::pipeline::watcher::ROLE;
 
 pub(super) enum Helper {
     /// Starts the helper that these arguments name.
@@ -14,6 +16,8 @@ pub(super) enum Helper {
         directory: PathBuf,
         control: PathBuf,
     },
+    /// With its orders.
+    Watcher(String),
 }
 
 impl Helper {
@@ -24,6 +28,7 @@ impl Helper {
             (keeper::ROLE, [directory, control]) => {
                 Some(Self::MpsKeeper { directory: directory.into(), control: control.into() })
             }
+            (ROLE, [orders]) => Some(Self::Watcher(orders.to_str()?.into())),
             _ => None,
         }
     }
@@ -32,6 +37,7 @@ impl Helper {
         match self {
             Self::Detach(arguments) => detach::start_helper(&arguments).inspect_err(|why| eprintln!("{why}")),
             Self::MpsKeeper { directory, control } => keeper::run(&directory, &control),
+            Self::Watcher(orders) => watcher::run(&orders),
         }
     }
 }

@@ -105,7 +105,7 @@ fn torchruns_worker_is_a_launch_of_python_with_the_users_options() {
     assert_meanings(&[
         (
             "GPURUN_MY_WORKER_OPTIONS=--smt GPURUN_MY_WORKER_PYTHON=py gpurun -u train.py -q",
-            "launch [--smt --env=PYTHON_EXEC=py *] py -u train.py -q",
+            "launch [--smt --watch=false --env=PYTHON_EXEC=py *] py -u train.py -q",
         ),
         ("gpurun -u train.py", "refused: *"),
     ]);

@@ -19,6 +19,7 @@ pub(super) fn launch_of(words: &[OsString], env: &Environment) -> Option<Vec<OsS
         // By name, not by file: a virtual environment's Python is a link.
         None => (Ancestor::read(getppid().as_raw())?.command_name()?, format!("--unset={PYTHON_EXEC}").into()),
     };
-    let ours = [restore, format!("--unset={OPTIONS}").into(), "--".into(), python];
+    // torchrun's own watcher sees each worker as a rank.
+    let ours = ["--watch=false".into(), restore, format!("--unset={OPTIONS}").into(), "--".into(), python];
     Some([gpurun.clone()].into_iter().chain(options).chain(ours).chain(arguments.iter().cloned()).collect())
 }

@@ -1,9 +1,12 @@
 //! Warnings about options that contradict each other. Only the command line's count, as they may override a profile's.
 
+use std::path::{Component, Path};
+
 use super::options::Options;
 use super::placement::{CpuMap, GpuMap, PlacementOptions};
 use super::profile::mistakes;
 use super::resolve::Config;
+use super::template::Template;
 use crate::model::{Code, Cores, CpuBind, GpusPerRank, Hardware, Rank, Scope, Warnings};
 
 /// `is_preview` says that `rank`'s job is only one node of the real one.
@@ -44,6 +47,19 @@ pub(crate) fn check(
             is_for_claims && all.claim.is_none(),
             "--claims-per-gpu and --claim-timeout do nothing without --claim. Give it too",
         ),
+        (
+            options.placement.watch_interval.is_some() && all.watch.is_none() && !all.watches(),
+            "--watch-interval does nothing without --watch. Give it too",
+        ),
+        (
+            (options.placement.stall_timeout.is_some() || options.placement.on_stall.is_some())
+                && all.stall_file.is_none(),
+            "--stall-timeout and --on-stall do nothing without --stall-file. Give it too",
+        ),
+        (
+            all.watch_log.as_ref().zip(all.stall_file.as_ref()).is_some_and(|(log, stall)| lies_in(log, stall)),
+            "--watch-log writes into --stall-file, so no stall would be noticed. Put the log elsewhere",
+        ),
     ];
     for (_, message) in conflicts.into_iter().filter(|&(holds, _)| holds) {
         warnings.add(Code::OptionsConflict, Scope::Job, message);
@@ -60,4 +76,12 @@ pub(crate) fn check(
     for mistake in options.mkdir.iter().filter_map(mistakes::of_directory) {
         warnings.add(Code::SuspectSetting, Scope::Job, mistake);
     }
+}
+
+/// Whether a path is, by its spelling, `outer` or something inside that.
+fn lies_in(path: &Template, outer: &Template) -> bool {
+    let (path, outer) = (path.to_string(), outer.to_string());
+    let is_named = |part: &Component<'_>| *part != Component::CurDir;
+    let [path, outer] = [&path, &outer].map(|it| Path::new(it).components().filter(is_named).collect::<Vec<_>>());
+    path.starts_with(&outer) && matches!(path.get(outer.len()), None | Some(Component::Normal(_)))
 }

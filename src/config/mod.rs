@@ -15,4 +15,5 @@ pub(crate) mod rule;
 pub(crate) mod template;
 pub(crate) mod tool;
 pub(crate) mod vendor;
+pub(crate) mod watch;
 pub(crate) mod workers;

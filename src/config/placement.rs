@@ -5,10 +5,11 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
+use super::template::Template;
 use crate::model::parse::{Seconds, deserialize_by_parsing};
 use crate::model::{
     AmdSelect, ClaimTimeout, Cores, Cpu, CpuBind, CpuSet, GpuIndex, GpuSet, GpusPerRank, Id, LocalRank, Meet,
-    MemoryPolicy, Order, RankList, Size, Vendor, Visibility,
+    MemoryPolicy, OnStall, Order, RankList, Size, Vendor, Visibility,
 };
 
 macro_rules! options {
@@ -47,6 +48,12 @@ options! {
     claims_per_gpu: Size<LocalRank>,
     claim_timeout: ClaimTimeout,
     mps: bool,
+    watch: bool,
+    watch_interval: Seconds,
+    watch_log: Template,
+    stall_file: Template,
+    stall_timeout: Seconds,
+    on_stall: OnStall,
     vendor: Vendor,
     amd_select: AmdSelect,
     /// Whether the program starts workers of its own. The set `workers` says so.

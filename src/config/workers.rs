@@ -71,17 +71,19 @@ impl Config {
         let asked = std::mem::take(&mut self.placement);
         self.placement = if are_placed {
             self.tool = Tool::default();
-            PlacementOptions {
-                cpu_bind: asked.cpu_bind,
-                meet: asked.meet,
-                meet_timeout: asked.meet_timeout,
-                claim: asked.claim,
-                claims_per_gpu: asked.claims_per_gpu,
-                claim_timeout: asked.claim_timeout,
-                vendor: asked.vendor,
-                amd_select: asked.amd_select,
-                ..whole
-            }
+            // These are for each worker. The others, such as the claim and the watcher, concern the program as a whole.
+            let for_program = PlacementOptions {
+                visible: None,
+                order: None,
+                mem_bind: None,
+                gpu_map: None,
+                cpu_map: None,
+                cpu_ranks: None,
+                cpu_rank_cores: None,
+                mps: None,
+                ..asked
+            };
+            whole.or(for_program)
         } else {
             asked.or(whole)
         };

@@ -6,5 +6,8 @@ pub(crate) mod doctor;
 pub(crate) mod explain;
 mod logs;
 pub(crate) mod profile_check;
+pub(crate) mod ranks;
+mod running;
 pub(crate) mod watch;
+pub(crate) mod watcher;
 pub(crate) mod whereabouts;

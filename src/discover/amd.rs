@@ -1,5 +1,7 @@
 //! AMD's GPUs, from the KFD topology in sysfs.
 
+use std::collections::BTreeMap;
+
 use nix::errno::Errno;
 
 use super::pci;
@@ -8,6 +10,7 @@ use crate::model::{Attachment, Code, Gpu, GpuIndex, GpuSet, Hardware, Id, Minor,
 use crate::os::sysroot::{Sysroot, field};
 
 pub(crate) const TOPOLOGY: &str = "sys/class/kfd/kfd/topology/nodes";
+pub(super) const PROCESSES: &str = "sys/class/kfd/kfd/proc";
 const DRIVER: &str = "sys/bus/pci/drivers/amdgpu";
 
 /// The `gfx_target_version`s of the graphics in desktop and laptop processors, from Kaveri on (LLVM's "User Guide for AMDGPU
@@ -103,20 +106,46 @@ fn locate_denied(root: &Sysroot, node: &Hardware, gpus: &mut [Gpu]) {
 
 /// The GPUs on which a process has memory or a queue.
 pub(super) fn in_use(root: &Sysroot) -> GpuSet {
-    const PROCESSES: &str = "sys/class/kfd/kfd/proc";
-    let mut ids = Vec::new();
-    for process in root.list(PROCESSES).iter().map(|pid| format!("{PROCESSES}/{pid}")) {
-        let has_memory = |id: &u32| root.value(&format!("{process}/vram_{id}")).is_some_and(|bytes: u64| bytes > 0);
-        ids.extend(root.numbered(&process, "vram_").into_iter().filter(has_memory));
-        let queues = root.list(&format!("{process}/queues"));
-        ids.extend(queues.iter().filter_map(|queue| root.value::<u32>(&format!("{process}/queues/{queue}/gpuid"))));
-    }
+    let ids: Vec<_> = root.numbered(PROCESSES, "").into_iter().flat_map(|pid| held_by(root, pid).into_keys()).collect();
     if ids.is_empty() {
         return GpuSet::default();
     }
-    // A CPU's id is 0, and a denied GPU's cannot be read.
-    let nodes =
-        root.numbered::<u32>(TOPOLOGY, "").into_iter().map(|number| root.value(&format!("{TOPOLOGY}/{number}/gpu_id")));
-    let gpus = nodes.filter(|&id| id != Some(0)).take(GpuIndex::LIMIT).enumerate();
-    gpus.filter(|(_, id)| id.is_some_and(|id| ids.contains(&id))).map(|(place, _)| GpuIndex(place)).collect()
+    gpu_ids(root).into_iter().filter(|(id, _)| ids.contains(id)).map(|(_, gpu)| gpu).collect()
+}
+
+/// What a process has on one GPU.
+#[derive(Default)]
+pub(super) struct Held {
+    pub bytes: u64,
+    pub has_queue: bool,
+}
+
+/// By KFD's ids, the GPUs on which a process has memory or a queue.
+pub(super) fn held_by(root: &Sysroot, pid: i32) -> BTreeMap<u32, Held> {
+    let (process, mut held) = (format!("{PROCESSES}/{pid}"), BTreeMap::<u32, Held>::new());
+    for id in root.numbered(&process, "vram_") {
+        if let Some(bytes @ 1..) = root.value(&format!("{process}/vram_{id}")) {
+            held.entry(id).or_default().bytes = bytes;
+        }
+    }
+    for queue in root.list(&format!("{process}/queues")) {
+        if let Some(id) = root.value(&format!("{process}/queues/{queue}/gpuid")) {
+            held.entry(id).or_default().has_queue = true;
+        }
+    }
+    held
+}
+
+/// KFD's id of each GPU that is within reach. A CPU's id is 0, and a denied GPU's cannot be read.
+pub(super) fn gpu_ids(root: &Sysroot) -> Vec<(u32, GpuIndex)> {
+    let read = |number: u32, file| root.read(&format!("{TOPOLOGY}/{number}/{file}")).ok();
+    let is_cpu = |number| {
+        read(number, "properties").is_some_and(|it| field(&it, "simd_count ").is_none_or(|count| count == "0"))
+    };
+    let id = |number| match read(number, "gpu_id").and_then(|id| id.trim().parse().ok()) {
+        None if is_cpu(number) => Some(0),
+        id => id,
+    };
+    let gpus = root.numbered(TOPOLOGY, "").into_iter().map(id).filter(|&id| id != Some(0)).take(GpuIndex::LIMIT);
+    gpus.enumerate().filter_map(|(place, id)| Some((id?, GpuIndex(place)))).collect()
 }

@@ -12,6 +12,7 @@ struct Files {
     limit: &'static str,
     events: &'static str,
     idle_cache: &'static str,
+    active_cache: &'static str,
     /// Whether a kill is counted in the victim's cgroup alone, and not in those above it.
     counts_kills_below: bool,
 }
@@ -22,6 +23,7 @@ const V1: Files = Files {
     limit: "memory.limit_in_bytes",
     events: "memory.oom_control",
     idle_cache: "total_inactive_file ",
+    active_cache: "total_active_file ",
     counts_kills_below: true,
 };
 const V2: Files = Files {
@@ -30,6 +32,7 @@ const V2: Files = Files {
     limit: "memory.max",
     events: "memory.events",
     idle_cache: "inactive_file ",
+    active_cache: "active_file ",
     counts_kills_below: false,
 };
 
@@ -47,6 +50,8 @@ pub(crate) struct Usage {
     pub used: u64,
     /// Less the file cache that the kernel would drop before it killed anything.
     pub needed: u64,
+    /// Less all file cache, even that which is in use.
+    pub besides_cache: u64,
     pub peak: Option<u64>,
     pub limit: Option<u64>,
     pub kills: Option<u64>,
@@ -73,6 +78,12 @@ impl Cgroup {
         lineage.into_iter().nth(place.unwrap_or(0))
     }
 
+    /// The cgroups that hold a running process and have a limit, innermost first.
+    pub(crate) fn limiting(pid: i32) -> Vec<Self> {
+        let own = own_directory(&Sysroot::new(None), &pid.to_string()).unwrap_or_default();
+        own.ancestors().filter(|it| it.is_absolute()).filter_map(Self::at).filter(|it| it.limit().is_some()).collect()
+    }
+
     fn number(&self, file: &str, key: &str) -> Option<u64> {
         field(&read_text(&self.directory.join(file)).ok()?, key)?.parse().ok()
     }
@@ -84,9 +95,13 @@ impl Cgroup {
     /// `None` once the cgroup has gone.
     pub(crate) fn usage(&mut self) -> Option<Usage> {
         let used = self.number(self.files.usage, "")?;
+        let statistics = read_text(&self.directory.join("memory.stat")).unwrap_or_default();
+        let cache = |key| field(&statistics, key).and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
+        let needed = used.saturating_sub(cache(self.files.idle_cache));
         Some(Usage {
             used,
-            needed: used.saturating_sub(self.number("memory.stat", self.files.idle_cache).unwrap_or(0)),
+            needed,
+            besides_cache: needed.saturating_sub(cache(self.files.active_cache)),
             peak: self.number(self.files.peak, ""),
             limit: self.limit(),
             kills: self.count_kills(),

@@ -72,8 +72,13 @@ fn numa(root: &Sysroot, online: &CpuSet) -> Vec<Numa> {
 
 /// A figure from a NUMA node's `meminfo`, whose lines read `Node 0 MemTotal: 1024 kB`.
 pub(crate) fn memory_bytes(root: &Sysroot, id: NumaId, key: &str) -> Option<u64> {
+    memory_figures(root, id)?(key)
+}
+
+/// Looks the figures of a NUMA node's `meminfo` up by their keys, in bytes.
+pub(crate) fn memory_figures(root: &Sysroot, id: NumaId) -> Option<impl Fn(&str) -> Option<u64> + use<>> {
     // A kernel built without NUMA has only the whole machine's figures.
     let whole = || (!root.exists(NODES)).then(|| root.read("proc/meminfo").ok())?;
     let text = root.read(&format!("{NODES}/node{id}/meminfo")).ok().or_else(whole)?;
-    text.split_once(key)?.1.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
+    Some(move |key: &str| text.split_once(key)?.1.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024))
 }

@@ -5,11 +5,13 @@ pub(crate) mod cgroup;
 mod cloud;
 mod cpu;
 pub(crate) mod dump;
+pub(crate) mod gpu_use;
 mod intel;
 mod nic;
 pub(crate) mod nvidia;
 mod pci;
 pub(crate) mod probe;
+pub(crate) mod processes;
 pub(crate) mod program;
 pub(crate) mod quota;
 
@@ -85,6 +87,13 @@ pub(crate) fn add_memory_sizes(root: &Sysroot, hardware: &mut Hardware) {
 
 pub(crate) fn free_memory(root: &Sysroot, id: NumaId) -> Option<u64> {
     cpu::memory_bytes(root, id, "MemFree:")
+}
+
+/// What a NUMA node has free or could free by dropping caches, and all that it has.
+pub(crate) fn available_memory(root: &Sysroot, id: NumaId) -> Option<(u64, u64)> {
+    let figures = cpu::memory_figures(root, id)?;
+    let caches = ["Active(file):", "Inactive(file):", "SReclaimable:"].into_iter().filter_map(&figures);
+    Some((caches.fold(figures("MemFree:")?, u64::saturating_add), figures("MemTotal:")?))
 }
 
 /// Whether the kernel has any vendor's GPU driver, even one that found no GPU.

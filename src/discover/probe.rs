@@ -10,8 +10,8 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::de::DeserializeOwned;
 
 use crate::model::pci::PciAddress;
-use crate::model::{Error, Hardware, Result};
-use crate::os::child;
+use crate::model::{CardUse, Error, Hardware, Result};
+use crate::os::child::{self, Dialogue};
 use crate::os::sysroot::Sysroot;
 
 /// Without persistence mode, NVML takes seconds to start.
@@ -26,6 +26,17 @@ pub(crate) fn nvml() -> Result<Hardware> {
 /// The cards on which NVML shows a process computing.
 pub(super) fn cards_in_use() -> Result<Vec<PciAddress>> {
     ask(&["in-use"], Stdio::null(), None, DRIVER_TIME_LIMIT)
+}
+
+/// Starts a probe that keeps NVML open, as opening it takes long and wakes every card.
+pub(super) fn start_watching() -> Result<Dialogue> {
+    let (mut command, file) = command(&["watch"])?;
+    Dialogue::start(&mut command).map_err(Error::io("run", file))
+}
+
+/// Who uses each card that such a probe can see. `None` if it fails, or does not answer in time.
+pub(super) fn card_uses(probe: &mut Dialogue) -> Option<Vec<CardUse>> {
+    serde_json::from_slice(&probe.ask(DRIVER_TIME_LIMIT).ok()?).ok()
 }
 
 /// The node of an `lstopo` dump.
@@ -44,12 +55,18 @@ pub(crate) fn hwloc(root: &Sysroot) -> Result<Hardware> {
     ask(&["hwloc"], Stdio::null(), (!root.is_real()).then(|| root.path("")), HWLOC_TIME_LIMIT)
 }
 
-fn ask<T: DeserializeOwned>(arguments: &[&str], input: Stdio, root: Option<PathBuf>, limit: Duration) -> Result<T> {
+/// The probe's command, and its file.
+fn command(arguments: &[&str]) -> Result<(Command, PathBuf)> {
     let probe =
         std::env::current_exe().map_err(Error::io("find", "gpurun's own folder"))?.with_file_name("gpurun-probe");
     // Drop LD_PRELOAD: a GTL library or a profiler there is meant for the program.
     let mut command = Command::new(&probe);
     command.args(arguments).env_remove("LD_PRELOAD");
+    Ok((command, probe))
+}
+
+fn ask<T: DeserializeOwned>(arguments: &[&str], input: Stdio, root: Option<PathBuf>, limit: Duration) -> Result<T> {
+    let (mut command, probe) = command(arguments)?;
     if let Some(root) = root {
         command.env("HWLOC_FSROOT", root).env("HWLOC_COMPONENTS", "linux,stop");
     }

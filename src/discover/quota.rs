@@ -10,6 +10,16 @@ const MOUNT: &str = "sys/fs/cgroup";
 pub(crate) fn cpus(root: &Sysroot) -> Option<usize> {
     // A captured tree need not have the file.
     let memberships = root.read("proc/self/cgroup").unwrap_or_else(|_| "1:cpu:/\n0::/".into());
+    tightest(root, &memberships)
+}
+
+/// The same for a running process.
+pub(crate) fn of_process(pid: i32) -> Option<usize> {
+    let root = Sysroot::new(None);
+    tightest(&root, &root.read(&format!("proc/{pid}/cgroup")).ok()?)
+}
+
+fn tightest(root: &Sysroot, memberships: &str) -> Option<usize> {
     let entries = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
     let with_cpu = entries.filter(|(controllers, _)| controllers.split(',').any(|it| it == "cpu" || it.is_empty()));
     let quotas = with_cpu.flat_map(|(controllers, path)| {

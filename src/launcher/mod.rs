@@ -13,6 +13,7 @@ mod pals;
 mod pmi;
 mod process;
 mod rank;
+mod running;
 mod slurm;
 mod slurm_conf;
 #[cfg(test)]
@@ -26,6 +27,7 @@ pub(crate) use self::grant::{complete_without_meeting, read_grant};
 pub(crate) use self::job::{first_host, job_shape};
 pub(crate) use self::process::Process;
 pub(crate) use self::rank::{daemon, detect_rank, global_ranks, has_several_programs, previewed_rank, site_launcher};
+pub(crate) use self::running::{RunningRank, ranks_among};
 pub(crate) use self::slurm::{cpu_unit, is_task as is_slurm_task};
 pub(crate) use self::torchrun::unset_torchruns_thread_count;
 use self::view::View;

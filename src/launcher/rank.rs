@@ -46,6 +46,24 @@ pub(crate) fn detect_rank(process: &Process, overrides: &Overrides) -> Result<Ra
     Ok(Rank { local, local_size, global, size, ..lone_rank(launcher, env) })
 }
 
+/// The rank of another process, as far as its variables tell. No launcher is asked, and nonsense counts as unknown.
+pub(super) fn running_rank(process: &Process) -> Rank {
+    let (launcher, env) = (innermost(process, &Overrides::default()), &process.env);
+    let (traits, lone) = (launcher.traits(), lone_rank(launcher, env));
+    let local_size = launcher.local_size(env, None).ok().flatten();
+    // gpurun knows more where it asked the launcher, or where a script numbered the ranks by hand.
+    if env.text("GPURUN_MY_LAUNCHER") == Some(traits.kind.name()) && local_size.is_none_or(|size| size == 1) {
+        let local = env.parse("GPURUN_MY_LOCAL_RANK").ok().flatten().unwrap_or_default();
+        let (local_size, size) =
+            (env.parse("GPURUN_MY_LOCAL_SIZE").ok().flatten(), env.parse("GPURUN_MY_SIZE").ok().flatten());
+        return Rank { local, local_size, global: env.parse("GPURUN_MY_RANK").ok().flatten(), size, ..lone };
+    }
+    let local = local_rank_before_rewriting(launcher, env).ok().flatten().unwrap_or_default();
+    let (global, size) =
+        (rank_in(env, traits, traits.rank).ok().flatten(), launcher.size(env, local_size).ok().flatten());
+    Rank { local, local_size, global, size, ..lone }
+}
+
 /// An outer gpurun may have turned the variable for the local rank into the index of the rank's GPU.
 fn local_rank_before_rewriting(launcher: &dyn Launcher, env: &Environment) -> Result<Option<LocalRank>> {
     let Traits { kind, device, rank, .. } = launcher.traits();
@@ -90,7 +108,7 @@ fn lone_rank(launcher: &dyn Launcher, env: &Environment) -> Rank {
         local_size: Some(1),
         global: Some(GlobalRank(0)),
         size: Some(1),
-        job: traits.job.iter().chain(&any).find_map(|name| env.filled(name)).unwrap_or("none").into(),
+        job: traits.job.iter().chain(&any).find_map(|name| env.filled(name)).unwrap_or(Rank::NO_JOB).into(),
         // Only the launcher's own: under mpirun, some nodes' ranks inherit a Slurm step and others do not.
         step: traits.step.iter().find_map(|name| env.filled(name)).map(String::from),
         is_slot: false,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::pci::PciAddress;
 use super::variables::{CUDA, HIP, LEVEL_ZERO, OPENCL, ROCR};
 use super::{Attachment, GpuIndex};
 
@@ -43,6 +44,16 @@ impl Gpu {
         let kind = if vendor == Vendor::Intel { GpuKind::Tile } else { GpuKind::Plain };
         Self { vendor, kind, attachment, uuid: None, accessible: true }
     }
+}
+
+/// Who uses an NVIDIA card, as `gpurun-probe` tells it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CardUse {
+    pub pci: PciAddress,
+    /// The percentage of the time in which a kernel ran.
+    pub load: Option<u32>,
+    /// Each process that has a context there, with its memory in bytes.
+    pub processes: Vec<(i32, Option<u64>)>,
 }
 
 /// A GPU that the program would see, and its entry in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES.

@@ -30,6 +30,18 @@ impl Rank {
         self.local_size == Some(1) && !self.is_independent
     }
 
+    /// The name of a job that no scheduler or launcher has named.
+    pub(crate) const NO_JOB: &str = "none";
+
+    pub(crate) fn is_in_a_job(&self) -> bool {
+        self.job != Self::NO_JOB
+    }
+
+    /// As Slurm writes them: `4711.0`.
+    pub(crate) fn job_and_step(&self) -> String {
+        self.step.as_ref().map_or_else(|| self.job.clone(), |step| format!("{}.{step}", self.job))
+    }
+
     pub(crate) fn is_one_node_job(&self) -> bool {
         self.size.is_some() && self.size == self.local_size
     }

@@ -158,3 +158,16 @@ impl FromStr for Cores {
 
 deserialize_by_parsing!(GpusPerRank, Cores);
 serialize_by_display!(GpusPerRank, Cores);
+
+/// What the stall guard does about a job that has stopped changing its file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
+#[derive(strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum OnStall {
+    /// Say so, and what each rank is doing
+    #[default]
+    Warn,
+    /// Also send the node's ranks TERM, and later KILL
+    Abort,
+}

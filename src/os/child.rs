@@ -1,14 +1,14 @@
 //! Runs another program for an answer, within a time limit. The usual launch never does.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::sys::{Disposition, SignalGuard};
+use super::sys::{self, Disposition, SignalGuard};
 use super::wait;
 
 /// A child that prints more than this is killed.
@@ -44,11 +44,61 @@ pub(crate) fn ask_about(command: &mut Command, input: Stdio, limit: Duration) ->
     let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
     let answer = read_to_end(pipes, deadline)
         .and_then(|[stdout, stderr]| Ok(Answer { status: reap(&mut child, deadline)?, stdout, stderr }));
-    if answer.is_err() {
-        // Kill and reap the child, which the program would otherwise inherit.
-        let _ = child.kill().and_then(|()| reap(&mut child, Instant::now() + KILL_WAIT));
+    answer.inspect_err(|_| abandon(&mut child))
+}
+
+/// Runs `command` on the streams that it has, and fails unless it succeeds within `limit`.
+pub(crate) fn run(command: &mut Command, limit: Duration) -> io::Result<()> {
+    let _restore = SignalGuard::new(Signal::SIGCHLD, Disposition::Default);
+    let mut child = command.spawn()?;
+    let status = reap(&mut child, Instant::now() + limit).inspect_err(|_| abandon(&mut child))?;
+    if status.success() { Ok(()) } else { Err(io::Error::other(status.to_string())) }
+}
+
+/// A child that answers each empty line with a line of its own, and ends with this process.
+pub(crate) struct Dialogue {
+    child: Child,
+    /// As much of the answer as has come, while one is owed.
+    answer: Option<Vec<u8>>,
+}
+
+impl Dialogue {
+    pub(crate) fn start(command: &mut Command) -> io::Result<Self> {
+        let command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        Ok(Self { child: sys::tie_to_this_process(command).spawn()?, answer: None })
     }
-    answer
+
+    /// Fails with `TimedOut` after `limit`. While that answer is still owed, later calls do not wait for it.
+    pub(crate) fn ask(&mut self, limit: Duration) -> io::Result<Vec<u8>> {
+        let (Some(input), Some(output)) = (&mut self.child.stdin, &mut self.child.stdout) else {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        };
+        let deadline = Instant::now() + if self.answer.is_some() { Duration::from_millis(1) } else { limit };
+        if self.answer.is_none() {
+            let _restore = SignalGuard::new(Signal::SIGPIPE, Disposition::Ignore);
+            input.write_all(b"\n")?;
+        }
+        let (answer, mut chunk) = (self.answer.get_or_insert_default(), [0; 8192]);
+        while !answer.ends_with(b"\n") {
+            wait::for_input(&[output.as_fd()], deadline)?;
+            match output.read(&mut chunk)? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                count => answer.extend_from_slice(&chunk[..count]),
+            }
+        }
+        Ok(self.answer.take().unwrap_or_default())
+    }
+}
+
+impl Drop for Dialogue {
+    fn drop(&mut self) {
+        abandon(&mut self.child);
+    }
+}
+
+/// Kills and reaps a child, which the program would otherwise inherit.
+fn abandon(child: &mut Child) {
+    let _ = child.kill().and_then(|()| reap(child, Instant::now() + KILL_WAIT));
 }
 
 fn reap(child: &mut Child, deadline: Instant) -> io::Result<ExitStatus> {

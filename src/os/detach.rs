@@ -12,17 +12,27 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd;
 
+use super::process;
 use super::sys::{Disposition, SignalGuard};
 use super::sysroot::Sysroot;
+use crate::model::Environment;
 
 /// The first argument of the first process. The others are the helper's.
 pub(crate) const DETACH: &str = "--detach-helper";
 
+/// A variable by which a helper, and whatever it starts, is told from a rank whose other variables it has.
+pub(crate) const MARK: &str = "GPURUN_MY_HELPER";
+
 /// The command that starts the helper `role`. Its further arguments, its environment and its streams become the helper's.
 pub(crate) fn command(role: &str) -> io::Result<Command> {
+    command_in(role, &process::environment())
+}
+
+/// The same, with `env` in place of the inherited environment.
+pub(crate) fn command_in(role: &str, env: &Environment) -> io::Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     // A GTL library or a profiler in LD_PRELOAD is meant for the program.
-    command.args([DETACH, role]).env_remove("LD_PRELOAD");
+    command.args([DETACH, role]).env_clear().envs(env.iter()).env(MARK, "1").env_remove("LD_PRELOAD");
     Ok(command)
 }
 

@@ -44,6 +44,10 @@ impl Ancestor {
         Some(Self { pid, parent_pid: stat.field(4)?, name: stat.name()?.into(), started: stat.field(22)?, cpus })
     }
 
+    pub(crate) fn id(&self) -> ProcessId {
+        ProcessId { pid: self.pid, started: self.started }
+    }
+
     pub(crate) fn parent(&self) -> Option<Self> {
         Self::read(self.parent_pid)
     }
@@ -66,6 +70,11 @@ impl Ancestor {
     }
 }
 
+/// The letter of proc(5) for the state of a process or a thread.
+pub(crate) fn state(id: i32) -> Option<char> {
+    Stat::read(id)?.field(3)
+}
+
 /// `/proc/PID/stat`.
 struct Stat(String);
 
@@ -86,7 +95,10 @@ impl Stat {
 }
 
 /// Identifies one process, also after an `exec`: a pid is reused, but not with the same start time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display, serde::Serialize,
+    serde::Deserialize
+)]
 #[display("{pid}-{started}")]
 pub(crate) struct ProcessId {
     pub pid: i32,
@@ -104,6 +116,11 @@ impl ProcessId {
         let pid = unistd::getpid().as_raw();
         let started = Stat::read(pid).and_then(|stat| stat.field(22));
         Ok(Self { pid, started: started.ok_or_else(|| io::Error::other("/proc does not show this process"))? })
+    }
+
+    /// In clock ticks since boot.
+    pub(crate) fn started(self) -> u64 {
+        self.started
     }
 
     pub(crate) fn living(self) -> Option<Living> {

@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigEvent, SigevNotify, Signal};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::ClockId;
 
 use super::process::ProcessId;
 use super::sys;
@@ -43,4 +46,21 @@ pub(crate) fn for_an_end(processes: &[ProcessId], pipes: &[File], limit: Duratio
     let limit = PollTimeout::try_from(limit + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX);
     // The caller looks again, whatever ended the wait.
     let _ = poll(&mut ends.chain(hang_ups).collect::<Vec<_>>(), limit);
+}
+
+/// A timer by which the kernel kills this process, even if it is stopped or blocked. Dropping it disarms it.
+pub(crate) struct Watchdog(Timer);
+
+impl Watchdog {
+    pub(crate) fn new() -> io::Result<Self> {
+        let event = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 });
+        Ok(Self(Timer::new(ClockId::CLOCK_MONOTONIC, event)?))
+    }
+
+    /// Has it go off after `limit`, in place of any earlier one.
+    pub(crate) fn armed(mut self, limit: Duration) -> Self {
+        // This fails only for a time that is out of range.
+        let _ = self.0.set(Expiration::OneShot(limit.into()), TimerSetTimeFlags::empty());
+        self
+    }
 }

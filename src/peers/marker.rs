@@ -11,11 +11,11 @@ use std::path::PathBuf;
 use nix::unistd;
 
 use crate::launcher::{self, Process};
-use crate::model::{LauncherKind, Rank};
+use crate::model::{Environment, LauncherKind, Rank};
 use crate::os::process::{Ancestor, ProcessId};
 use crate::os::sysroot::read_text;
 
-pub(super) struct Marker {
+pub(crate) struct Marker {
     path: PathBuf,
     /// How the names of all markers of this host begin. TMPDIR may be shared with other nodes.
     prefix: String,
@@ -23,19 +23,22 @@ pub(super) struct Marker {
 
 impl Marker {
     pub(super) fn new(process: &Process, daemon: &Ancestor, event: &str) -> Self {
-        let prefix = format!(".gpurun-{}-", process.host);
-        let name = format!("{prefix}{}-{}.{event}", daemon.pid, daemon.started);
-        Self { path: process.env.temporary_directory().join(name), prefix }
+        Self::at(&process.env, &process.host, daemon.id(), event)
+    }
+
+    pub(crate) fn at(env: &Environment, host: &str, daemon: ProcessId, event: &str) -> Self {
+        let prefix = format!(".gpurun-{host}-");
+        Self { path: env.temporary_directory().join(format!("{prefix}{daemon}.{event}")), prefix }
     }
 
     /// Its text, if it is set. Any user can make a file of this name, and only this user's counts.
-    pub(super) fn read(&self) -> Option<String> {
+    pub(crate) fn read(&self) -> Option<String> {
         self.path.symlink_metadata().ok().filter(|file| file.uid() == unistd::geteuid().as_raw())?;
         read_text(&self.path).ok()
     }
 
     /// Sets it if that is possible, and returns whether it was set before.
-    pub(super) fn set(&self, text: &str) -> bool {
+    pub(crate) fn set(&self, text: &str) -> bool {
         match File::create_new(&self.path) {
             Ok(mut file) => {
                 let _ = file.write_all(text.as_bytes());

@@ -6,5 +6,5 @@ mod meeting;
 pub(crate) mod mps;
 mod register;
 
-pub(crate) use self::marker::is_first_to_warn;
+pub(crate) use self::marker::{Marker, is_first_to_warn};
 pub(crate) use self::meeting::{MeetingError, MeetingKind, meet};

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::apply::{self, Exec};
-use super::{Exchange, Facts, Launch, Neighbours, Purpose, Setup, mps};
+use super::{Exchange, Facts, Launch, Neighbours, Purpose, Setup, mps, watcher};
 use crate::config::options::Options;
 use crate::launcher::Overrides;
 use crate::model::{Error, Rank, Result, Warnings};
@@ -25,9 +25,14 @@ pub(crate) trait Reporter: Copy + Send + Sync + 'static {
     /// Whether the placement and the notes will be printed even if this is no dry run.
     fn shows_placement(self) -> bool;
 
+    fn is_quiet(self) -> bool;
+
     fn waiting_for_gpus(self, setup: &Setup, rank: &Rank);
 
     fn decided(self, launch: &Launch, warnings: &Warnings, is_dry_run: bool) -> Result<()>;
+
+    /// The watcher could not be started. That stops no launch, not even under `--strict`.
+    fn not_watched(self, launch: &Launch, cause: &std::io::Error);
 
     /// Under `--as-default`: the program is about to run unplaced, because of `cause`.
     fn not_placed(self, cause: &Error);
@@ -66,6 +71,9 @@ pub(crate) fn run(request: &LaunchRequest, reporter: impl Reporter) -> Result<()
     reporter.decided(&launch, warnings, dry_run)?;
     if dry_run {
         return Ok(());
+    }
+    if let Err(cause) = watcher::start(&launch, reporter.is_quiet()) {
+        reporter.not_watched(&launch, &cause);
     }
     let _limits = apply::prepare(&launch.mine().1)?;
     Err(exec.run())

@@ -11,6 +11,7 @@ mod mps;
 mod preview;
 mod program;
 mod share;
+pub(crate) mod watcher;
 
 pub(crate) use self::configure::{Setup, configure};
 pub(crate) use self::gather::{Facts, Job, Purpose};

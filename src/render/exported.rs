@@ -41,23 +41,29 @@ pub(super) fn export(placed: &PlacedRank<'_>, changes: &mut Changes) {
 }
 
 /// What an outer gpurun settled for this very rank.
+#[derive(PartialEq)]
 pub(crate) struct OuterPlacement {
+    pub cpus: CpuSet,
     pub gpus: GpuSet,
     pub gpus_of_step: Option<usize>,
     pub nics: Vec<String>,
     pub is_cpu_rank: bool,
     pub has_extra_far_cores: bool,
+    pub is_claim: bool,
 }
 
 impl OuterPlacement {
     /// `None` if there was no such gpurun, or if a launcher has started new ranks since.
     pub(crate) fn read(env: &Environment, rank: &Rank, cpus: &CpuSet) -> Option<Self> {
         let my = |name: &str| env.text(&format!("{PREFIX}{name}"));
+        let given: CpuSet = my("CPUS")?.parse().ok()?;
         let is_this_rank = my("LAUNCHER")? == rank.launcher.name()
             && my("LOCAL_RANK")?.parse() == Ok(rank.local)
             && my("LOCAL_SIZE").and_then(|size| size.parse().ok()) == rank.local_size
-            && my("CPUS")?.parse().is_ok_and(|given: CpuSet| cpus.is_subset(&given));
+            && cpus.is_subset(&given);
         is_this_rank.then(|| Self {
+            cpus: given,
+            is_claim: env.has(CLAIM),
             gpus: my("GPU").and_then(|gpus| gpus.parse().ok()).unwrap_or_default(),
             gpus_of_step: my("NODE_GPUS").and_then(|count| count.parse().ok()),
             nics: my("NICS").or(my("NIC")).into_iter().flat_map(|list| list.split(',')).map(String::from).collect(),

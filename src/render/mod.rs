@@ -28,6 +28,7 @@ use crate::config::changes::Changes;
 use crate::config::limit::{Amount, Limit};
 use crate::config::resolve::Config;
 use crate::config::template::Template;
+use crate::config::watch::WatchSpec;
 use crate::model::variables::MPS_DIRECTORY;
 use crate::model::{
     Environment, GlobalRank, Grant, LocalRank, MemoryGrant, Node, OnDemand, Placement, Plan, Rank, Result, Warnings,
@@ -62,6 +63,7 @@ pub(crate) struct LaunchSpec {
     pub limits: IndexMap<Limit, Amount>,
     /// The words that go before the program's.
     pub tool: Vec<OsString>,
+    pub watch: Option<WatchSpec>,
 }
 
 pub(crate) fn render(
@@ -100,6 +102,7 @@ pub(crate) fn render(
         changes,
         directories: directories.collect::<Result<_>>()?,
         limits: config.limits.clone(),
+        watch: config.placement.watch_spec(expand)?,
         tool: tool.iter().map(|word| expand(word, "the tool")).collect::<Result<_>>()?,
     })
 }

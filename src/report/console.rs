@@ -19,6 +19,10 @@ impl Reporter for Console {
         self.report
     }
 
+    fn is_quiet(self) -> bool {
+        self.quiet
+    }
+
     fn waiting_for_gpus(self, setup: &Setup, rank: &Rank) {
         if !self.quiet {
             messages::tell(&setup.process, rank, "waiting for a free GPU; `gpurun claims` shows who holds them");
@@ -38,6 +42,15 @@ impl Reporter for Console {
             if is_dry_run { output::print(&text)? } else { output::print_to_stderr(&text) }
         }
         Ok(())
+    }
+
+    fn not_watched(self, launch: &Launch, cause: &std::io::Error) {
+        let mut warnings = Warnings::default();
+        warnings.add(Code::NotWatched, Scope::Rank, format!("the program runs without its watcher: {cause}"));
+        warnings.silence(&launch.setup.config.silenced);
+        if !self.quiet {
+            messages::warn(&warnings, &launch.setup.process, &launch.rank, true);
+        }
     }
 
     fn not_placed(self, cause: &Error) {

@@ -54,6 +54,11 @@ pub(crate) fn warn_without_rank(warning: &Warning) {
     }
 }
 
+/// Prints a warning about the ranks of this node, which names them itself.
+pub(crate) fn warn_of_node(warning: &Warning) {
+    say(&prefix(&crate::os::process::host(), None), &warning.to_string());
+}
+
 pub(crate) fn tell(process: &Process, rank: &Rank, message: &str) {
     say(&prefix(&process.host, rank.global), message);
 }

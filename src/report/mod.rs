@@ -10,4 +10,5 @@ pub(crate) mod profile_draft;
 pub(crate) mod profiles;
 mod program;
 pub(crate) mod table;
+pub(crate) mod usage;
 pub(crate) mod whereabouts;

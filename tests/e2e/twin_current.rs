@@ -52,6 +52,11 @@ case_ mps sh -c "$MPS 5; left"
 end_mps() { case_ "$1" sh -c "$MPS 100 >$1 2>&1 & until [ \$(grep -sc ^client $1) = 8 ]; do sleep 1; done; $2; wait; cat $1; left"; }
 end_mps mps-scancel "scancel --user root"
 end_mps mps-killed "kill -KILL \$(grep -oP 'pid=\K\d+' mps-killed)"
+WATCHED="srun -n2 -c8 --gres=gpu:2 --gres-flags=enforce-binding gpurun --watch --watch-interval 1 --"
+printf '%s\n' 'trap "echo got USR1" USR1; touch ready.$SLURM_PROCID; sleep 6 & wait; wait; exit 7' >signalled
+case_ watch-signal sh -c "$WATCHED sh signalled & until [ -e ready.0 -a -e ready.1 ]; do sleep 1; done; kill -USR1 \$!; wait \$!; echo status \$?"
+printf '%s\n' 'sleep 2; [ $SLURM_PROCID = 0 ] || kill -KILL $$; sleep 1000' >killed
+case_ watch-killed sh -c "SLURM_KILL_BAD_EXIT=1 $WATCHED sh killed; echo watchers \$(grep -lsz '^--watch-rank' /proc/*/cmdline | wc -l)"
 case_ where-per-task srun -l -n4 -c8 --gres=gpu:4 --gpu-bind=map_gpu:0,1,2,3 gpurun where
 
 echo "optional /run/gpurun.so path=/run/gpurun" >/run/slurm/plugstack.conf
@@ -143,6 +148,9 @@ fn every_grant_ends_well_placed_under_a_current_slurm() {
 
     ["line-in-job", "line-four", "line-three"].into_iter().for_each(|name| assert_as_previewed(case[name]));
     assert_the_plugin_works(&case);
+    assert_eq!(case["watch-signal"].matches("got USR1").count(), 2, "{}", case["watch-signal"]);
+    assert_has(case["watch-signal"], &["status 7"]);
+    assert_has(case["watch-killed"], &["task 1: Killed", "watchers 0"]);
 
     let audit = |name| sandbox.write("log", case[name]).run("gpurun audit --json log").findings();
     assert_eq!((&*audit("cpu-rank"), &*audit("where-per-task")), ("", "gpu-far:4"));

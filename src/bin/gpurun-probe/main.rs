@@ -20,6 +20,8 @@ enum Source {
     Nvml,
     /// The addresses of the cards on which that library shows a process computing
     InUse,
+    /// For each line on standard input, the processes on each card and its load
+    Watch,
     /// The whole node as hwloc has it
     Hwloc {
         /// A dump made by `lstopo FILE.xml`, or - for standard input [default: this node]
@@ -28,13 +30,14 @@ enum Source {
 }
 
 impl Source {
-    fn json(self) -> Result<String> {
+    fn answer(self) -> Result<()> {
         let failed = |why| format!("NVML failed: {why}");
         match self {
-            Self::Nvml => Ok(serde_json::to_string(&nvml::read().map_err(failed)?)?),
-            Self::InUse => Ok(serde_json::to_string(&nvml::cards_in_use().map_err(failed)?)?),
+            Self::Nvml => print(&nvml::read().map_err(failed)?),
+            Self::InUse => print(&nvml::cards_in_use().map_err(failed)?),
+            Self::Watch => nvml::watch(std::io::stdin().lines().map_while(std::io::Result::ok), print),
             #[cfg(feature = "hwloc")]
-            Self::Hwloc { dump } => Ok(serde_json::to_string(&hwloc::read(dump.as_deref())?)?),
+            Self::Hwloc { dump } => print(&hwloc::read(dump.as_deref())?),
             #[cfg(not(feature = "hwloc"))]
             Self::Hwloc { .. } => Err("gpurun-probe was built without hwloc. Install a gpurun package, or \
                                        install hwloc's headers (Debian: libhwloc-dev, libudev-dev) and run \
@@ -44,9 +47,12 @@ impl Source {
     }
 }
 
+fn print(value: &impl serde::Serialize) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(value)?)?)
+}
+
 fn main() -> ExitCode {
-    let print = |json| Ok(writeln!(std::io::stdout(), "{json}")?);
-    match Source::parse().json().and_then(print) {
+    match Source::parse().answer() {
         Ok(()) => ExitCode::SUCCESS,
         Err(why) => {
             eprintln!("{why}");

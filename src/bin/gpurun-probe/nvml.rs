@@ -1,6 +1,7 @@
 //! NVIDIA's GPUs through NVML, which is loaded at run time.
 
-use gpurun::hardware::{Attachment, Gpu, GpuKind, Node, PciAddress, Vendor};
+use gpurun::hardware::{Attachment, CardUse, Gpu, GpuKind, Node, PciAddress, Vendor};
+use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
@@ -26,6 +27,28 @@ pub(crate) fn cards_in_use() -> Result<Vec<PciAddress>> {
     let cards = (0..nvml.device_count()?).filter_map(|index| nvml.device_by_index(index).ok());
     let in_use = cards.filter(|card| card.running_compute_processes_count().is_ok_and(|count| count > 0));
     in_use.map(|card| Ok(card.pci_info()?.bus_id.parse()?)).collect()
+}
+
+/// Answers each of the `questions` with the use of every card whose processes NVML will tell.
+pub(crate) fn watch(mut questions: impl Iterator, answer: impl Fn(&Vec<CardUse>) -> Result<()>) -> Result<()> {
+    let nvml = Nvml::init()?;
+    let cards = (0..nvml.device_count()?).filter_map(|index| nvml.device_by_index(index).ok());
+    let cards: Vec<_> = cards.filter(|card| !card.mig_mode().is_ok_and(|mode| mode.current == 1)).collect();
+    questions.try_for_each(|_| answer(&cards.iter().filter_map(|card| use_of(card).ok()).collect()))
+}
+
+fn use_of(card: &Device<'_>) -> Result<CardUse> {
+    // The clients of MPS are in a list of their own. Where that cannot be had, their server still shows in the first.
+    let processes =
+        [card.running_compute_processes()?, card.mps_running_compute_processes().unwrap_or_default()].concat();
+    let mut processes: Vec<_> = processes
+        .into_iter()
+        .map(|it| (it.pid as i32, if let UsedGpuMemory::Used(bytes) = it.used_gpu_memory { Some(bytes) } else { None }))
+        .collect();
+    processes.sort_unstable();
+    processes.dedup_by_key(|&mut (pid, _)| pid);
+    let load = card.utilization_rates().ok().map(|rates| rates.gpu);
+    Ok(CardUse { pci: card.pci_info()?.bus_id.parse()?, load, processes })
 }
 
 /// The card, or in MIG mode those of its instances that this process may use.

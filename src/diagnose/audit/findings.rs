@@ -135,7 +135,7 @@ fn some(examples: impl ExactSizeIterator<Item = String>) -> String {
     join(examples.take(EXAMPLES).chain(more), "; ")
 }
 
-fn short(list: String) -> String {
+pub(super) fn short(list: String) -> String {
     list.char_indices().nth(LIST_LIMIT).map(|(end, _)| format!("{}...", &list[..end])).unwrap_or(list)
 }
 

@@ -2,6 +2,7 @@
 
 mod findings;
 mod launches;
+mod usage;
 
 use std::borrow::Cow;
 use std::path::PathBuf;
@@ -12,10 +13,12 @@ use serde::Serialize;
 
 use self::findings::Finding;
 use self::launches::{Launch, Launches};
+use self::usage::{Summary, Tally};
 use super::logs;
 use crate::model::text::{count, join, or_dash, printable};
 use crate::model::{CpuSet, Error, GpuIndex, LocalRank, Memory, Result, hosts};
 use crate::report::output::{self, cell};
+use crate::report::usage::{self as usage_line, Usage};
 use crate::report::whereabouts::{MARK, Whereabouts};
 
 /// At most this many layouts are printed, so that the findings stay in view. JSON has them all.
@@ -25,6 +28,9 @@ const TABLE_LIMIT: usize = 16;
 struct Report<'a> {
     ranks: usize,
     layouts: Vec<Layout<'a>>,
+    /// One for each job that has lines of `--watch-log`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    usage: Vec<Summary>,
     findings: Vec<Finding>,
 }
 
@@ -50,32 +56,44 @@ struct Row<'a> {
 
 /// Prints the layouts and findings of the jobs in `files`. Returns whether there are no findings.
 pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
-    let (launches, damaged) = read(files)?;
-    if launches.is_empty() {
+    let (launches, tally, damaged) = read(files)?;
+    let usage = tally.summaries();
+    if launches.is_empty() && usage.is_empty() {
         let damaged = if damaged > 0 { format!(" that are whole ({damaged} damaged)") } else { String::new() };
         return Err(Error::Usage(format!(
             "found no `{MARK}` lines{damaged}. Launch `gpurun where` as the \
-             program, or add --report and keep standard error"
+             program, add --report and keep standard error, or give the files of --watch-log"
         )));
     }
     let report = Report {
-        ranks: launches.iter().map(Launch::ranks).sum(),
+        ranks: launches.iter().map(Launch::ranks).sum::<usize>().max(usage.iter().map(|it| it.ranks).sum()),
+        usage,
         layouts: launches.iter().flat_map(layouts).collect(),
-        findings: launches.iter().flat_map(findings::of).chain(findings::of_damage(damaged)).collect(),
+        findings: launches
+            .iter()
+            .flat_map(findings::of)
+            .chain(tally.findings())
+            .chain(findings::of_damage(damaged))
+            .collect(),
     };
-    output::print(&if json { output::json(&report)? } else { report.render(launches.len() > 1) })?;
+    output::print(&if json {
+        output::json(&report)?
+    } else {
+        report.render(launches.len() > 1 || report.usage.len() > 1)
+    })?;
     Ok(report.findings.is_empty())
 }
 
-/// The launches in the logs, and how many lines were damaged.
-fn read(files: &[PathBuf]) -> Result<(Vec<Launch>, usize)> {
-    let (mut launches, mut damaged) = (Launches::default(), 0);
-    logs::search(files, &[MARK], |line, _, _| match Whereabouts::parse(&without_colour(line)) {
-        Some(Some(whereabouts)) => launches.add(whereabouts),
-        Some(None) => damaged += 1,
-        None => {}
+/// The launches in the logs, the watchers' figures, and how many lines were damaged.
+fn read(files: &[PathBuf]) -> Result<(Vec<Launch>, Tally, usize)> {
+    let (mut launches, mut tally, mut damaged) = (Launches::default(), Tally::default(), 0);
+    logs::search(files, &[MARK, usage_line::MARK], |line, _, _| {
+        let of_watcher = Usage::parse(line).map(|usage| usage.map(|it| tally.add(it)));
+        let read =
+            of_watcher.or_else(|| Whereabouts::parse(&without_colour(line)).map(|it| it.map(|it| launches.add(it))));
+        damaged += usize::from(read == Some(None));
     })?;
-    Ok((launches.finish(), damaged))
+    Ok((launches.finish(), tally, damaged))
 }
 
 fn without_colour(line: &[u8]) -> Cow<'_, str> {
@@ -114,6 +132,7 @@ impl Report<'_> {
         if self.layouts.len() > TABLE_LIMIT {
             text += &format!("{} more layouts are left out; --json has them.\n\n", self.layouts.len() - TABLE_LIMIT);
         }
+        text.extend(self.usage.iter().map(Summary::render));
         for Finding { job: name, code, message, remedy, .. } in &self.findings {
             text += &format!("{}\n  Remedy: {remedy}\n", printable(&format!("{}[{code}] {message}", job(name))));
         }

@@ -88,7 +88,7 @@ impl Whereabouts {
         let text = env.iter().filter_map(|(name, value)| Some((name.to_str()?, value)));
         Self {
             host: host.into(),
-            job: rank.step.as_ref().map_or_else(|| rank.job.clone(), |step| format!("{}.{step}", rank.job)),
+            job: rank.job_and_step(),
             launcher: rank.launcher.to_string(),
             rank: rank.global,
             size: rank.size,

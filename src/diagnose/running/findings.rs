@@ -1,0 +1,52 @@
+//! What is wrong with running ranks. A false finding is worse than a missed one, so each needs the evidence in full.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::sample::Sample;
+use super::{between, within};
+use crate::model::{Code, Node};
+
+/// How long a program may take to start before it is expected on its GPU.
+pub(crate) const GRACE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Finding {
+    pub code: Code,
+    pub job: String,
+    /// The first process of each rank that it concerns.
+    pub pids: Vec<i32>,
+    pub message: String,
+    pub remedy: &'static str,
+}
+
+impl Finding {
+    pub(super) fn new(code: Code, ranks: &[&Sample], message: String, remedy: &'static str) -> Self {
+        let job = ranks.first().map(|it| it.of.rank.job_and_step()).unwrap_or_default();
+        Self { code, job, pids: ranks.iter().map(|it| it.of.pid()).collect(), message, remedy }
+    }
+}
+
+pub(crate) fn of(node: &Node, samples: &[Sample]) -> Vec<Finding> {
+    let mut findings: Vec<_> = samples.iter().flat_map(|sample| within::findings(node, sample)).collect();
+    let mut launches: Vec<Vec<&Sample>> = Vec::new();
+    for sample in samples {
+        match launches.iter_mut().find(|launch| launch[0].of.is_beside(&sample.of)) {
+            Some(launch) => launch.push(sample),
+            None => launches.push(vec![sample]),
+        }
+    }
+    for launch in launches {
+        // What follows from a fault of one rank is not reported again as a fault of the launch.
+        let has = |codes: &[Code]| {
+            findings
+                .iter()
+                .any(|it| codes.contains(&it.code) && launch.iter().any(|rank| it.pids.contains(&rank.of.pid())))
+        };
+        let cores = (!has(&[Code::CoresLeft, Code::ThreadsCrowded])).then(|| between::shared_cores(&launch)).flatten();
+        let gpus = (!has(&[Code::GpuOther, Code::GpuUnused])).then(|| between::uneven_gpus(node, &launch));
+        findings.extend(cores.into_iter().chain(gpus.into_iter().flatten()));
+    }
+    findings
+}

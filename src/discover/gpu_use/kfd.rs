@@ -1,0 +1,30 @@
+//! The use of AMD's GPUs, from KFD's directory for each process.
+
+use std::collections::BTreeMap;
+
+use super::{GpuUse, Holding, sees_other_pids};
+use crate::discover::amd;
+use crate::model::{GpuIndex, Node};
+use crate::os::sysroot::Sysroot;
+
+pub(super) fn read(root: &Sysroot, node: &Node) -> GpuUse {
+    if sees_other_pids(root) || !root.exists(amd::PROCESSES) {
+        return GpuUse::default();
+    }
+    let by_id: BTreeMap<u32, GpuIndex> =
+        amd::gpu_ids(root).into_iter().filter(|(_, gpu)| gpu.0 < node.gpus.len()).collect();
+    let mut holdings = Vec::new();
+    for pid in root.numbered(amd::PROCESSES, "") {
+        for (id, held) in amd::held_by(root, pid) {
+            let holding = |&gpu| Holding { pid, gpu, bytes: Some(held.bytes), has_work: held.has_queue };
+            holdings.extend(by_id.get(&id).map(holding));
+        }
+    }
+    // Reading the load wakes a card, so it is read only where that is in use.
+    let mut loads = BTreeMap::new();
+    for gpu in holdings.iter().map(|it| it.gpu).collect::<crate::model::GpuSet>().iter() {
+        let load = node.pci(gpu).and_then(|card| root.value::<u32>(&format!("{}/gpu_busy_percent", card.directory())));
+        loads.extend(load.map(|load| (gpu, load)));
+    }
+    GpuUse { known: by_id.into_values().collect(), holdings, loads }
+}

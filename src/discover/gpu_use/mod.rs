@@ -1,0 +1,55 @@
+//! Which processes use which GPUs, as the drivers tell. A GPU of which they tell nothing is unknown, and not unused.
+
+mod drm;
+mod kfd;
+mod nvml;
+
+use std::collections::BTreeMap;
+
+use crate::model::{GpuIndex, GpuKind, GpuSet, Node, Vendor};
+use crate::os::sysroot::Sysroot;
+
+/// What one process has on one GPU.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Holding {
+    pub pid: i32,
+    pub gpu: GpuIndex,
+    pub bytes: Option<u64>,
+    /// Whether the driver shows it submitting work. NVIDIA's does not tell that from holding a context.
+    pub has_work: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct GpuUse {
+    /// The GPUs whose users can be seen.
+    pub known: GpuSet,
+    pub holdings: Vec<Holding>,
+    /// The percentage of the time for which each is busy, whoever for.
+    pub loads: BTreeMap<GpuIndex, u32>,
+}
+
+/// Keeps what must last from one reading to the next.
+#[derive(Default)]
+pub(crate) struct GpuUseReader {
+    nvml: nvml::Session,
+    engines: drm::Engines,
+}
+
+impl GpuUseReader {
+    /// Intel's driver tells only of the processes that it is asked about, which are `pids`.
+    pub(crate) fn read(&mut self, root: &Sysroot, node: &Node, pids: &[i32]) -> GpuUse {
+        match node.vendor() {
+            Some(Vendor::Amd) => kfd::read(root, node),
+            Some(Vendor::Nvidia) if node.gpus.iter().all(|gpu| gpu.kind != GpuKind::Mig) => self.nvml.read(root, node),
+            Some(Vendor::Intel) => self.engines.read(root, node, pids),
+            Some(Vendor::Nvidia) | None => GpuUse::default(),
+        }
+    }
+}
+
+/// Whether the pids in a driver's files are of another namespace than this process's, as they are in most containers.
+fn sees_other_pids(root: &Sysroot) -> bool {
+    /// The kernel gives the first namespace this fixed number.
+    const HOSTS: &str = "pid:[4026531836]";
+    root.is_real() && std::fs::read_link("/proc/self/ns/pid").is_ok_and(|namespace| namespace.as_os_str() != HOSTS)
+}

@@ -1,0 +1,92 @@
+//! The node's processes and their threads, from the real /proc.
+
+use std::collections::{BTreeMap, HashMap};
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use nix::unistd::{self, SysconfVar};
+
+use crate::os::process::{self, Ancestor};
+use crate::os::sysroot::Sysroot;
+
+/// Who started whom. A node has thousands of processes, so each is read only when it first appears.
+#[derive(Default)]
+pub(crate) struct ProcessTable {
+    processes: BTreeMap<i32, Ancestor>,
+    children: HashMap<i32, Vec<i32>>,
+}
+
+impl ProcessTable {
+    /// A table of one process and those above it.
+    pub(crate) fn of_lineage(pid: i32) -> Self {
+        let lineage = std::iter::successors(Ancestor::read(pid), Ancestor::parent);
+        Self { processes: lineage.map(|it| (it.pid, it)).collect(), children: HashMap::new() }
+    }
+
+    pub(crate) fn refresh(&mut self) {
+        let mut before = std::mem::take(&mut self.processes);
+        let pids = Sysroot::new(None).numbered::<i32>("proc", "").into_iter();
+        self.processes =
+            pids.filter_map(|pid| Some((pid, before.remove(&pid).or_else(|| Ancestor::read(pid))?))).collect();
+        self.children.clear();
+        self.processes.values().for_each(|it| self.children.entry(it.parent_pid).or_default().push(it.pid));
+    }
+
+    /// A process and its descendants as they are now, each after its parent.
+    pub(crate) fn tree(&self, pid: i32) -> Vec<Ancestor> {
+        let (mut found, mut unread) = (Vec::new(), vec![pid]);
+        while let Some(pid) = unread.pop() {
+            let is_same = |now: &Ancestor| self.processes.get(&pid).is_some_and(|it| it.started == now.started);
+            // The limit guards against a circle, which pids that were reused between two readings could make.
+            if let Some(process) = Ancestor::read(pid).filter(|it| is_same(it) && found.len() < self.processes.len()) {
+                found.push(process);
+                unread.extend(self.children.get(&pid).into_iter().flatten().rev());
+            }
+        }
+        found
+    }
+
+    /// The processes that this user may look into, each after its parent. For root that is all.
+    pub(crate) fn visible(&self) -> Vec<Ancestor> {
+        let me = unistd::geteuid();
+        let is_mine =
+            |it: &Ancestor| std::fs::metadata(format!("/proc/{}", it.pid)).is_ok_and(|it| it.uid() == me.as_raw());
+        let tops = self.processes.values().filter(|it| !self.processes.contains_key(&it.parent_pid));
+        tops.flat_map(|top| self.tree(top.pid)).filter(|it| me.is_root() || is_mine(it)).collect()
+    }
+
+    /// From the parent of `process` upwards.
+    pub(crate) fn ancestors<'a>(&'a self, process: &Ancestor) -> impl Iterator<Item = &'a Ancestor> + use<'a> {
+        let parent = |it: &Ancestor| self.processes.get(&it.parent_pid);
+        std::iter::successors(parent(process), move |it| parent(it)).take(self.processes.len())
+    }
+}
+
+/// How long a thread has run, and how long it has waited for a CPU, since it started.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ThreadTimes {
+    pub ran: Duration,
+    pub waited: Duration,
+}
+
+/// A process's threads, by their ids. A kernel without CONFIG_SCHED_INFO shows none.
+pub(crate) fn threads(pid: i32) -> Vec<(i32, ThreadTimes)> {
+    let (proc, tasks) = (Sysroot::new(None), format!("proc/{pid}/task"));
+    let times = |thread| {
+        let line: String = proc.value(&format!("{tasks}/{thread}/schedstat"))?;
+        let mut figures = line.split(' ').map(|nanoseconds| nanoseconds.parse().ok().map(Duration::from_nanos));
+        Some((thread, ThreadTimes { ran: figures.next()??, waited: figures.next()?? }))
+    };
+    proc.numbered(&tasks, "").into_iter().filter_map(times).collect()
+}
+
+/// The letters of proc(5) for the states of a process's threads.
+pub(crate) fn thread_states(pid: i32) -> Vec<char> {
+    Sysroot::new(None).numbered(&format!("proc/{pid}/task"), "").into_iter().filter_map(process::state).collect()
+}
+
+pub(crate) fn resident_bytes(pid: i32) -> Option<u64> {
+    let line: String = Sysroot::new(None).value(&format!("proc/{pid}/statm"))?;
+    let pages: u64 = line.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * u64::try_from(unistd::sysconf(SysconfVar::PAGE_SIZE).ok()??).ok()?)
+}

@@ -1,0 +1,45 @@
+/* spin SECONDS [MEBIBYTES]: keeps that much memory, and OpenMP's threads busy. With -DWITH_MPI the ranks instead meet at a
+ * barrier over and over, and rank 0 appends to the file `progress` each time. It prints each TERM and USR1 that it gets. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+#ifdef WITH_MPI
+#include <mpi.h>
+#endif
+
+char *volatile kept;
+
+static void note(int signal) {
+    const char *line = signal == SIGTERM ? "got TERM\n" : "got USR1\n";
+    if (write(1, line, strlen(line)) < 0 || signal == SIGTERM) _exit(143);
+}
+
+int main(int count, char **words) {
+    time_t end = time(NULL) + atoi(words[1]);
+    size_t bytes = count > 2 ? (size_t)atoi(words[2]) << 20 : 1;
+    kept = memset(malloc(bytes), 1, bytes);
+    signal(SIGTERM, note);
+    signal(SIGUSR1, note);
+#ifdef WITH_MPI
+    int rank, goes_on = 1;
+    MPI_Init(&count, &words);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    for (int round = 0; goes_on; round++) {
+        FILE *progress = rank == 0 ? fopen("progress", "a") : NULL;
+        if (progress) fputs(".", progress), fclose(progress);
+        /* The rank that STOPS names hangs the job. */
+        if (round == 5 && getenv("STOPS") && atoi(getenv("STOPS")) == rank) raise(SIGSTOP);
+        usleep(20000);
+        goes_on = time(NULL) < end;
+        MPI_Allreduce(MPI_IN_PLACE, &goes_on, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    }
+    MPI_Finalize();
+#else
+#pragma omp parallel
+    while (time(NULL) < end) {}
+#endif
+    return 0;
+}
