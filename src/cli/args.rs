@@ -17,7 +17,7 @@ use crate::launcher::Overrides;
 use crate::model::parse::Seconds;
 use crate::model::{
     AmdSelect, ClaimTimeout, Code, Cores, Cpu, CpuBind, GpusPerRank, LauncherKind, LocalRank, Meet, MemoryPolicy,
-    OnStall, Order, RankList, Size, Vendor, Visibility,
+    MemorySize, OnStall, Order, RankList, Size, Vendor, Visibility,
 };
 use crate::pipeline::launch::LaunchRequest;
 use crate::report::console::Console;
@@ -228,6 +228,9 @@ struct PlacementArgs {
     /// How many claims may share a GPU [default: 1]
     #[arg(long, env = "GPURUN_CLAIMS_PER_GPU", value_name = "N")]
     claims_per_gpu: Option<Size<LocalRank>>,
+    /// Claim a GPU on which this much memory is neither in use nor promised, such as 20G. Such claims share a GPU
+    #[arg(long, env = "GPURUN_CLAIM_MEMORY", value_name = "SIZE")]
+    claim_memory: Option<MemorySize>,
     /// Give up on a claim after this long [default: never]
     #[arg(long, env = "GPURUN_CLAIM_TIMEOUT", value_name = "SECONDS")]
     claim_timeout: Option<ClaimTimeout>,
@@ -265,7 +268,7 @@ struct PlacementArgs {
 impl From<PlacementArgs> for PlacementOptions {
     fn from(args: PlacementArgs) -> Self {
         same_fields! { args => Self { workers: None, indexes_list: None }, visible, gpus_per_rank, cores, smt, order, cpu_bind, mem_bind, gpu_map,
-        cpu_map, cpu_ranks, cpu_rank_cores, meet, meet_timeout, claim, claims_per_gpu, claim_timeout, mps, vendor, amd_select,
+        cpu_map, cpu_ranks, cpu_rank_cores, meet, meet_timeout, claim, claims_per_gpu, claim_memory, claim_timeout, mps, vendor, amd_select,
         watch, watch_interval, watch_log, stall_file, stall_timeout, on_stall }
     }
 }

@@ -13,9 +13,9 @@ use crate::model::{Environment, Error};
 use crate::render::exported;
 
 /// `--as-default` ignores these. They are meant for a gpurun that the user runs later, and would act twice or stop the job.
-const IGNORED_AS_DEFAULT: [&str; 10] = [
-    "GPURUN_CLAIM", "GPURUN_CLAIMS_PER_GPU", "GPURUN_CLAIM_TIMEOUT", "GPURUN_DRY_RUN", "GPURUN_LAUNCHER",
-    "GPURUN_LOCAL_RANK", "GPURUN_LOCAL_SIZE", "GPURUN_MPS", "GPURUN_TOOL", "GPURUN_TOOL_RANKS",
+const IGNORED_AS_DEFAULT: [&str; 11] = [
+    "GPURUN_CLAIM", "GPURUN_CLAIMS_PER_GPU", "GPURUN_CLAIM_MEMORY", "GPURUN_CLAIM_TIMEOUT", "GPURUN_DRY_RUN",
+    "GPURUN_LAUNCHER", "GPURUN_LOCAL_RANK", "GPURUN_LOCAL_SIZE", "GPURUN_MPS", "GPURUN_TOOL", "GPURUN_TOOL_RANKS",
 ];
 
 pub(super) enum Invocation {

@@ -44,7 +44,7 @@ pub(crate) fn check(
             "--cpu-rank-cores does nothing without CPU ranks. Give --cpu-ranks",
         ),
         (
-            is_for_claims && all.claim.is_none(),
+            is_for_claims && all.claim.is_none() && !all.claims(),
             "--claims-per-gpu and --claim-timeout do nothing without --claim. Give it too",
         ),
         (

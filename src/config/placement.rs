@@ -8,8 +8,8 @@ use serde::Deserialize;
 use super::template::Template;
 use crate::model::parse::{Seconds, deserialize_by_parsing};
 use crate::model::{
-    AmdSelect, ClaimTimeout, Cores, Cpu, CpuBind, CpuSet, GpuIndex, GpuSet, GpusPerRank, Id, LocalRank, Meet,
-    MemoryPolicy, OnStall, Order, RankList, Size, Vendor, Visibility,
+    AmdSelect, ClaimTimeout, Cores, Cpu, CpuBind, CpuSet, GpuIndex, GpuSet, GpuShare, GpusPerRank, Id, LocalRank, Meet,
+    MemoryPolicy, MemorySize, OnStall, Order, RankList, Size, Vendor, Visibility,
 };
 
 macro_rules! options {
@@ -46,6 +46,7 @@ options! {
     meet_timeout: Seconds,
     claim: bool,
     claims_per_gpu: Size<LocalRank>,
+    claim_memory: MemorySize,
     claim_timeout: ClaimTimeout,
     mps: bool,
     watch: bool,
@@ -80,12 +81,16 @@ impl PlacementOptions {
     }
 
     pub(crate) fn claims(&self) -> bool {
-        self.claim == Some(true)
+        self.claim.unwrap_or(self.claim_memory.is_some())
     }
 
-    /// How many tasks may share a GPU. It is 1 without `--claim`.
+    /// How many tasks may share a GPU. It is 1 without `--claim`, and for a claim by memory.
     pub(crate) fn parts_per_gpu(&self) -> usize {
-        self.claims_per_gpu.filter(|_| self.claims()).map_or(1, Size::get)
+        self.claims_per_gpu.filter(|_| self.claims() && self.claim_memory.is_none()).map_or(1, Size::get)
+    }
+
+    pub(crate) fn gpu_share(&self) -> GpuShare {
+        self.claim_memory.map_or(GpuShare::OneOf(self.parts_per_gpu()), |size| GpuShare::Mebibytes(size.mebibytes))
     }
 
     /// How many GPUs each rank takes, when deciding how many ranks to start.

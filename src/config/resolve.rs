@@ -108,7 +108,7 @@ impl Config {
             config.add_named(profile, name, &Source::AutomaticSet(name.into()), evaluator)?;
         }
         if options.as_default {
-            config.apply_plugin_defaults(options.placement.claim.or(config.placement.claim) == Some(true));
+            config.apply_plugin_defaults(options.placement.clone().or(config.placement.clone()).claims());
         }
         let of_site = std::mem::take(&mut config.placement);
         config.add_assignments(&options.env_default, Action::Value);

@@ -39,6 +39,10 @@ impl Workers {
             || program.command.arguments().has(&["--no-python", "--run-path"]);
         Some(if is_out_of_reach {
             Self::Unseen
+        } else if placement.claims() {
+            // --gpus-per-rank is then the size of the claim, and each worker takes one of those.
+            let options = options.as_typed.iter().cloned().chain(["--gpus-per-rank=1".into()]).collect();
+            Self::ThroughGpurun { options, gpus_each: 1 }
         } else {
             Self::ThroughGpurun { options: options.as_typed.clone(), gpus_each: placement.gpus_each() }
         })
@@ -83,7 +87,8 @@ impl Config {
                 mps: None,
                 ..asked
             };
-            whole.or(for_program)
+            let claimed = for_program.gpus_per_rank.filter(|_| for_program.claims());
+            PlacementOptions { gpus_per_rank: claimed.or(whole.gpus_per_rank), ..whole }.or(for_program)
         } else {
             asked.or(whole)
         };

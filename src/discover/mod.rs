@@ -112,3 +112,12 @@ pub(crate) fn gpus_in_use(root: &Sysroot, node: &Node) -> GpuSet {
         Some(Vendor::Intel) | None => GpuSet::default(),
     }
 }
+
+/// Whether it is worth asking the driver who uses the GPUs.
+pub(crate) fn may_have_gpu_users(root: &Sysroot, node: &Node) -> bool {
+    match node.vendor() {
+        Some(Vendor::Amd) => !root.list(amd::PROCESSES).is_empty(),
+        Some(Vendor::Nvidia) => !nvidia::is_idle(root),
+        Some(Vendor::Intel) | None => false,
+    }
+}

@@ -129,9 +129,13 @@ pub(crate) fn driver_series(root: &Sysroot) -> Option<u32> {
     version.split_whitespace().find_map(|word| word.split_once('.')?.0.parse().ok())
 }
 
+/// Every CUDA process holds this module, so an idle node needs no call to NVML.
+pub(super) fn is_idle(root: &Sysroot) -> bool {
+    root.value("sys/module/nvidia_uvm/refcnt") == Some(0)
+}
+
 pub(super) fn cards_in_use(root: &Sysroot) -> Vec<PciAddress> {
-    // Every CUDA process holds this module, so an idle node needs no call to NVML.
-    if root.value("sys/module/nvidia_uvm/refcnt") == Some(0) {
+    if is_idle(root) {
         return Vec::new();
     }
     probe::cards_in_use().unwrap_or_default()

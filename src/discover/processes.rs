@@ -1,7 +1,6 @@
 //! The node's processes and their threads, from the real /proc.
 
 use std::collections::{BTreeMap, HashMap};
-use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use nix::unistd::{self, SysconfVar};
@@ -49,8 +48,7 @@ impl ProcessTable {
     /// The processes that this user may look into, each after its parent. For root that is all.
     pub(crate) fn visible(&self) -> Vec<Ancestor> {
         let me = unistd::geteuid();
-        let is_mine =
-            |it: &Ancestor| std::fs::metadata(format!("/proc/{}", it.pid)).is_ok_and(|it| it.uid() == me.as_raw());
+        let is_mine = |it: &Ancestor| process::owner(it.pid) == Some(me.as_raw());
         let tops = self.processes.values().filter(|it| !self.processes.contains_key(&it.parent_pid));
         tops.flat_map(|top| self.tree(top.pid)).filter(|it| me.is_root() || is_mine(it)).collect()
     }

@@ -1,8 +1,12 @@
 //! Claims, by which independent tasks share a node's GPUs.
 
-use super::GpuIndex;
+use std::str::FromStr;
 
-/// One of the equal parts of a GPU, and of its cores, that `--claims-per-gpu` makes.
+use super::GpuIndex;
+use super::parse::deserialize_by_parsing;
+
+/// One of the equal parts of a GPU, and of its cores, that `--claims-per-gpu` makes. Under `--claim-memory` its number
+/// is the MiB at which it begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Part {
     pub gpu: GpuIndex,
@@ -18,3 +22,64 @@ pub(crate) struct Vacancy {
     /// Whether a process uses it without a claim.
     pub is_in_other_use: bool,
 }
+
+/// How much of each of its GPUs a claim takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum GpuShare {
+    /// One of so many equal parts.
+    OneOf(usize),
+    Mebibytes(usize),
+}
+
+impl GpuShare {
+    /// As the board spells it: a share by memory has no parts.
+    pub(crate) fn new(parts: usize, mebibytes: usize) -> Self {
+        if parts == 0 { Self::Mebibytes(mebibytes) } else { Self::OneOf(parts) }
+    }
+
+    pub(crate) fn parts(self) -> usize {
+        if let Self::OneOf(parts) = self { parts } else { 0 }
+    }
+
+    pub(crate) fn mebibytes(self) -> usize {
+        if let Self::Mebibytes(size) = self { size } else { 0 }
+    }
+}
+
+/// A GPU's memory in MiB: all of it, and what is neither in use nor promised.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Room {
+    pub total: usize,
+    pub free: usize,
+}
+
+/// The value of `--claim-memory`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MemorySize {
+    pub mebibytes: usize,
+}
+
+impl FromStr for MemorySize {
+    type Err = String;
+
+    /// The units are binary however they are spelt, as they are for `nvidia-smi` and Slurm.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+        let scale = match unit.to_ascii_uppercase().as_str() {
+            "M" | "MB" | "MIB" => 1.0,
+            "G" | "GB" | "GIB" => 1024.0,
+            "T" | "TB" | "TIB" => 1024.0 * 1024.0,
+            _ => f64::NAN,
+        };
+        let size = number
+            .trim()
+            .parse()
+            .map(|number: f64| (number * scale).ceil())
+            .ok()
+            .filter(|size| (1.0..1e9).contains(size));
+        size.map(|size| Self { mebibytes: size as usize })
+            .ok_or_else(|| "expected a size with its unit, such as 512M or 20G".into())
+    }
+}
+
+deserialize_by_parsing!(MemorySize);

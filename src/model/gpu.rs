@@ -52,6 +52,8 @@ pub struct CardUse {
     pub pci: PciAddress,
     /// The percentage of the time in which a kernel ran.
     pub load: Option<u32>,
+    /// Its memory in bytes: all of it, and what is not free.
+    pub memory: Option<(u64, u64)>,
     /// Each process that has a context there, with its memory in bytes.
     pub processes: Vec<(i32, Option<u64>)>,
 }

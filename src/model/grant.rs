@@ -32,6 +32,12 @@ impl Grant {
         Self { gpus_of_step: count, claim: Some(holder), ..self }
     }
 
+    /// The grant with only these of its GPUs.
+    pub(crate) fn narrowed_to_gpus(mut self, gpus: &GpuSet) -> Self {
+        self.gpus.visible.retain(|visible| gpus.contains(visible.gpu));
+        Self { gpus_of_step: Some(self.gpus.visible.len()), ..self }
+    }
+
     /// The grant of a rank that an outer gpurun has placed on `gpus`. Its CPUs and GPUs are not shared out again.
     pub(crate) fn narrowed_to_outer_placement(mut self, gpus: &GpuSet, gpus_of_step: Option<usize>) -> Self {
         (self.cpus.control, self.cpus.masks) = (CpuControl::Listed, None);

@@ -29,7 +29,7 @@ pub(crate) mod text;
 pub(crate) mod variables;
 mod warning;
 
-pub(crate) use self::claim::{Part, Vacancy};
+pub(crate) use self::claim::{GpuShare, MemorySize, Part, Room, Vacancy};
 pub(crate) use self::cpu_index::CpuIndex;
 pub(crate) use self::environment::Environment;
 pub(crate) use self::error::{Error, OWN_ERROR, Result};

@@ -13,6 +13,8 @@ pub(crate) const LEVEL_ZERO: &str = "ZE_AFFINITY_MASK";
 /// Every variable that filters some runtime's GPUs.
 pub(crate) const GPU_FILTERS: [&str; 5] = [CUDA, ROCR, HIP, OPENCL, LEVEL_ZERO];
 pub(crate) const MPS_DIRECTORY: &str = "CUDA_MPS_PIPE_DIRECTORY";
+/// Version 3 has other commands, and gpurun's daemons are of version 2.
+pub(crate) const MPS_PROTOCOL: &str = "CUDA_MPS_PROTOCOL_VERSION";
 pub(crate) const OMP_THREADS: &str = "OMP_NUM_THREADS";
 
 /// How the names begin of variables that the ranks of a job must agree on.

@@ -13,6 +13,7 @@ use crate::model::parse::deserialize_by_parsing;
 #[serde(into = "&str")]
 pub enum Code {
     BindFailed,
+    ClaimLost,
     CoresLeft,
     #[strum(serialize = "cores-oversubscribed")]
     CoresShared,

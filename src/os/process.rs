@@ -1,17 +1,21 @@
 //! What the kernel tells of this process and of those above it.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::num::ParseIntError;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 use std::str::FromStr;
+use std::sync::Mutex;
 use std::time::Duration;
 use std::{fs, io};
 
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{self, Pid};
 
-use super::sys;
 use super::sysroot::{field, read_text};
+use super::{child, sys};
 use crate::model::{CpuSet, Environment};
 
 pub(crate) fn environment() -> Environment {
@@ -70,6 +74,22 @@ impl Ancestor {
     }
 }
 
+/// The user that a process runs as.
+pub(crate) fn owner(pid: i32) -> Option<u32> {
+    Some(fs::metadata(format!("/proc/{pid}")).ok()?.uid())
+}
+
+/// A user's name. A static program cannot ask a site's directory service, so `getent` does.
+pub(crate) fn user_name(uid: u32) -> Option<String> {
+    static NAMES: Mutex<BTreeMap<u32, Option<String>>> = Mutex::new(BTreeMap::new());
+    let ask = || {
+        let answer =
+            child::ask(Command::new("getent").args(["passwd", &uid.to_string()]), Duration::from_secs(2)).ok()?;
+        Some(String::from_utf8_lossy(&answer.stdout).split_once(':')?.0.into())
+    };
+    NAMES.lock().ok()?.entry(uid).or_insert_with(ask).clone()
+}
+
 /// The letter of proc(5) for the state of a process or a thread.
 pub(crate) fn state(id: i32) -> Option<char> {
     Stat::read(id)?.field(3)
@@ -107,7 +127,6 @@ pub(crate) struct ProcessId {
 
 /// What the kernel says of a process that has not ended.
 pub(crate) struct Living {
-    pub name: String,
     pub is_stopped: bool,
 }
 
@@ -128,8 +147,7 @@ impl ProcessId {
         let state: char = stat.field(3)?;
         // A process whose first thread alone has ended shows as a zombie too.
         let has_ended = matches!(state, 'Z' | 'X') && stat.field(20) <= Some(1);
-        (!has_ended)
-            .then(|| Living { name: stat.name().unwrap_or_default().into(), is_stopped: matches!(state, 'T' | 't') })
+        (!has_ended).then_some(Living { is_stopped: matches!(state, 'T' | 't') })
     }
 
     /// Whether it is the user's, even if it has since run a set-user-ID program.

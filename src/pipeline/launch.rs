@@ -7,6 +7,7 @@ use super::{Exchange, Facts, Launch, Neighbours, Purpose, Setup, mps, watcher};
 use crate::config::options::Options;
 use crate::launcher::Overrides;
 use crate::model::{Error, Rank, Result, Warnings};
+use crate::peers::claims::Obstacle;
 use crate::peers::{self, MeetingKind};
 use crate::site::Site;
 
@@ -27,7 +28,7 @@ pub(crate) trait Reporter: Copy + Send + Sync + 'static {
 
     fn is_quiet(self) -> bool;
 
-    fn waiting_for_gpus(self, setup: &Setup, rank: &Rank);
+    fn waiting_for_gpus(self, setup: &Setup, rank: &Rank, why: Obstacle);
 
     fn decided(self, launch: &Launch, warnings: &Warnings, is_dry_run: bool) -> Result<()>;
 
@@ -49,13 +50,16 @@ pub(crate) fn run(request: &LaunchRequest, reporter: impl Reporter) -> Result<()
     if options.as_default && !dry_run && facts.program.known.is_launcher() {
         return Ok(());
     }
-    let on_waiting = |setup: &Setup, rank: &Rank| reporter.waiting_for_gpus(setup, rank);
+    let on_waiting = |setup: &Setup, rank: &Rank, why| reporter.waiting_for_gpus(setup, rank, why);
     let meeting_kind = if options.as_default { MeetingKind::SiteDefault } else { MeetingKind::Launch };
     let exchange: Exchange<'_> =
         &|rank, process, message, limit| peers::meet(meeting_kind, rank, process, message, limit);
     let neighbours =
         if dry_run { Neighbours::READ_ONLY } else { Neighbours { exchange, on_waiting: Some(&on_waiting) } };
     let mut launch = super::decide(facts, options, neighbours, warnings)?;
+    if !dry_run {
+        mps::agree_on_directory(&mut launch);
+    }
     let exec = Exec::of(&launch)?;
     apply::check(&launch, &exec, strict, warnings)?;
     if !dry_run {

@@ -11,12 +11,12 @@ use crate::model::variables::MPS_DIRECTORY;
 use crate::model::{
     Code, Error, GpuIndex, GpuSet, Grant, LocalRank, NoteCode, Placement, Plan, Rank, Result, Scope, Vendor, Warnings,
 };
-use crate::peers::mps::{CONTROL, Daemon};
+use crate::peers::mps::{self, CONTROL, Daemon};
 
 /// Where clients look for a daemon if no variable names one.
 const DEFAULT_DIRECTORY: &str = "/tmp/nvidia-mps";
-/// Slurm's `gres/mps` sets this for a job that is to use the administrator's daemon.
-const SHARE: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
+/// Each client takes this many of a GPU's channels, by default two.
+const CONNECTIONS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
 
 /// The daemon of each rank that needs one. Under any daemon `grant` comes to name GPUs by UUID, as a client's numbers
 /// would count within the daemon's list.
@@ -41,11 +41,12 @@ pub(super) fn arrange(
     let placements = if is_launch { std::slice::from_ref(plan.mine()) } else { plan.known() };
     let most = loads.values().copied().max().unwrap_or(0);
     let inherited = config.outline.get(MPS_DIRECTORY, env).map(Path::new);
-    if let Some(directory) = inherited.or_else(|| env.has(SHARE).then_some(Path::new(DEFAULT_DIRECTORY))) {
+    let by_default = || Some(Path::new(DEFAULT_DIRECTORY)).filter(|&it| is_launch && mps::has_trusted_daemon(it));
+    if let Some(directory) = inherited.or_else(by_default) {
         if is_asked && most > 1 && is_launch && !directory.join("control").exists() {
             let message = format!(
-                "the inherited {MPS_DIRECTORY} or {SHARE} stands for a daemon in {}, but there is none, so ranks run without \
-                 MPS. Unset them, and gpurun starts its own",
+                "the inherited {MPS_DIRECTORY} stands for a daemon in {}, but there is none, so ranks run without \
+                 MPS. Unset it, and gpurun starts its own",
                 directory.display()
             );
             warnings.add(Code::MpsUnavailable, Scope::Node, message);
@@ -62,7 +63,7 @@ pub(super) fn arrange(
         }
         return Ok(Vec::new());
     }
-    refuse_too_many(setup, most)?;
+    check_clients(setup, most, warnings)?;
     let clients: Vec<(_, GpuSet)> =
         placements.iter().filter(shares).map(|it| (it.local_rank, shown(it).into_iter().collect())).collect();
     if !name_by_uuid(setup, GpuSet::union(clients.iter().map(|(_, gpus)| gpus)), grant) && is_launch {
@@ -70,10 +71,12 @@ pub(super) fn arrange(
             "neither the driver's files nor NVML give the GPUs' UUIDs. Have the driver checked".into(),
         ));
     }
-    // Ranks share a daemon within their step. Independent tasks have no common step, so all of one user's share it.
+    // Ranks share a daemon within their launch. Independent tasks have none in common, so all of one user's share it, but only
+    // within a scheduler's step: that kills the daemon when it ends.
     let launchers = launcher::daemon(rank, process).map(|daemon| (daemon.pid, daemon.started));
+    let launch = (grant.claim.is_none() && !rank.is_independent).then_some((launchers, &rank.job, &rank.step));
     let step =
-        if grant.claim.is_some() || rank.is_independent { None } else { Some((launchers, &rank.job, &rank.step)) };
+        (launch, ["SLURM_JOB_ID", "SLURM_STEP_ID", "FLUX_JOB_ID", "PBS_JOBID", "LSB_JOBID"].map(|name| env.get(name)));
     let daemon = |(local, gpus): (LocalRank, GpuSet)| {
         let names = gpus.iter().filter_map(|gpu| grant.gpus.visible.iter().find(|it| it.gpu == gpu)).map(|it| &it.name);
         (local, Daemon::new(env, step, joined(names, ",")))
@@ -85,6 +88,8 @@ pub(super) fn arrange(
 fn loads(setup: &Setup, rank: &Rank, grant: &Grant, plan: &Plan) -> BTreeMap<GpuIndex, usize> {
     let own = &plan.mine().gpus;
     let each = match plan {
+        // Claims by memory may be any number, of which only the fact that they share is known.
+        _ if grant.claim.is_some() && setup.config.placement.claim_memory.is_some() => 2,
         _ if grant.claim.is_some() => setup.config.placement.parts_per_gpu(),
         Plan::AllRanks { placements, .. } => {
             let mut loads = BTreeMap::new();
@@ -103,12 +108,22 @@ fn loads(setup: &Setup, rank: &Rank, grant: &Grant, plan: &Plan) -> BTreeMap<Gpu
 }
 
 /// NVIDIA's limit is 48 clients a GPU since Volta, and 60 since CUDA 13.1, whose driver is 590.
-fn refuse_too_many(setup: &Setup, ranks: usize) -> Result<()> {
+fn check_clients(setup: &Setup, ranks: usize, warnings: &mut Warnings) -> Result<()> {
     let limit = if ranks > 48 && nvidia::driver_series(&setup.root) >= Some(590) { 60 } else { 48 };
     if ranks > limit {
         return Err(Error::Mps(format!(
             "a GPU would have {ranks} ranks, and MPS allows {limit}. Run fewer ranks on a node"
         )));
+    }
+    let connections =
+        setup.config.outline.get(CONNECTIONS, &setup.process.env).and_then(|it| it.to_str()?.parse::<usize>().ok());
+    if let Some(each) = connections.filter(|&each| ranks > 1 && ranks.saturating_mul(each) > 2 * limit) {
+        let message = format!(
+            "with {CONNECTIONS}={each}, MPS may take only about {} clients, and a GPU has {ranks} ranks. Unset it, or \
+             run fewer ranks",
+            2 * limit / each
+        );
+        warnings.add(Code::MpsUnavailable, Scope::Node, message);
     }
     Ok(())
 }
@@ -129,6 +144,14 @@ fn name_by_uuid(setup: &Setup, gpus: GpuSet, grant: &mut Grant) -> bool {
         }
     }
     has_all
+}
+
+/// Has the ranks of a launch use one directory, even if each has a TMPDIR of its own.
+pub(crate) fn agree_on_directory(launch: &mut Launch) {
+    if let Some(daemon) = launch.mps.as_mut().filter(|_| launch.grant.claim.is_none() && !launch.rank.is_independent) {
+        daemon.follow_first_rank();
+        launch.ranks[0].1.changes.set_for_placement(MPS_DIRECTORY, Some(daemon.directory.clone().into()));
+    }
 }
 
 /// Starts or joins this rank's daemon. A new one inherits the rank's binding, and so runs beside its GPU.

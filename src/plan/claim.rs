@@ -4,8 +4,8 @@ use super::cores::{Demand, Growth, Pool};
 use super::group::{GpuGroup, in_cpu_order};
 use crate::model::text::count;
 use crate::model::{
-    ByRank, Code, Cores, CpuSet, Error, GpuIndex, LocalRank, Node, Order, Part, Request, Result, Scope, Vacancy,
-    Warnings,
+    ByRank, Code, Cores, CpuSet, Error, GpuIndex, GpuShare, LocalRank, Node, Order, Part, Request, Result, Scope,
+    Vacancy, Warnings,
 };
 
 /// How little a GPU suits a claim that starts from another. Each field outweighs all later ones.
@@ -108,10 +108,25 @@ impl Shares {
         Ok(Self { gpus, parts_each, cpus: shares.map(|share| share.cpus.clone()) })
     }
 
-    pub(crate) fn of(&self, node: &Node, parts: &[Part], request: &Request) -> CpuSet {
-        let place =
-            |part: &Part| Some(self.gpus.iter().position(|&gpu| gpu == part.gpu)? * self.parts_each + part.number);
-        let cpus = CpuSet::union(parts.iter().filter_map(place).map(|place| &self.cpus[LocalRank(place)]));
+    /// The cores of `parts` that are each a `share` of a GPU. `total` gives a GPU's memory in MiB, where that is known.
+    pub(crate) fn of(
+        &self,
+        node: &Node,
+        parts: &[Part],
+        request: &Request,
+        (share, total): (GpuShare, &dyn Fn(GpuIndex) -> Option<usize>),
+    ) -> CpuSet {
+        let of_part = |part: &Part| {
+            let first = self.gpus.iter().position(|&gpu| gpu == part.gpu)? * self.parts_each;
+            Some(match (share, total(part.gpu)) {
+                (GpuShare::OneOf(_), _) => self.cpus[LocalRank(first + part.number)].clone(),
+                (GpuShare::Mebibytes(size), Some(total)) if request.cores.is_none() => {
+                    in_proportion(node, &self.cpus[LocalRank(first)], part.number..part.number + size, total)
+                }
+                (GpuShare::Mebibytes(_), _) => self.cpus[LocalRank(first)].clone(),
+            })
+        };
+        let cpus = CpuSet::union(&Vec::from_iter(parts.iter().filter_map(of_part)));
         match Demand::of(request, 1) {
             Demand { growth: Growth::None, least, smt, .. } => {
                 GpuGroup::default().nearest_cores(node, &cpus, least, smt)
@@ -119,4 +134,12 @@ impl Shares {
             _ => cpus,
         }
     }
+}
+
+/// That stretch of the cores of `cpus` which `range` is of `total`, and at least one core.
+fn in_proportion(node: &Node, cpus: &CpuSet, range: std::ops::Range<usize>, total: usize) -> CpuSet {
+    let cores: Vec<_> = node.cores.iter().map(|core| core & cpus).filter(|core| !core.is_empty()).collect();
+    let place = |amount: usize| amount * cores.len() / total.max(1);
+    let count = (place(range.end) - place(range.start)).max(1);
+    CpuSet::union(cores.iter().cycle().skip(place(range.start) % cores.len().max(1)).take(count))
 }

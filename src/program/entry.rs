@@ -50,6 +50,9 @@ pub(crate) struct Entry {
     pub replaces_list: Spellings,
     /// Whether it refuses ROCR_VISIBLE_DEVICES.
     pub hip_only: bool,
+    /// The argument with which it goes into the background, and the option that keeps it in the foreground all the same.
+    pub detaches: Option<String>,
+    pub foreground: Option<String>,
 
     /// The options for the threads of each team, for the number of teams, and for all threads together.
     pub threads: Spellings,

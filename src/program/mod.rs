@@ -142,6 +142,12 @@ impl Command {
         if self.entry.switches.is_empty() { all } else { all.before_script(&self.entry.switches) }
     }
 
+    /// The option that would keep it in the foreground, if it is about to go into the background.
+    pub(crate) fn missing_foreground_flag(&self) -> Option<&str> {
+        let has = |word: &str| self.words.iter().any(|it| it == word);
+        self.entry.foreground.as_deref().filter(|&flag| self.entry.detaches.as_deref().is_some_and(has) && !has(flag))
+    }
+
     pub(crate) fn container(&self) -> Option<&Wrapping> {
         self.entry.wraps.as_ref().filter(|wrapping| wrapping.container)
     }

@@ -29,7 +29,7 @@ use crate::config::limit::{Amount, Limit};
 use crate::config::resolve::Config;
 use crate::config::template::Template;
 use crate::config::watch::WatchSpec;
-use crate::model::variables::MPS_DIRECTORY;
+use crate::model::variables::{MPS_DIRECTORY, MPS_PROTOCOL};
 use crate::model::{
     Environment, GlobalRank, Grant, LocalRank, MemoryGrant, Node, OnDemand, Placement, Plan, Rank, Result, Warnings,
 };
@@ -84,6 +84,9 @@ pub(crate) fn render(
     workers::prepare(&placed, &mut changes);
     if let Some(directory) = context.mps_directories.get(&placement.local_rank) {
         changes.set_for_placement(MPS_DIRECTORY, Some(directory.into()));
+        if changes.get(MPS_PROTOCOL, env).is_some() {
+            changes.set_for_placement(MPS_PROTOCOL, Some("2".into()));
+        }
     }
     context.numa_policy.write(&mut changes);
     program::follow(&placed, &mut changes, warnings);

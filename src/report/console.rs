@@ -2,6 +2,7 @@
 
 use super::{json, messages, output, whereabouts};
 use crate::model::{Code, Error, Rank, Result, Scope, Warning, Warnings};
+use crate::peers::claims::Obstacle;
 use crate::pipeline::launch::Reporter;
 use crate::pipeline::{Launch, Setup};
 
@@ -23,9 +24,13 @@ impl Reporter for Console {
         self.quiet
     }
 
-    fn waiting_for_gpus(self, setup: &Setup, rank: &Rank) {
+    fn waiting_for_gpus(self, setup: &Setup, rank: &Rank, why: Obstacle) {
         if !self.quiet {
-            messages::tell(&setup.process, rank, "waiting for a free GPU; `gpurun claims` shows who holds them");
+            messages::tell(
+                &setup.process,
+                rank,
+                &format!("waiting for a free GPU ({why}); `gpurun claims` shows who holds them"),
+            );
         }
     }
 

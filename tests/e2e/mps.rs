@@ -124,3 +124,47 @@ fn where_it_has_nothing_to_do_or_cannot_work() {
     assert_has(run("gpurun plan -p alps -n 8").quiet(), &["note [mps-unused]"]);
     assert_eq!(run("GPURUN_MPS=1 gpurun plan -p lumi -n 16").quiet(), run("gpurun plan -p lumi -n 16").quiet());
 }
+
+#[test]
+fn a_daemon_serves_one_step_and_one_that_died_is_replaced() {
+    require!(has_mpi());
+    let Some(sandbox) = testbed() else { return };
+    let task = "CUDA_VISIBLE_DEVICES=0 gpurun -q --claim --claims-per-gpu 2 --mps -- ./client";
+    let daemon = r#"$(basename "$(grep -oP 'directory=\K\S+' out)"/daemon.* | grep -oP '\d+(?=-)')"#;
+    sandbox.script("own-tmp", r#"mkdir -p $PMI_RANK; TMPDIR=$PWD/$PMI_RANK exec "$@""#);
+    let lines = [
+        format!(". ./mps.env; for step in 0 1; do SLURM_JOB_ID=7 SLURM_STEP_ID=$step {task} 2 & done; wait; ./left"),
+        format!("{task} 4 >out & until [ -s out ]; do sleep 0.1; done; kill -KILL {daemon}; sleep 0.2; {task}; wait; ./left"),
+        "mpirun.mpich -n 8 ./own-tmp gpurun --mps -- ./client 2; ./left; ls ? | grep gpurun-mps | sed s/^/stays/".into(),
+        "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=100 CUDA_MPS_PROTOCOL_VERSION=3 mpirun.mpich -n 8 gpurun --mps -- ./client; ./left".into(),
+    ];
+    let outputs = run_lines(&sandbox, "", &lines.each_ref().map(String::as_str));
+    for (output, (ranks, daemons)) in outputs.iter().zip([(2, 2), (1, 1), (8, 4), (8, 4)]) {
+        assert_served(output, ranks, daemons);
+    }
+    assert!(!outputs[2].contains("stays"), "{}", outputs[2]);
+}
+
+#[test]
+fn only_a_living_daemon_at_nvidias_default_place_is_taken_for_one() {
+    require!(needs::root());
+    let Some(sandbox) = testbed() else { return };
+    sandbox.script(
+        "inside",
+        r#"list() { CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50 gpurun -q -- printenv CUDA_VISIBLE_DEVICES; }
+        mount -t tmpfs none /tmp/nvidia-mps; list
+        CUDA_MPS_LOG_DIRECTORY=$PWD nvidia-cuda-mps-control -f >/dev/null 2>&1 &
+        until echo get_server_list | nvidia-cuda-mps-control 2>/dev/null; do sleep 0.1; done; list
+        kill -KILL $!; wait; list"#,
+    );
+    let ran = sandbox.run(". ./mps.env; mkdir -p /tmp/nvidia-mps; unshare -m ./inside; rmdir /tmp/nvidia-mps || true");
+    assert_eq!(ran.ok(), "2\nGPU-0002\n2");
+}
+
+#[test]
+fn more_connections_for_each_client_leave_room_for_fewer() {
+    let codes = |each| {
+        run(&format!("CUDA_DEVICE_MAX_CONNECTIONS={each} gpurun plan -p alps -n 32 --mps --json")).plan().codes()
+    };
+    assert_eq!([codes(8), codes(32)], ["", "mps-unavailable"]);
+}

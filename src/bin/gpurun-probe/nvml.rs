@@ -48,7 +48,8 @@ fn use_of(card: &Device<'_>) -> Result<CardUse> {
     processes.sort_unstable();
     processes.dedup_by_key(|&mut (pid, _)| pid);
     let load = card.utilization_rates().ok().map(|rates| rates.gpu);
-    Ok(CardUse { pci: card.pci_info()?.bus_id.parse()?, load, processes })
+    let memory = card.memory_info().ok().map(|it| (it.total, it.total.saturating_sub(it.free)));
+    Ok(CardUse { pci: card.pci_info()?.bus_id.parse()?, load, memory, processes })
 }
 
 /// The card, or in MIG mode those of its instances that this process may use.

@@ -5,9 +5,9 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use super::{GpuUse, Holding};
+use super::{GpuUse, Holding, is_whole_card};
+use crate::model::Node;
 use crate::model::pci::PciAddress;
-use crate::model::{GpuIndex, Node};
 use crate::os::sysroot::{Sysroot, field};
 
 /// How long each open file's busiest engine had worked at the last reading.
@@ -30,9 +30,8 @@ impl Engines {
     pub(super) fn read(&mut self, root: &Sysroot, node: &Node, pids: &[i32]) -> GpuUse {
         let nanoseconds = self.taken.replace(Instant::now()).map(|taken| taken.elapsed().as_nanos() as u64);
         let Some(now) = clients(root, pids) else { return GpuUse::default() };
-        let is_whole_card =
-            |&gpu: &GpuIndex| node.gpu_indices().filter(|&it| node.pci(it) == node.pci(gpu)).count() == 1;
-        let mut seen = GpuUse { known: node.gpu_indices().filter(is_whole_card).collect(), ..GpuUse::default() };
+        let mut seen =
+            GpuUse { known: node.gpu_indices().filter(|&gpu| is_whole_card(node, gpu)).collect(), ..GpuUse::default() };
         for (key @ (card, _), client) in &now {
             let Some(gpu) = seen.known.iter().find(|&gpu| node.pci(gpu) == Some(*card)) else { continue };
             // Level Zero opens every card, so an open file alone proves nothing.

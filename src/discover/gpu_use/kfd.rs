@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{GpuUse, Holding, sees_other_pids};
+use super::{GpuMemory, GpuUse, Holding, is_whole_card, sees_other_pids};
 use crate::discover::amd;
-use crate::model::{GpuIndex, Node};
+use crate::model::{GpuIndex, GpuSet, Node};
 use crate::os::sysroot::Sysroot;
 
 pub(super) fn read(root: &Sysroot, node: &Node) -> GpuUse {
@@ -22,9 +22,17 @@ pub(super) fn read(root: &Sysroot, node: &Node) -> GpuUse {
     }
     // Reading the load wakes a card, so it is read only where that is in use.
     let mut loads = BTreeMap::new();
-    for gpu in holdings.iter().map(|it| it.gpu).collect::<crate::model::GpuSet>().iter() {
+    for gpu in holdings.iter().map(|it| it.gpu).collect::<GpuSet>().iter() {
         let load = node.pci(gpu).and_then(|card| root.value::<u32>(&format!("{}/gpu_busy_percent", card.directory())));
         loads.extend(load.map(|load| (gpu, load)));
     }
-    GpuUse { known: by_id.into_values().collect(), holdings, loads }
+    GpuUse { known: by_id.into_values().collect(), holdings, loads, ..GpuUse::default() }
+}
+
+pub(super) fn memory(root: &Sysroot, node: &Node) -> BTreeMap<GpuIndex, GpuMemory> {
+    let of_gpu = |gpu| {
+        let figure = |name| root.value(&format!("{}/mem_info_vram_{name}", node.pci(gpu)?.directory()));
+        Some((gpu, GpuMemory { total: figure("total")?, used: figure("used")? }))
+    };
+    node.gpu_indices().filter(|&gpu| is_whole_card(node, gpu)).filter_map(of_gpu).collect()
 }

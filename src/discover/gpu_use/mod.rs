@@ -7,6 +7,7 @@ mod nvml;
 use std::collections::BTreeMap;
 
 use crate::model::{GpuIndex, GpuKind, GpuSet, Node, Vendor};
+use crate::os::process::{Ancestor, ProcessId};
 use crate::os::sysroot::Sysroot;
 
 /// What one process has on one GPU.
@@ -19,6 +20,20 @@ pub(crate) struct Holding {
     pub has_work: bool,
 }
 
+impl Holding {
+    /// Whether its process is `top` or descends from that.
+    pub(crate) fn is_under(&self, top: ProcessId) -> bool {
+        std::iter::successors(Ancestor::read(self.pid), Ancestor::parent).any(|process| process.id() == top)
+    }
+}
+
+/// A whole GPU's, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct GpuMemory {
+    pub total: u64,
+    pub used: u64,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct GpuUse {
     /// The GPUs whose users can be seen.
@@ -26,6 +41,8 @@ pub(crate) struct GpuUse {
     pub holdings: Vec<Holding>,
     /// The percentage of the time for which each is busy, whoever for.
     pub loads: BTreeMap<GpuIndex, u32>,
+    /// For AMD's GPUs, only from [`GpuUseReader::read_with_memory`].
+    pub memory: BTreeMap<GpuIndex, GpuMemory>,
 }
 
 /// Keeps what must last from one reading to the next.
@@ -36,6 +53,14 @@ pub(crate) struct GpuUseReader {
 }
 
 impl GpuUseReader {
+    pub(crate) fn read_with_memory(&mut self, root: &Sysroot, node: &Node) -> GpuUse {
+        let mut seen = self.read(root, node, &[]);
+        if node.vendor() == Some(Vendor::Amd) {
+            seen.memory = kfd::memory(root, node);
+        }
+        seen
+    }
+
     /// Intel's driver tells only of the processes that it is asked about, which are `pids`.
     pub(crate) fn read(&mut self, root: &Sysroot, node: &Node, pids: &[i32]) -> GpuUse {
         match node.vendor() {
@@ -52,4 +77,9 @@ fn sees_other_pids(root: &Sysroot) -> bool {
     /// The kernel gives the first namespace this fixed number.
     const HOSTS: &str = "pid:[4026531836]";
     root.is_real() && std::fs::read_link("/proc/self/ns/pid").is_ok_and(|namespace| namespace.as_os_str() != HOSTS)
+}
+
+/// Whether a GPU is a card of its own, and no partition or tile of one. Some figures are only the card's.
+fn is_whole_card(node: &Node, gpu: GpuIndex) -> bool {
+    node.gpu_indices().filter(|&other| node.pci(other) == node.pci(gpu)).count() == 1
 }

@@ -2,7 +2,11 @@
 //!
 //! Any user can post any name, so an entry counts only while the process that it names lives and belongs to the file's
 //! owner. No file of another's is ever written or read, and none is a lock.
+//!
+//! Every release must respect the others' claims. So the names of `Holding` and `Waiting` never change, and whatever else is to
+//! be said has an entry of its own, which a release that does not know it passes over.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -11,7 +15,8 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::Mode;
 use nix::{libc, unistd};
 
-use crate::model::{ClaimKey, IdSet};
+use super::Holder;
+use crate::model::{ClaimKey, GpuShare, IdSet};
 use crate::os::process::{Living, ProcessId};
 use crate::os::sysroot::Sysroot;
 
@@ -23,7 +28,7 @@ const LIST_LIMIT: usize = 150;
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub process: ProcessId,
-    /// Into how many parts its task divides a GPU.
+    /// Into how many parts its task divides a GPU, or 0 if it shares by memory.
     pub parts: usize,
     pub kind: Kind,
 }
@@ -40,9 +45,52 @@ pub(crate) enum Kind {
         wanted: usize,
         among: IdSet<ClaimKey>,
     },
+    /// The memory that a holder or a waiter is to have on each of its GPUs.
+    Promise {
+        mebibytes: usize,
+    },
+    Turn(Turn),
+    /// A rank that is claiming for its job's others.
+    Gathering,
+}
+
+/// Where a waiter stands among those of other users.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Turn {
+    /// When it became the first of its user's tasks, on the clock of the tickets.
+    pub since: u64,
+    pub is_overdue: bool,
+    /// For how many processes it waits.
+    pub ranks: usize,
+}
+
+impl Turn {
+    pub(super) const NOT_YET: u64 = u64::MAX;
+}
+
+/// An entry of this process's, which is withdrawn when this is dropped. A pipe is closed after that.
+pub(crate) struct Posted<'a> {
+    board: &'a Board,
+    entry: Option<Entry>,
+    _pipe: Option<File>,
+}
+
+impl Posted<'_> {
+    /// Leaves it on the board, where it counts until its process ends.
+    pub(super) fn keep(mut self) {
+        self.entry = None;
+    }
+}
+
+impl Drop for Posted<'_> {
+    fn drop(&mut self) {
+        self.entry.iter().for_each(|entry| self.board.remove(entry));
+    }
 }
 
 pub(crate) struct Board {
+    /// How the names begin: those of the node's board and of all boards within it, and those of this board.
+    family: String,
     prefix: String,
 }
 
@@ -53,7 +101,43 @@ impl Board {
         let namespace = fs::read_link("/proc/self/ns/pid").ok();
         let paths = namespace.iter().chain(&tree).flat_map(|path| path.as_os_str().as_encoded_bytes());
         let tag = paths.copied().fold(0, stable_hash);
-        Self { prefix: format!("gpurun-claim.{tag:08x}.") }
+        Self { family: format!("gpurun-claim.{tag:08x}"), prefix: format!("gpurun-claim.{tag:08x}.") }
+    }
+
+    /// The board on which tasks inside the claim of `holder` share out its GPUs.
+    pub(crate) fn within(&self, holder: Option<ProcessId>) -> Self {
+        let inner = holder.map(|holder| format!("-in-{holder}")).unwrap_or_default();
+        Self { family: self.family.clone(), prefix: format!("{}{inner}.", self.family) }
+    }
+
+    /// The holders among `entries` that count.
+    pub(crate) fn holders(&self, entries: &[Entry]) -> Vec<Holder> {
+        let holder = |entry: &Entry| {
+            let Kind::Holding { gpu, part } = entry.kind else { return None };
+            let (user, _) = self.verify(entry)?;
+            Some(Holder { process: entry.process, user, gpu, part, share: self.share_of(entry, entries) })
+        };
+        entries.iter().filter_map(holder).collect()
+    }
+
+    /// The holders on the node's board and on all boards within it. Where there is no board, there are none.
+    pub(crate) fn holders_at_any_depth(&self) -> Vec<Holder> {
+        let names = Sysroot::new(Some(DIRECTORY.as_ref())).list("");
+        let inner =
+            names.iter().filter_map(|name| name.strip_prefix(&self.family)?.split_once('.')?.0.strip_prefix("-in-"));
+        let outer_holders: BTreeSet<_> =
+            inner.filter_map(|holder| holder.parse().ok()).map(Some).chain([None]).collect();
+        let of_board = |board: Self| board.holders(&Vec::from_iter(names.iter().filter_map(|name| board.parse(name))));
+        outer_holders.into_iter().flat_map(|holder| of_board(self.within(holder))).collect()
+    }
+
+    /// How much of a GPU a holder or a waiter among `entries` takes.
+    pub(crate) fn share_of(&self, task: &Entry, entries: &[Entry]) -> GpuShare {
+        let promise = |entry: &Entry| match entry.kind {
+            Kind::Promise { mebibytes } if entry.process == task.process => self.verify(entry).map(|_| mebibytes),
+            _ => None,
+        };
+        GpuShare::new(task.parts, (task.parts == 0).then(|| entries.iter().find_map(promise)).flatten().unwrap_or(0))
     }
 
     fn path(&self, Entry { process, parts, kind }: &Entry) -> PathBuf {
@@ -63,6 +147,9 @@ impl Board {
                 let among = Some(among.to_string()).filter(|list| list.len() <= LIST_LIMIT).unwrap_or_default();
                 format!("waits.{ticket}.{wanted}.{among}")
             }
+            Kind::Promise { mebibytes } => format!("promised.{mebibytes}"),
+            Kind::Turn(Turn { since, is_overdue, ranks }) => format!("turn.{since}.{is_overdue}.{ranks}"),
+            Kind::Gathering => "gathers".into(),
         };
         Path::new(DIRECTORY).join(format!("{}{process}.{parts}.{rest}", self.prefix))
     }
@@ -74,6 +161,13 @@ impl Board {
             ["waits", ticket, wanted, among] => {
                 Kind::Waiting { ticket: ticket.parse().ok()?, wanted: wanted.parse().ok()?, among: among.parse().ok()? }
             }
+            ["promised", mebibytes] => Kind::Promise { mebibytes: mebibytes.parse().ok()? },
+            ["turn", since, is_overdue, ranks] => Kind::Turn(Turn {
+                since: since.parse().ok()?,
+                is_overdue: is_overdue.parse().ok()?,
+                ranks: ranks.parse().ok()?,
+            }),
+            ["gathers"] => Kind::Gathering,
             _ => return None,
         };
         Some(Entry { process: words[0].parse().ok()?, parts: words[1].parse().ok()?, kind })
@@ -91,31 +185,37 @@ impl Board {
             self.remove(entry);
             return None;
         };
-        let user = self.path(entry).symlink_metadata().ok()?.uid();
-        entry.process.belongs_to(user).then_some((user, living))
+        // A process of root's may since have dropped its privileges.
+        let user = self.owner(entry)?;
+        (user == 0 || entry.process.belongs_to(user)).then_some((user, living))
+    }
+
+    pub(super) fn owner(&self, entry: &Entry) -> Option<u32> {
+        Some(self.path(entry).symlink_metadata().ok()?.uid())
     }
 
     /// Fails with `AlreadyExists` if someone else has taken the name.
-    pub(super) fn post(&self, entry: &Entry) -> io::Result<()> {
-        File::create_new(self.path(entry)).map(drop)
+    pub(super) fn post_for_now(&self, entry: Entry) -> io::Result<Posted<'_>> {
+        File::create_new(self.path(&entry))?;
+        Ok(Posted { board: self, entry: Some(entry), _pipe: None })
     }
 
     /// A waiter's entry is a pipe, whose closing wakes those behind it.
-    pub(super) fn post_pipe(&self, entry: &Entry) -> io::Result<File> {
-        unistd::mkfifo(&self.path(entry), Mode::S_IRUSR | Mode::S_IWUSR)?;
-        let pipe = File::options().read(true).write(true).open(self.path(entry))?;
+    pub(crate) fn post_pipe(&self, entry: Entry) -> io::Result<Posted<'_>> {
+        unistd::mkfifo(&self.path(&entry), Mode::S_IRUSR | Mode::S_IWUSR)?;
+        let pipe = File::options().read(true).write(true).open(self.path(&entry))?;
         pipe.set_permissions(fs::Permissions::from_mode(0o644))?;
-        Ok(pipe)
+        Ok(Posted { board: self, entry: Some(entry), _pipe: Some(pipe) })
     }
 
     /// `None` if the entry is gone, and its pipe will therefore never be closed again.
-    pub(super) fn open_pipe(&self, entry: &Entry) -> Option<io::Result<File>> {
+    pub(crate) fn open_pipe(&self, entry: &Entry) -> Option<io::Result<File>> {
         let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW | libc::O_NOCTTY;
         let pipe = File::options().read(true).custom_flags(flags).open(self.path(entry));
         self.path(entry).symlink_metadata().ok().map(|_| pipe)
     }
 
-    pub(super) fn remove(&self, entry: &Entry) {
+    fn remove(&self, entry: &Entry) {
         // Another user's stays until that user's next claim, and counts for nothing meanwhile.
         let _ = fs::remove_file(self.path(entry));
     }
@@ -145,12 +245,13 @@ mod tests {
             let (ours, other) = (Board::new(&Sysroot::new(None)), Board::new(&Sysroot::new(Some("/proc".as_ref()))));
             let holding = Kind::Holding { gpu: ClaimKey(keys[0]), part: count };
             let waiting = Kind::Waiting { ticket, wanted: count, among: keys.into_iter().map(ClaimKey).collect() };
-            for kind in [holding, waiting] {
+            let turn = Kind::Turn(Turn { since: ticket, is_overdue: count % 2 == 0, ranks: count });
+            for kind in [holding, waiting, turn, Kind::Promise { mebibytes: count }, Kind::Gathering] {
                 let entry = Entry { process: format!("{pid}-{started}").parse().unwrap(), parts, kind };
                 let path = ours.path(&entry);
                 let name = path.file_name().unwrap().to_str().unwrap();
-                prop_assert_eq!(format!("{:?}", ours.parse(name)), format!("{:?}", Some(entry)));
-                prop_assert!(other.parse(name).is_none());
+                prop_assert_eq!(format!("{:?}", ours.parse(name)), format!("{:?}", Some(&entry)));
+                prop_assert!(other.parse(name).is_none() && ours.within(Some(entry.process)).parse(name).is_none());
             }
         }
     }

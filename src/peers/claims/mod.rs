@@ -4,23 +4,23 @@
 //! the same part at once, at least one sees the other and withdraws.
 
 pub(crate) mod board;
+mod ledger;
+mod line;
+mod waiting;
 
-use std::fs::File;
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
-use nix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
 use self::board::{Board, Entry, Kind, stable_hash};
-use crate::model::{ClaimKey, GpuIndex, GpuKind, Id, IdSet, Node, Part, Vacancy};
+use self::ledger::Ledger;
+use self::line::Look;
+use self::waiting::{POSTING_TIME, Waiting};
+use crate::model::{ClaimKey, GpuIndex, GpuKind, GpuShare, Id, IdSet, Node, Part, Room, Vacancy};
 use crate::os::process::ProcessId;
-use crate::os::wait;
 
-/// How often a waiter looks at the board unprompted. A task that leaves its turn unused from one such look to the next is
-/// passed over, so that no entry can block the line.
-const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
-/// Longer than it takes to post an entry, or to withdraw one.
-const POSTING_TIME: Duration = Duration::from_millis(10);
 /// How long a task waits before it says so. Tasks that start together queue briefly even where GPUs are free.
 const MESSAGE_DELAY: Duration = Duration::from_millis(500);
 
@@ -33,192 +33,201 @@ pub(crate) fn key(node: &Node, gpu: GpuIndex) -> ClaimKey {
     ClaimKey(node.gpu(gpu).uuid.as_ref().filter(|_| node.gpu(gpu).kind == GpuKind::Mig).map_or(of_vendor, of_name))
 }
 
-pub(crate) struct Claim<'a> {
-    pub board: Board,
-    pub me: ProcessId,
+/// A part of a GPU that a living process holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Holder {
+    pub process: ProcessId,
+    pub user: u32,
+    pub gpu: ClaimKey,
+    pub part: usize,
+    pub share: GpuShare,
+}
+
+/// A process that is to hold `wanted` of the GPUs that it is granted.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Member {
+    pub process: ProcessId,
     pub granted: Vec<(GpuIndex, ClaimKey)>,
     pub wanted: usize,
-    /// Into how many parts a GPU is divided.
-    pub parts: usize,
-    /// Picks `wanted` of at least as many vacancies.
-    pub choose: &'a dyn Fn(Vec<Vacancy>) -> Vec<Part>,
 }
 
-/// The verified entries of the board that matter to this task, at one moment.
-struct Look {
-    holders: Vec<Entry>,
-    /// Enough of the tasks that came earlier to cover all GPUs that those wait for.
-    ahead: Vec<Entry>,
-    vacancies: Vec<Vacancy>,
+/// Why a claim must wait.
+#[derive(Clone, Copy, derive_more::Display)]
+pub(crate) enum Obstacle {
+    #[display("needs {needed}, {free} free")]
+    TooFew { needed: usize, free: usize },
+    #[display("behind pid {_0}")]
+    Behind(i32),
 }
 
-/// This task's place in the line, which it leaves when this is dropped.
-struct Place<'a>(&'a Board, Entry, #[expect(dead_code, reason = "closing it wakes the next")] File);
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        self.0.remove(&self.1);
-    }
+pub(crate) struct Claim<'a> {
+    pub board: &'a Board,
+    /// This process, and after it the other ranks for which it claims. All are served, or none.
+    pub members: &'a [Member],
+    pub share: GpuShare,
+    /// Picks so many of at least as many vacancies.
+    pub choose: &'a dyn Fn(Vec<Vacancy>, usize) -> Vec<Part>,
+    /// The memory of each GPU that is neither in use nor promised to these holders. Only a claim by memory asks.
+    pub rooms: &'a dyn Fn(&[Holder]) -> BTreeMap<ClaimKey, Room>,
 }
+
+/// What each member is to hold.
+type Allotment = Vec<Vec<Part>>;
 
 impl Claim<'_> {
-    /// The parts that it would take now or, if too few are free, on an empty node.
-    pub(crate) fn preview(&self) -> io::Result<Vec<Part>> {
-        let now = self.look(&self.board.entries()?, u64::MAX, &[]).vacancies;
-        Ok((self.choose)(if now.len() >= self.wanted { now } else { self.look(&[], 0, &[]).vacancies }))
+    fn me(&self) -> ProcessId {
+        self.members[0].process
     }
 
-    /// Holds the parts until this process ends. Fails with `TimedOut` after `limit`.
-    pub(crate) fn take(&self, limit: Option<Duration>, on_waiting: impl FnOnce()) -> io::Result<Vec<Part>> {
-        let (start, mut on_waiting) = (Instant::now(), Some(on_waiting));
-        let ticket = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?).as_nanos() as u64;
-        let (mut place, mut passed_over, mut slow_starters, mut last_check) = (None, Vec::new(), Vec::new(), start);
-        let mut seen = Vec::new();
-        loop {
-            let entries = self.board.entries()?;
-            let look = self.look(&entries, ticket, &passed_over);
-            if look.vacancies.len() >= self.wanted {
-                let parts = (self.choose)(look.vacancies);
-                if self.try_to_hold(&parts)? {
-                    return Ok(parts);
-                }
-                // Pause for a time that depends on the pid, so that two tasks which both withdrew do not collide again.
-                std::thread::sleep(Duration::from_micros(50 + self.me.pid as u64 % 16 * 50));
-            } else {
-                let left = limit
-                    .map_or(Some(RECHECK_INTERVAL), |limit| limit.checked_sub(start.elapsed()))
-                    .ok_or(ErrorKind::TimedOut)?;
-                if place.is_some() {
-                    if let Some(say) = on_waiting.take_if(|_| start.elapsed() >= MESSAGE_DELAY) {
-                        say();
-                    }
-                    let left = if on_waiting.is_some() { left.min(MESSAGE_DELAY) } else { left };
-                    // Look again soon after a new holder appears: it may still withdraw, which wakes no waiter.
-                    let holders: Vec<_> = look.holders.iter().map(|holder| holder.process).collect();
-                    let are_settled = holders.iter().all(|holder| seen.contains(holder));
-                    self.wait(&look, left.min(if are_settled { RECHECK_INTERVAL } else { POSTING_TIME }));
-                    seen = holders;
-                }
-                if last_check.elapsed() >= RECHECK_INTERVAL {
-                    let now = self.able_to_start(ticket)?;
-                    passed_over.extend(now.iter().filter(|&it| slow_starters.contains(it)).map(|it| it.0));
-                    (slow_starters, last_check) = (now, Instant::now());
-                }
-            }
-            if place.is_none() {
-                let among = self.granted.iter().map(|&(_, key)| key).collect();
-                let entry = self.entry(Kind::Waiting { ticket, wanted: self.wanted, among });
-                let pipe = self.board.post_pipe(&entry)?;
-                place = Some(Place(&self.board, entry, pipe));
-            }
-        }
+    fn among(&self) -> IdSet<ClaimKey> {
+        self.members.iter().flat_map(|member| &member.granted).map(|&(_, key)| key).collect()
     }
 
     fn entry(&self, kind: Kind) -> Entry {
-        Entry { process: self.me, parts: self.parts, kind }
+        Entry { process: self.me(), parts: self.share.parts(), kind }
     }
 
-    fn holders(&self, entries: &[Entry]) -> Vec<Entry> {
-        let is_holder = |entry: &&Entry| matches!(entry.kind, Kind::Holding { .. }) && entry.process != self.me;
-        entries.iter().filter(is_holder).filter(|entry| self.board.verify(entry).is_some()).cloned().collect()
+    /// What it would take on a node where nobody else is, whose GPUs have these `rooms`. `None` if it can never be served.
+    pub(crate) fn on_an_idle_node(&self, rooms: BTreeMap<ClaimKey, Room>) -> Option<Allotment> {
+        self.allot(&Ledger::new(std::iter::empty(), rooms), &self.among(), &emptiest)
     }
 
-    fn look(&self, entries: &[Entry], ticket: u64, passed_over: &[ProcessId]) -> Look {
-        let (mut open, mut ahead): (IdSet<_>, _) = (self.granted.iter().map(|&(_, key)| key).collect(), Vec::new());
-        // Only the nearest ones are verified and watched, so a long line costs each task no more than a short one.
-        for (entry, _, among) in self.earlier(entries, ticket).into_iter().rev() {
-            let competes = !open.is_empty() && (among.is_empty() || among.overlaps(&open));
-            if competes
-                && !passed_over.contains(&entry.process)
-                && self.board.verify(entry).is_some_and(|(_, it)| !it.is_stopped)
-            {
-                open = if among.is_empty() { IdSet::default() } else { &open - among };
-                ahead.push(entry.clone());
-            }
-        }
-        let holders = if open.is_empty() { Vec::new() } else { self.holders(entries) };
-        let vacancy = |&(gpu, key): &(GpuIndex, ClaimKey)| {
-            let (number, holders) = free_part(&holders, key, self.parts).filter(|_| open.contains(key))?;
-            Some(Vacancy { part: Part { gpu, number }, holders, is_in_other_use: false })
-        };
-        Look { vacancies: self.granted.iter().filter_map(vacancy).collect(), holders, ahead }
+    /// What it would take now, if it need not wait.
+    pub(crate) fn preview(&self) -> io::Result<Option<Allotment>> {
+        Ok(self.best_allotment(&self.look(Waiting::new(self)?.standing, &[])?))
     }
 
-    /// The waiters before `ticket` in their order, each with how many GPUs it wants and among which.
-    fn earlier<'e>(&self, entries: &'e [Entry], ticket: u64) -> Vec<(&'e Entry, usize, &'e IdSet<ClaimKey>)> {
-        let mut waiters = Vec::new();
-        for entry in entries.iter().filter(|entry| entry.process != self.me) {
-            match &entry.kind {
-                Kind::Waiting { ticket: theirs, wanted, among } if (*theirs, entry.process) < (ticket, self.me) => {
-                    waiters.push(((*theirs, entry.process), (entry, *wanted, among)));
+    /// Has the members hold their parts until they end. Fails with `TimedOut` after `limit`. Also returns a test for the pids of
+    /// earlier holders, whose memory the driver may not have freed yet.
+    pub(crate) fn take(
+        &self,
+        limit: Option<Duration>,
+        on_waiting: impl FnOnce(Obstacle),
+    ) -> io::Result<(Allotment, impl Fn(i32) -> bool)> {
+        let (start, mut on_waiting, mut has_last_look) = (Instant::now(), Some(on_waiting), true);
+        let mut waiting = Waiting::new(self)?;
+        let promises = self.promise()?;
+        loop {
+            let look = self.look(waiting.standing, &waiting.ignored)?;
+            if let Some(allotment) = self.best_allotment(&look) {
+                if self.try_to_hold(&allotment, &look.holders)? {
+                    promises.into_iter().for_each(board::Posted::keep);
+                    let seen = waiting.leave();
+                    return Ok((allotment, move |pid| seen.contains(&pid)));
                 }
-                _ => {}
+                // Pause for a time that differs between tasks, so that two which both withdrew do not collide again.
+                let jitter = (self.me().pid as u32 ^ start.elapsed().subsec_micros()) % 16;
+                std::thread::sleep(Duration::from_micros(50) * (1 + jitter));
+                continue;
             }
+            let Some(left) = limit.map_or(Some(Duration::MAX), |limit| limit.checked_sub(start.elapsed())) else {
+                // What looked taken may be the entry of a task that is about to withdraw.
+                std::mem::take(&mut has_last_look)
+                    .then(|| std::thread::sleep(POSTING_TIME))
+                    .ok_or(ErrorKind::TimedOut)?;
+                continue;
+            };
+            let behind = look.predecessor.as_ref().map(|(it, _)| Obstacle::Behind(it.process.pid));
+            if let Some((say, why)) =
+                on_waiting.take_if(|_| start.elapsed() >= MESSAGE_DELAY).zip(behind.or(look.obstacle))
+            {
+                say(why);
+            }
+            waiting.wait(&look, if on_waiting.is_some() { left.min(MESSAGE_DELAY) } else { left })?;
         }
-        waiters.sort_unstable_by_key(|&(order, _)| order);
-        waiters.into_iter().map(|(_, waiter)| waiter).collect()
     }
 
-    /// The earlier waiters that could start now, each with the current holders.
-    fn able_to_start(&self, ticket: u64) -> io::Result<Vec<(ProcessId, Vec<ProcessId>)>> {
-        let entries = self.board.entries()?;
-        let holders = self.holders(&entries);
-        let mut pids: Vec<_> = holders.iter().map(|holder| holder.process).collect();
-        pids.sort_unstable();
-        let (mut able, mut awaited) = (Vec::new(), IdSet::default());
-        for (entry, wanted, among) in self.earlier(&entries, ticket) {
-            let full = among.iter().filter(|&key| free_part(&holders, key, entry.parts.max(1)).is_none()).count();
-            let fits = if among.is_empty() { holders.is_empty() } else { full == 0 || among.len() - full >= wanted };
-            if fits && !among.overlaps(&awaited) {
-                able.push((entry.process, pids.clone()));
-            } else if self.board.verify(entry).is_some() {
-                awaited = &awaited | among;
-            }
-        }
-        Ok(able)
-    }
-
-    fn try_to_hold(&self, parts: &[Part]) -> io::Result<bool> {
-        let key_of =
-            |part: &Part| self.granted.iter().find(|&&(gpu, _)| gpu == part.gpu).map(|&(_, key)| (key, part.number));
-        let taken: Vec<_> = parts.iter().filter_map(key_of).collect();
-        let entries: Vec<_> = taken.iter().map(|&(gpu, part)| self.entry(Kind::Holding { gpu, part })).collect();
-        entries.iter().try_for_each(|entry| self.board.post(entry))?;
-        let conflicts = |other: &Entry| {
-            let Kind::Holding { gpu, part } = other.kind else { return false };
-            let overlaps =
-                |&(key, number): &(ClaimKey, usize)| key == gpu && (number == part || other.parts != self.parts);
-            other.process != self.me && taken.iter().any(overlaps) && self.board.verify(other).is_some()
+    /// Posts how much memory each member is to have. That comes first, so that nobody sees a holder without its promise.
+    fn promise(&self) -> io::Result<Vec<board::Posted<'_>>> {
+        let entry = |member: &Member| Entry {
+            process: member.process,
+            ..self.entry(Kind::Promise { mebibytes: self.share.mebibytes() })
         };
-        let is_held = !self.board.entries()?.iter().any(conflicts);
-        if !is_held {
-            entries.iter().for_each(|entry| self.board.remove(entry));
+        self.members
+            .iter()
+            .filter(|_| self.share.mebibytes() > 0)
+            .map(|member| self.board.post_for_now(entry(member)))
+            .collect()
+    }
+
+    fn best_allotment(&self, Look { ledger, open, obstacle, .. }: &Look) -> Option<Allotment> {
+        // The best choice for each member may leave too little for the last.
+        obstacle
+            .is_none()
+            .then(|| self.allot(ledger, open, self.choose).or_else(|| self.allot(ledger, open, &emptiest)))?
+    }
+
+    /// Serves each member in turn from the `open` GPUs.
+    fn allot(
+        &self,
+        ledger: &Ledger,
+        open: &IdSet<ClaimKey>,
+        choose: &dyn Fn(Vec<Vacancy>, usize) -> Vec<Part>,
+    ) -> Option<Allotment> {
+        let mut ledger = ledger.clone();
+        let serve = |member: &Member| {
+            let vacancy = |&(gpu, key): &(GpuIndex, ClaimKey)| {
+                let (number, holders) = ledger.vacancy(key, self.share).filter(|_| open.contains(key))?;
+                Some(Vacancy { part: Part { gpu, number }, holders, is_in_other_use: false })
+            };
+            let vacancies: Vec<_> = member.granted.iter().filter_map(vacancy).collect();
+            let parts = (vacancies.len() >= member.wanted).then(|| choose(vacancies, member.wanted))?;
+            member.keys_of(&parts).for_each(|(key, number)| ledger.take(key, number, self.share));
+            Some(parts)
+        };
+        self.members.iter().map(serve).collect()
+    }
+
+    fn shortfall(&self, ledger: &Ledger, open: &IdSet<ClaimKey>) -> Option<Obstacle> {
+        self.allot(ledger, open, &emptiest).is_none().then(|| Obstacle::TooFew {
+            needed: self.members.iter().map(|member| member.wanted).sum(),
+            free: open.iter().filter(|&gpu| ledger.vacancy(gpu, self.share).is_some()).count(),
+        })
+    }
+
+    /// `known` are the holders that the allotment allows for.
+    fn try_to_hold(&self, allotment: &Allotment, known: &[Holder]) -> io::Result<bool> {
+        let (mut posted, mut taken) = (Vec::new(), Vec::new());
+        for (member, parts) in self.members.iter().zip(allotment) {
+            for (gpu, part) in member.keys_of(parts) {
+                posted.push(
+                    self.board
+                        .post_for_now(Entry { process: member.process, ..self.entry(Kind::Holding { gpu, part }) })?,
+                );
+                taken.push((gpu, part));
+            }
         }
+        let is_new =
+            |other: &&Holder| !known.contains(other) && self.members.iter().all(|it| it.process != other.process);
+        // Any newcomer may have been promised the same memory.
+        let can_share = |other: &Holder, part| {
+            matches!(self.share, GpuShare::OneOf(_)) && other.share == self.share && other.part != part
+        };
+        let conflicts = |other: &Holder| taken.iter().any(|&(gpu, part)| other.gpu == gpu && !can_share(other, part));
+        let is_held = !self.board.holders(&self.board.entries()?).iter().filter(is_new).any(conflicts);
+        posted.into_iter().filter(|_| is_held).for_each(board::Posted::keep);
         Ok(is_held)
-    }
-
-    /// Until a holder ends, or a task ahead leaves the line.
-    fn wait(&self, look: &Look, limit: Duration) {
-        let Some(pipes) = look.ahead.iter().map(|entry| self.board.open_pipe(entry)).collect::<Option<Vec<_>>>() else {
-            return;
-        };
-        let processes: Vec<_> = look.holders.iter().chain(&look.ahead).map(|entry| entry.process).collect();
-        // A pipe that cannot be opened yet is still being posted.
-        let limit = if pipes.iter().any(Result::is_err) { limit.min(POSTING_TIME) } else { limit };
-        wait::for_an_end(&processes, &pipes.into_iter().flatten().collect::<Vec<_>>(), limit);
     }
 }
 
-/// The first free part of a GPU that is divided into `parts`, and how many are held. Tasks that divide it differently
-/// would share cores, so they never share it.
-fn free_part(holders: &[Entry], gpu: ClaimKey, parts: usize) -> Option<(usize, usize)> {
-    let mut held = Vec::new();
-    for holder in holders {
-        match holder.kind {
-            Kind::Holding { gpu: theirs, .. } if theirs == gpu && holder.parts != parts => return None,
-            Kind::Holding { gpu: theirs, part } if theirs == gpu => held.push(part),
-            _ => {}
-        }
+impl Member {
+    fn keys_of<'a>(&'a self, parts: &'a [Part]) -> impl Iterator<Item = (ClaimKey, usize)> {
+        parts.iter().filter_map(|part| Some((self.granted.iter().find(|&&(gpu, _)| gpu == part.gpu)?.1, part.number)))
     }
-    Some(((0..parts).find(|part| !held.contains(part))?, held.len()))
+
+    /// The parts that the board shows it holding.
+    pub(crate) fn parts_on(&self, board: &Board) -> io::Result<Vec<Part>> {
+        let held = board.holders(&board.entries()?).into_iter().filter(|holder| holder.process == self.process);
+        let part = |holder: Holder| {
+            Some(Part { gpu: self.granted.iter().find(|it| it.1 == holder.gpu)?.0, number: holder.part })
+        };
+        let mut parts: Vec<_> = held.filter_map(part).collect();
+        parts.sort_by_key(|part| part.gpu);
+        Ok(parts)
+    }
+}
+
+fn emptiest(mut vacancies: Vec<Vacancy>, wanted: usize) -> Vec<Part> {
+    vacancies.sort_by_key(|vacancy| vacancy.holders);
+    vacancies.into_iter().take(wanted).map(|vacancy| vacancy.part).collect()
 }

@@ -11,10 +11,11 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{self, Pid};
 use serde::{Deserialize, Serialize};
 
-use super::{CLIENT, KEEPER, TIME_LIMIT, living, lock, record_process};
+use super::{CLIENT, DAEMON, KEEPER, TIME_LIMIT, living, lock, record, remove};
 use crate::config::limit::{Amount, Limit};
-use crate::model::variables::{CUDA, MPS_DIRECTORY};
+use crate::model::variables::{CUDA, MPS_DIRECTORY, MPS_PROTOCOL};
 use crate::model::{Error, Result};
+use crate::os::process::{Ancestor, ProcessId};
 use crate::os::sys::{self, Disposition, SignalGuard};
 use crate::os::{child, detach, wait};
 
@@ -37,7 +38,11 @@ enum Report {
 pub(super) fn start(directory: &Path, control: &Path, gpus: &str) -> Result<Option<String>> {
     let mut command = detach::command(ROLE).map_err(Error::io("find", "gpurun's own file"))?;
     command.arg(directory).arg(std::path::absolute(control).unwrap_or(control.into()));
-    command.env(CUDA, gpus).env(MPS_DIRECTORY, directory).env("CUDA_MPS_LOG_DIRECTORY", directory);
+    command
+        .env(CUDA, gpus)
+        .env(MPS_PROTOCOL, "2")
+        .env(MPS_DIRECTORY, directory)
+        .env("CUDA_MPS_LOG_DIRECTORY", directory);
     let report = child::ask(&mut command, TIME_LIMIT).map_err(|cause| cause.to_string());
     match report.and_then(|answer| serde_json::from_slice(&answer.stdout).map_err(|_| answer.complaint())) {
         Ok(Report::Ready { complaint }) => Ok(complaint),
@@ -72,7 +77,9 @@ fn keep(directory: &Path, control: &Path) -> io::Result<()> {
     let mut daemon = RunningDaemon(sys::tie_to_this_process(&mut command).spawn()?);
 
     daemon.await_answer(directory, control)?;
-    record_process(directory, KEEPER)?;
+    let control_process = Ancestor::read(daemon.0.id() as i32).ok_or(io::ErrorKind::NotFound)?.id();
+    record(directory, DAEMON, control_process)?;
+    record(directory, KEEPER, ProcessId::this()?)?;
     report(&Report::Ready { complaint: start_server(directory, control) });
     loop {
         if let Some(client) = living(directory, CLIENT).pop() {
@@ -80,9 +87,13 @@ fn keep(directory: &Path, control: &Path) -> io::Result<()> {
             continue;
         }
         let _lock = lock(directory, Instant::now() + TIME_LIMIT);
+        // The daemon died, and a later task has started another here, whose keeper will clear up.
+        if living(directory, DAEMON).iter().any(|&other| other != control_process) {
+            return Ok(());
+        }
         if living(directory, CLIENT).is_empty() {
             // Before the daemon is stopped, as Slurm kills what remains of a step soon after its last task.
-            return fs::remove_dir_all(directory);
+            return remove(directory);
         }
     }
 }

@@ -10,6 +10,7 @@ use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -27,6 +28,9 @@ const PARENT_LIMIT: usize = 40;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const CLIENT: &str = "client.";
 const KEEPER: &str = "keeper.";
+const DAEMON: &str = "daemon.";
+/// Where the first rank leaves a link to the directory, as every process of the node finds this place alike.
+const SIGNPOSTS: &str = "/dev/shm";
 
 #[derive(Debug)]
 pub(crate) struct Daemon {
@@ -47,6 +51,15 @@ impl Daemon {
         }
     }
 
+    /// Takes the directory of the first rank that came here, and is that rank if there has been none.
+    pub(crate) fn follow_first_rank(&mut self) {
+        let link = signpost(&self.directory);
+        let is_mine = || link.symlink_metadata().is_ok_and(|it| it.uid() == unistd::geteuid().as_raw());
+        if std::os::unix::fs::symlink(&self.directory, &link).is_err() && is_mine() {
+            self.directory = fs::read_link(&link).unwrap_or_else(|_| self.directory.clone());
+        }
+    }
+
     /// Returns once the daemon answers, with its complaint if this rank started it and its server failed.
     pub(crate) fn join(&self, control: &Path) -> Result<Option<String>> {
         let failed = || Error::io("join the MPS daemon in", &self.directory);
@@ -60,12 +73,12 @@ impl Daemon {
                 outcome => break outcome?,
             }
         };
-        record_process(&self.directory, CLIENT).map_err(failed())?;
-        if !living(&self.directory, KEEPER).is_empty() {
+        ProcessId::this().and_then(|me| record(&self.directory, CLIENT, me)).map_err(failed())?;
+        if [KEEPER, DAEMON].iter().all(|role| !living(&self.directory, role).is_empty()) {
             return Ok(None);
         }
         self.sweep();
-        keeper::start(&self.directory, control, &self.gpus).inspect_err(|_| _ = fs::remove_dir_all(&self.directory))
+        keeper::start(&self.directory, control, &self.gpus).inspect_err(|_| _ = remove(&self.directory))
     }
 
     /// Removes this user's directories whose keepers were killed along with their ranks.
@@ -78,7 +91,7 @@ impl Daemon {
             if let Some(_lock) = is_mine.then(|| lock(&entry.path(), Instant::now()).ok()).flatten()
                 && [CLIENT, KEEPER].iter().all(|role| living(&entry.path(), role).is_empty())
             {
-                let _ = fs::remove_dir_all(entry.path());
+                let _ = remove(&entry.path());
             }
         }
     }
@@ -108,8 +121,27 @@ fn lock(directory: &Path, deadline: Instant) -> io::Result<Flock<File>> {
     }
 }
 
-fn record_process(directory: &Path, role: &str) -> io::Result<()> {
-    File::create(directory.join(format!("{role}{}", ProcessId::this()?))).map(drop)
+fn record(directory: &Path, role: &str, process: ProcessId) -> io::Result<()> {
+    File::create(directory.join(format!("{role}{process}"))).map(drop)
+}
+
+fn signpost(directory: &Path) -> PathBuf {
+    Path::new(SIGNPOSTS).join(directory.file_name().unwrap_or_default()).with_extension("link")
+}
+
+/// Removes a daemon's directory, and any link to it.
+fn remove(directory: &Path) -> io::Result<()> {
+    let _ = fs::remove_file(signpost(directory));
+    fs::remove_dir_all(directory)
+}
+
+/// Whether a daemon of root's or of this user's listens in `directory`. Any user can make files there.
+pub(crate) fn has_trusted_daemon(directory: &Path) -> bool {
+    let socket = directory.join("control");
+    let is_trusted = socket.symlink_metadata().is_ok_and(|it| [0, unistd::geteuid().as_raw()].contains(&it.uid()));
+    // A socket of the wrong type tells a living listener from a stale file, and opens no connection.
+    let knock = || UnixDatagram::unbound().and_then(|it| it.connect(&socket));
+    is_trusted && knock().is_err_and(|why| why.raw_os_error() == Some(nix::libc::EPROTOTYPE))
 }
 
 /// The processes recorded in a role that have not ended. The others' files are removed.

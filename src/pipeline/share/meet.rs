@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Exchange;
+use crate::config::placement::PlacementOptions;
 use crate::model::{
     ByRank, Code, CpuControl, CpuGrant, CpuSet, GlobalRank, GpuGrant, GpuIndex, GpuReport, GpuSharing, GpusPerRank,
     Grant, Grants, LocalRank, Meet, Node, Rank, RankList, Request, Result, Scope, VisibleGpu, Warnings,
@@ -14,6 +15,10 @@ use crate::pipeline::{Job, Setup};
 use crate::{launcher, plan};
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(5);
+
+pub(super) fn time_limit(options: &PlacementOptions) -> Duration {
+    options.meet_timeout.map_or(DEFAULT_TIME_LIMIT, |seconds| seconds.0)
+}
 
 /// What a rank tells the others: all that the planner would otherwise take from its own view.
 #[derive(Serialize, Deserialize)]
@@ -67,7 +72,7 @@ pub(super) fn meet(
             || plan::needs_other_grants(&setup.node, &grant, &requests[me])
     };
     if is_asked || mode == Meet::Auto && is_needed() {
-        let limit = options.meet_timeout.map_or(DEFAULT_TIME_LIMIT, |seconds| seconds.0);
+        let limit = time_limit(options);
         let message_of = |local| Message::new(&setup.node, (local, rank.global), &grant, &requests[local]);
         let messages = match setup.job {
             Job::Launched(_) => message_of(me).exchange(|text| exchange(rank, process, text, limit)),

@@ -6,6 +6,7 @@ mod meet;
 
 use std::time::Duration;
 
+use self::claim::OuterClaim;
 use super::Setup;
 use crate::discover::nvidia;
 use crate::launcher::Process;
@@ -13,13 +14,14 @@ use crate::model::variables::CUDA;
 use crate::model::{
     ByRank, GlobalRank, GpuGrant, GpusPerRank, Grant, Grants, Ordinal, Rank, Request, Result, Visibility, Warnings,
 };
+use crate::peers::claims::Obstacle;
 use crate::peers::{self, MeetingError, MeetingKind};
 
 /// [`peers::meet`], or what stands in for it in a simulated job.
 pub(crate) type Exchange<'a> =
     &'a dyn Fn(&Rank, &Process, &str, Duration) -> std::result::Result<ByRank<String>, MeetingError>;
 
-type OnWaiting<'a> = &'a dyn Fn(&Setup, &Rank);
+type OnWaiting<'a> = &'a dyn Fn(&Setup, &Rank, Obstacle);
 
 /// How a launch reaches the node's other processes.
 #[derive(Clone, Copy)]
@@ -68,8 +70,18 @@ pub(super) fn settle(
             "They are of several models, which CUDA numbers by speed. Name them by UUID, export CUDA_DEVICE_ORDER=PCI_BUS_ID",
         );
     }
-    if claim::is_wanted(setup) {
-        return Ok((claim::claim(setup, rank, &grant, one_numa, neighbours.on_waiting, warnings)?, None));
+    if setup.config.placement.claims() {
+        let outer = OuterClaim::find(setup);
+        // A cleaned environment no longer hides the other GPUs.
+        if let Some(outer) = outer.as_ref().filter(|outer| outer.gpus.overlaps(&grant.gpus.set())) {
+            grant = grant.narrowed_to_gpus(&outer.gpus);
+        }
+        if outer.as_ref().is_none_or(|outer| outer.has_queue_for(setup, rank)) {
+            let within = outer.map(|outer| outer.holder);
+            return Ok((claim::claim(setup, rank, (&grant, within), one_numa, neighbours, warnings)?, None));
+        }
+    } else {
+        grant = claim::without_claimed_gpus(setup, rank, grant);
     }
     let (grants, requests, globals) = meet::meet(setup, rank, grant, one_numa, neighbours.exchange, warnings)?;
     Ok((vec![Share { rank: rank.clone(), grants, requests }], globals))

@@ -1,5 +1,8 @@
 //! `--claim`, between real processes.
 
+mod group;
+mod jobs;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::support::needs::{self, require};

@@ -1,0 +1,62 @@
+//! What the GPUs' memory means for a claim: how much is left to promise, and who uses a GPU without having claimed it.
+
+use std::collections::BTreeMap;
+
+use crate::discover;
+use crate::discover::gpu_use::{GpuUse, GpuUseReader, Holding};
+use crate::model::text::bytes;
+use crate::model::{ClaimKey, Code, GpuIndex, Part, Room, Scope, Warnings};
+use crate::peers::claims::{self, Holder};
+use crate::pipeline::Setup;
+
+/// Another's use of a GPU draws a warning from this much memory on.
+const NOTICEABLE: u64 = 1 << 30;
+
+pub(super) fn read(Setup { root, node, .. }: &Setup) -> GpuUse {
+    GpuUseReader::default().read_with_memory(root, node)
+}
+
+/// The memory of each GPU whose driver tells it. A promise counts as far as its holder has not yet taken it up.
+pub(super) fn rooms(setup: &Setup, seen: &GpuUse, holders: &[Holder]) -> BTreeMap<ClaimKey, Room> {
+    let room = |(&gpu, memory): (&GpuIndex, &discover::gpu_use::GpuMemory)| {
+        let key = claims::key(&setup.node, gpu);
+        let still_promised = |holder: &Holder| {
+            let own = seen.holdings.iter().filter(|it| it.gpu == gpu && it.is_under(holder.process));
+            holder.share.mebibytes().saturating_sub(mebibytes(own.filter_map(|it| it.bytes).sum()))
+        };
+        let promised = holders.iter().filter(|it| it.gpu == key).map(still_promised).fold(0, usize::saturating_add);
+        (
+            key,
+            Room {
+                total: mebibytes(memory.total),
+                free: mebibytes(memory.total.saturating_sub(memory.used)).saturating_sub(promised),
+            },
+        )
+    };
+    seen.memory.iter().map(room).collect()
+}
+
+fn mebibytes(bytes: u64) -> usize {
+    (bytes >> 20) as usize
+}
+
+/// Warns if a process that is under no claim has much memory on one of the `taken` GPUs.
+pub(super) fn warn_of_other_use(
+    setup: &Setup,
+    taken: &[Part],
+    is_claimant: impl Fn(&Holding) -> bool,
+    warnings: &mut Warnings,
+) {
+    let holdings = read(setup).holdings;
+    let is_noticeable = |it: &&Holding| it.bytes >= Some(NOTICEABLE) && taken.iter().any(|part| part.gpu == it.gpu);
+    if let Some(Holding { pid, gpu, bytes: Some(held), .. }) =
+        holdings.iter().filter(is_noticeable).find(|it| !is_claimant(it))
+    {
+        let message = format!(
+            "GPU {gpu} was the best that is free of claims, but process {pid} holds {} there without one. To wait \
+             for memory, give --claim-memory",
+            bytes(*held)
+        );
+        warnings.add(Code::GpuBusy, Scope::Rank, message);
+    }
+}

@@ -1,0 +1,180 @@
+//! Getting a claim served: alone, or together with the node's other ranks of a job.
+//!
+//! Ranks that need each other would deadlock if each held a GPU while it waited for the rest. So they meet, and local rank 0
+//! claims for all of them at once, each part in its rank's name.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use super::super::{Neighbours, meet};
+use super::memory;
+use crate::discover;
+use crate::discover::gpu_use::Holding;
+use crate::model::text::count;
+use crate::model::{
+    ClaimKey, Code, Error, GpuShare, LocalRank, Meet, Part, Rank, Result, Room, Scope, Vacancy, Warnings,
+};
+use crate::os::wait;
+use crate::peers::claims::board::{Board, DIRECTORY, Entry, Kind};
+use crate::peers::claims::{Claim, Holder, Member};
+use crate::pipeline::Setup;
+use crate::plan::claim;
+
+/// How long a rank sleeps at a time while local rank 0 waits in line for it.
+const NAP: Duration = Duration::from_secs(60);
+
+pub(super) struct Taking<'a> {
+    pub setup: &'a Setup,
+    pub rank: &'a Rank,
+    pub board: Board,
+    pub me: Member,
+    pub share: GpuShare,
+    /// All of each GPU's memory, for a claim by memory.
+    pub capacity: &'a BTreeMap<ClaimKey, Room>,
+    pub neighbours: Neighbours<'a>,
+}
+
+fn failed() -> impl FnOnce(io::Error) -> Error {
+    Error::io("post a claim in", DIRECTORY)
+}
+
+impl Taking<'_> {
+    /// The parts that this process now holds. In a dry run, those that it would take.
+    pub(super) fn run(&self, warnings: &mut Warnings) -> Result<Vec<Part>> {
+        if !self.needs_other_ranks() || self.rank.local_size == Some(1) || self.neighbours.on_waiting.is_none() {
+            return self.take_for(std::slice::from_ref(&self.me), warnings);
+        }
+        // The others wait for this pipe to close.
+        let is_leader = self.rank.local == LocalRank(0);
+        let gathering = |process| Entry { process, parts: self.share.parts(), kind: Kind::Gathering };
+        let _pipe = is_leader.then(|| self.board.post_pipe(gathering(self.me.process))).transpose().map_err(failed())?;
+        let members = match self.meet() {
+            Ok(members) => members,
+            Err(why) => {
+                let message = format!(
+                    "the ranks could not claim together, so each queues by itself and they may deadlock: {why}"
+                );
+                warnings.add(Code::PeersAbsent, Scope::Rank, message);
+                return self.take_for(std::slice::from_ref(&self.me), warnings);
+            }
+        };
+        if is_leader {
+            return self.take_for(&members, warnings);
+        }
+        self.with_claim(&members, |claim| self.refuse_if_never_served(claim))?;
+        let leader = members[0].process;
+        while let Some(pipe) = self.board.open_pipe(&gathering(leader)).filter(|_| leader.living().is_some()) {
+            wait::for_an_end(&[leader], &[pipe.map_err(failed())?], NAP);
+        }
+        let parts = self.me.parts_on(&self.board).map_err(failed())?;
+        if parts.is_empty() {
+            return Err(Error::Usage(
+                "local rank 0 claims for all of this node's ranks, and got no GPUs. See its message".into(),
+            ));
+        }
+        Ok(parts)
+    }
+
+    /// Whether this rank cannot run without the job's others.
+    fn needs_other_ranks(&self) -> bool {
+        let (Setup { config, program, process, .. }, rank) = (self.setup, self.rank);
+        let uses_mpi = || {
+            program.known.command.entry.mpi || program.links("libmpi", &|name| config.outline.get(name, &process.env))
+        };
+        let has_others = rank.size != Some(1) && !rank.is_independent;
+        has_others
+            && config
+                .placement
+                .meet
+                .map_or_else(uses_mpi, |meet| meet == Meet::Always || meet == Meet::Auto && uses_mpi())
+    }
+
+    fn meet(&self) -> std::result::Result<Vec<Member>, String> {
+        let limit = meet::time_limit(&self.setup.config.placement);
+        let message = serde_json::to_string(&self.me).map_err(|why| why.to_string())?;
+        let messages = (self.neighbours.exchange)(self.rank, &self.setup.process, &message, limit)
+            .map_err(|why| why.to_string())?;
+        let read = |text: &String| {
+            serde_json::from_str(text).map_err(|_| "some of the ranks were not given --claim".to_owned())
+        };
+        messages.iter().map(read).collect()
+    }
+
+    fn with_claim<T>(&self, members: &[Member], action: impl FnOnce(&Claim<'_>) -> T) -> T {
+        let (Setup { node, root, .. }, in_use) = (self.setup, OnceCell::new());
+        let choose = |mut vacancies: Vec<Vacancy>, wanted| {
+            // Another rank may see MIG instances that this one does not.
+            if vacancies.iter().any(|it| it.part.gpu.0 >= node.gpus.len()) {
+                return vacancies.iter().take(wanted).map(|it| it.part).collect();
+            }
+            if vacancies.len() > wanted {
+                let in_use = in_use.get_or_init(|| discover::gpus_in_use(root, node));
+                vacancies
+                    .iter_mut()
+                    .for_each(|it| it.is_in_other_use = it.holders == 0 && in_use.contains(it.part.gpu));
+            }
+            claim::choose(node, &vacancies, wanted)
+        };
+        let rooms = |holders: &[Holder]| {
+            // A GPU of which the driver says nothing just now has no room.
+            let mut rooms: BTreeMap<_, _> =
+                self.capacity.iter().map(|(&gpu, &room)| (gpu, Room { free: 0, ..room })).collect();
+            rooms.extend(memory::rooms(self.setup, &memory::read(self.setup), holders));
+            rooms
+        };
+        action(&Claim { board: &self.board, members, share: self.share, choose: &choose, rooms: &rooms })
+    }
+
+    /// Returns what this process would take on an idle node.
+    fn refuse_if_never_served(&self, claim: &Claim<'_>) -> Result<Vec<Part>> {
+        claim.on_an_idle_node(self.capacity.clone()).and_then(|all| all.into_iter().next()).ok_or_else(|| {
+            Error::Usage(format!(
+                "--claim can never be met: the node's {} need each other, and do not fit on {} at once. Run fewer \
+                 ranks, or let them share with --claims-per-gpu",
+                count(claim.members.len(), "rank"),
+                count(self.me.granted.len(), "GPU"),
+            ))
+        })
+    }
+
+    fn take_for(&self, members: &[Member], warnings: &mut Warnings) -> Result<Vec<Part>> {
+        self.with_claim(members, |claim| {
+            let on_an_idle_node = self.refuse_if_never_served(claim)?;
+            let Some(say) = self.neighbours.on_waiting else {
+                return Ok(claim
+                    .preview()
+                    .map_err(failed())?
+                    .and_then(|all| all.into_iter().next())
+                    .unwrap_or(on_an_idle_node));
+            };
+            // The other nodes would hold their GPUs meanwhile, and two jobs could each wait for the other's.
+            let spans_nodes =
+                self.rank.size > self.rank.local_size && self.rank.local_size.is_some() && self.needs_other_ranks();
+            let limit = if spans_nodes {
+                Some(Duration::ZERO)
+            } else {
+                self.setup.config.placement.claim_timeout.map(|it| it.0)
+            };
+            let (mut all, was_holder) = claim.take(limit, |why| say(self.setup, self.rank, why)).map_err(|cause| {
+                match limit {
+                Some(_) if cause.kind() == ErrorKind::TimedOut && spans_nodes => Error::Usage(
+                    "this node's GPUs are claimed, and a job on several nodes cannot wait for them without risking a \
+                     deadlock. Start it when `gpurun claims` shows them free, or have a scheduler grant them"
+                        .into(),
+                ),
+                Some(limit) if cause.kind() == ErrorKind::TimedOut => Error::ClaimTimeout(limit.as_secs_f64()),
+                _ => failed()(cause),
+            }
+            })?;
+            if self.share.mebibytes() == 0 && discover::may_have_gpu_users(&self.setup.root, &self.setup.node) {
+                let holders = self.board.holders_at_any_depth();
+                let is_claimant =
+                    |it: &Holding| was_holder(it.pid) || holders.iter().any(|holder| it.is_under(holder.process));
+                memory::warn_of_other_use(self.setup, &all.concat(), is_claimant, warnings);
+            }
+            Ok(all.swap_remove(0))
+        })
+    }
+}

@@ -1,0 +1,191 @@
+//! A machine that a group shares: turns between users, claims by memory, programs without claims, and an older gpurun.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use super::{run, run_in};
+use crate::runtimes::bed::{Bed, CUDA_535};
+use crate::runtimes::nodes;
+use crate::support::needs::{self, require};
+use crate::support::tree::Tree;
+use crate::support::{GPURUN, REPOSITORY, Ran, Sandbox, assert_has};
+
+/// Four AMD GPUs of 64 GiB, each with eight cores. KFD's ids are 100 to 103.
+fn with_memory() -> Sandbox {
+    let sandbox = Sandbox::new();
+    let mut tree = Tree::at(sandbox.path("t"));
+    tree.cpus(&[32], 0, 1)
+        .file("sys/class/kfd/kfd/topology/nodes/0/gpu_id", 0)
+        .file("sys/class/kfd/kfd/proc/README", "");
+    for gpu in 0..4 {
+        tree.amd(&format!("0{}", gpu + 1), 0, 1)
+            .file(&format!("sys/class/kfd/kfd/topology/nodes/{}/gpu_id", gpu + 1), 100 + gpu);
+        let card = format!("sys/bus/pci/devices/0000:0{}:00.0", gpu + 1);
+        tree.file(&format!("{card}/mem_info_vram_total"), 64_u64 << 30).file(&format!("{card}/mem_info_vram_used"), 0);
+    }
+    sandbox
+}
+
+/// `uses PID GIB` has that process, and nobody else, hold so much on GPU 0, the only one that is granted.
+const USES: &str = "export ROCR_VISIBLE_DEVICES=0; kfd=t/sys/class/kfd/kfd/proc
+    uses() { mkdir -p $kfd/$1; echo $(($2 << 30)) | tee $kfd/$1/vram_100 >t/sys/bus/pci/devices/0000:01:00.0/mem_info_vram_used; }
+    fits() { gpurun -q --claim-memory $1 --claim-timeout 0 -- echo yes 2>/dev/null || echo no; }";
+/// `other COMMAND` runs it as another user.
+fn two_users() -> String {
+    format!(
+        "cp '{GPURUN}' .; touch log; chmod -R a+rwX .; PATH=$PWD:$PATH; other() {{ exec setpriv --reuid 65534 \"$@\"; }}"
+    )
+}
+
+#[test]
+fn claims_by_memory_share_a_gpu_and_count_what_is_used_or_promised_once() {
+    let sandbox = with_memory();
+    let script = format!(
+        "{USES}; hold a --claim-memory 40G; a=$!; started a >/dev/null; fits 24G; fits 25G
+        uses $a 30; fits 24G; fits 25G; uses $a 50; fits 24G; uses $a 0
+        gpurun -q --claim --claim-timeout 0 -- true 2>/dev/null || echo plain-waits
+        sleep 600 & uses $! 20; stranger=$!; gpurun claims >listed
+        hold b --claim-memory 8G; waiting 1; [ ! -e b ]; uses $stranger 0; started b"
+    );
+    assert_eq!(run_in(&sandbox, &script).ok().replace('\n', " "), "yes no yes no no plain-waits 0");
+    assert_has(&sandbox.read("listed"), &["20.0 GiB of 64.0 GiB", "40.0 GiB", "no claim, 20.0 GiB", "sleep 600"]);
+    run_in(&sandbox, "gpurun --claim-memory 65G -- true").refused(125, &["can never be met", "64.0 GiB"]);
+    run_in(&sandbox, "gpurun --claim-memory 20 -- true").refused(125, &["with its unit"]);
+    run_in(&Sandbox::with_gpus(), "gpurun --claim-memory 1G -- true").refused(125, &["--claims-per-gpu instead"]);
+}
+
+#[test]
+fn their_cores_are_in_proportion() {
+    require!(needs::two_cpus());
+    let script = format!(
+        "{USES}; cpus() {{ taskset -c {} gpurun -q --claim-memory $1 --dry-run --json | grep -oP '\"cpus\":\"\\K[^\"]+' | head -1; }}
+        cpus 64G; cpus 1G; hold a --claim-memory 32G; started a >/dev/null; cpus 32G",
+        crate::support::spaced(&crate::support::our_cpus()[..2]).replace(' ', ",")
+    );
+    let ran = run_in(&with_memory(), &script);
+    let [all, least, second] = ran.ok().lines().map(crate::support::numbers).collect::<Vec<_>>().try_into().unwrap();
+    assert_eq!((all.len(), least, second), (2, vec![all[0]], vec![all[1]]));
+}
+
+#[test]
+fn the_real_nvml_tells_a_gpus_memory() {
+    require!(CUDA_535.is_ready());
+    let bed = Bed::new(CUDA_535, |root| nodes::nvidia("nvidia-eight", root));
+    assert_eq!(bed.run("gpurun -q --claim-memory 30G -- printenv GPURUN_MY_GPU").quiet(), "0");
+    bed.run("gpurun --claim-memory 41G -- true").refused(125, &["the largest has 40.0 GiB"]);
+}
+
+#[test]
+fn a_claim_warns_of_a_stranger_and_a_lone_launch_avoids_claims() {
+    let ran = run_in(&with_memory(), &format!("{USES}; sleep 600 & uses $! 60; gpurun --claim -- true"));
+    assert_has(&ran.err, &["[gpu-busy]", "60.0 GiB", "--claim-memory"]);
+    let lone = "gpurun -q -- printenv GPURUN_MY_GPU";
+    assert_eq!(
+        run(&format!(
+            "{lone}; hold a --gpus-per-rank 2; started a; hold b; started b; {lone}; hold c; started c; {lone}"
+        )),
+        "2 0,1 2 3 3 2"
+    );
+}
+
+#[test]
+fn no_task_is_refused_while_a_gpu_is_free() {
+    let task = "gpurun -q --claim --claim-timeout 0 -- sh -c 'echo $GPURUN_MY_GPU >>on; for _ in $(seq 300); do [ $(wc -l <on) = 4 ] && break; sleep 0.01; done'";
+    let rounds = format!(
+        "for _ in {{1..25}}; do rm -f on; for _ in 1 2 3 4; do {task} & done; wait; sort on | xargs; done | uniq -c | xargs"
+    );
+    assert_eq!(run(&rounds), "25 0 1 2 3");
+}
+
+#[test]
+fn a_waiter_says_why() {
+    let script = "hold a; started a >/dev/null; gpurun --claim --gpus-per-rank 4 -- true 2>big & big=$!; waiting 1
+        gpurun --claim -- true 2>small & until [ -s big -a -s small ]; do sleep 0.01; done; cat big; sed s/$big/BIG/ small";
+    assert_has(&run(script), &["(needs 4, 3 free)", "(behind pid BIG)"]);
+}
+
+#[test]
+fn a_claim_outlasts_a_change_of_user_and_a_command_line_stays_text() {
+    require!(needs::root(), needs::programs("setpriv"));
+    let script = "export CUDA_VISIBLE_DEVICES=0; gpurun -q --claim -- setpriv --reuid 65534 sh -c $'sleep 5; : \\e[2J' &
+        until [ $(stat -c %u /proc/$!) = 65534 ]; do sleep 0.01; done; gpurun -q --claim --claim-timeout 0 -- true 2>/dev/null || gpurun claims";
+    assert_has(&run(script), &["root", "sleep 5; : \u{fffd}[2J"]);
+}
+
+#[test]
+fn a_colleague_does_not_queue_behind_a_sweep_and_a_large_task_is_not_passed_for_ever() {
+    require!(needs::root(), needs::programs("setpriv"));
+    let task = |name: &str| format!("gpurun -q --claim -- sh -c \"echo {name} >>log\"");
+    let sweep = format!(
+        "{}; export CUDA_VISIBLE_DEVICES=0; hold a; a=$!; started a >/dev/null
+        for n in 1 2 3 4; do {} & waiting $n; done; other {} & waiting 5; kill $a; wait; cat log",
+        two_users(),
+        task("$n"),
+        task("colleague")
+    );
+    assert_eq!(run(&sweep), "1 colleague 2 3 4");
+    // Root holds a GPU throughout, so the other user's tasks go first until root's is overdue.
+    let passed = format!(
+        "{}; export CUDA_VISIBLE_DEVICES=0,1; hold a; started a >/dev/null; hold b; b=$!; started b >/dev/null; {} & mine=$!; waiting 1
+        for n in {{2..15}}; do other gpurun -q --claim -- sh -c 'echo theirs >>log; sleep 0.3' & waiting $n; done
+        kill $b; wait $mine; grep -n mine log",
+        two_users(),
+        task("mine")
+    );
+    assert_eq!(run(&passed), "11:mine");
+}
+
+#[test]
+fn the_released_gpurun_and_this_one_respect_each_others_claims() {
+    let sources = format!("{}/released", env!("CARGO_TARGET_TMPDIR"));
+    let built = Ran::of(Command::new(format!("{REPOSITORY}/tests/build-released")).arg(&sources));
+    if !std::path::Path::new(&sources).exists() {
+        return needs::skip("the repository's history");
+    }
+    let script = format!(
+        "{USES}; old={}; try() {{ $1 -q --claim --claim-timeout 0 ${{@:2}} -- echo ran 2>/dev/null || echo waits; }}
+        for options in '' '--claim-memory 1G'; do hold a $options; started a >/dev/null; try $old; kill $!; wait; rm a; try $old; done
+        $old -q --claim -- sh -c 'touch held; exec sleep 600' & holder=$!; started held; try gpurun; try gpurun --claim-memory 1G
+        n=0; for gpurun in gpurun $old gpurun $old; do n=$((n + 1)); $gpurun -q --claim -- echo $n & waiting $n; done; kill $holder; wait",
+        built.ok()
+    );
+    assert_eq!(run_in(&with_memory(), &script).ok().replace('\n', " "), "waits ran waits ran waits waits 1 2 3 4");
+}
+
+/// Each task logs, in 64ths of a GPU, what it takes and then what it is about to give back.
+#[test]
+fn a_seeded_mix_of_all_kinds_of_claim_overfills_no_gpu_and_all_finish() {
+    require!(needs::root(), needs::programs("setpriv mpirun.mpich"));
+    let sandbox = with_memory();
+    sandbox.script("task", "echo + $1 $GPURUN_MY_GPU >>log; sleep 0.0$2; echo - $1 $GPURUN_MY_GPU >>log");
+    sandbox.script("rank", "echo + 64 $GPURUN_MY_GPU >>log; touch $1.$PMI_RANK; until [ -e $1.0 -a -e $1.1 -a -e $1.2 ]; do sleep 0.01; done; echo - 64 $GPURUN_MY_GPU >>log");
+    sandbox.script("sweep", "for _ in 1 2 3; do gpurun -q --claim -- ./task 64 $1 & done; wait");
+    let script = format!(
+        r#"{}; RANDOM=7; export GPURUN_CLAIM_TIMEOUT=300 GPURUN_MEET_TIMEOUT=100; expected=0
+        for n in {{1..60}}; do
+            time=$((RANDOM % 10)) size=$((8 + RANDOM % 40)) kind=$((RANDOM % 9)) starts=1
+            case $kind in
+            0) line="mpirun.mpich -n 3 gpurun -q --claim --meet always -- ./rank job$n" starts=3 ;;
+            1) line="gpurun -q --claim --gpus-per-rank 2 -- ./sweep $time" starts=3 ;;
+            2) line="gpurun -q --claim --gpus-per-rank 4 -- ./task 64 $time" ;;
+            3 | 4) line="gpurun -q --claim --claims-per-gpu 2 -- ./task 32 $time" ;;
+            5 | 6) line="gpurun -q --claim-memory ${{size}}G -- ./task $size $time" ;;
+            *) line="gpurun -q --claim -- ./task 64 $time" ;;
+            esac
+            expected=$((expected + starts)); setpriv --reuid $((RANDOM % 2 * 65534)) $line &
+        done; wait; echo $expected; cat log"#,
+        two_users()
+    );
+    let ran = run_in(&sandbox, &script);
+    let (expected, log) = ran.quiet().split_once('\n').unwrap();
+    let (mut loads, mut most) = (BTreeMap::new(), 0);
+    for line in log.lines() {
+        let [sign, size, gpus] = line.split(' ').collect::<Vec<_>>().try_into().unwrap();
+        for gpu in gpus.split(',') {
+            let load = loads.entry(gpu).or_insert(0);
+            *load += format!("{sign}{size}").parse::<i32>().unwrap();
+            most = most.max(*load);
+        }
+    }
+    assert_eq!((log.matches('+').count().to_string(), most, loads.len()), (expected.into(), 64, 4));
+}
