@@ -28,6 +28,12 @@ fn each_known_failure_is_found_on_a_line_as_users_report_it_and_no_other_is() {
 }
 
 #[test]
+fn colour_inside_a_message_does_not_hide_it() {
+    let log = include_str!("../data/failures.txt");
+    assert_eq!(kinds(&log.replace("error", "\x1b[01;31m\x1b[Kerror\x1b[m\x1b[K")), kinds(log));
+}
+
+#[test]
 fn recorded_healthy_logs_draw_no_alarm() {
     assert_has(run(r#"gpurun explain "$REPOSITORY"/tests/data/healthy/*.log"#).quiet(), &["No known failure"]);
 }
@@ -85,7 +91,9 @@ fn gzip_is_read_and_other_encodings_are_named() {
     let sandbox = Sandbox::new();
     sandbox.write("log", "Too few GPUs available\n");
     assert_has(sandbox.run("(gzip <log; gzip <log) | gpurun explain").quiet(), &["too-few-gpus: 2 lines"]);
-    sandbox.run("gzip <log | head -c 20 | gpurun explain").refused(125, &["cannot read"]);
+    let cut_short = sandbox.run("(cat log; seq 100000) | gzip | head -c 20000 | gpurun explain");
+    assert_has(cut_short.ok(), &["too-few-gpus: 1 line"]);
+    assert_has(&cut_short.err, &["is cut short"]);
     for encoding in ["UTF-16", "UTF-16LE", "UTF-16BE"] {
         sandbox.run(&format!("iconv -t {encoding} log | gpurun explain")).refused(125, &["UTF-16 text", "iconv"]);
     }

@@ -4,7 +4,6 @@ mod findings;
 mod launches;
 mod usage;
 
-use std::borrow::Cow;
 use std::path::PathBuf;
 
 use comfy_table::Color;
@@ -89,16 +88,11 @@ fn read(files: &[PathBuf]) -> Result<(Vec<Launch>, Tally, usize)> {
     let (mut launches, mut tally, mut damaged) = (Launches::default(), Tally::default(), 0);
     logs::search(files, &[MARK, usage_line::MARK], |line, _, _| {
         let of_watcher = Usage::parse(line).map(|usage| usage.map(|it| tally.add(it)));
-        let read =
-            of_watcher.or_else(|| Whereabouts::parse(&without_colour(line)).map(|it| it.map(|it| launches.add(it))));
+        let read = of_watcher
+            .or_else(|| Whereabouts::parse(&String::from_utf8_lossy(line)).map(|it| it.map(|it| launches.add(it))));
         damaged += usize::from(read == Some(None));
     })?;
     Ok((launches.finish(), tally, damaged))
-}
-
-fn without_colour(line: &[u8]) -> Cow<'_, str> {
-    let text = String::from_utf8_lossy(line);
-    if text.contains('\x1b') { strip_ansi_escapes::strip_str(text).into() } else { text }
 }
 
 fn layouts(launch: &Launch) -> impl Iterator<Item = Layout<'_>> {

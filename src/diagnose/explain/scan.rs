@@ -60,7 +60,7 @@ pub(super) fn scan<'a>(files: &'a [PathBuf], catalogue: &[(String, Symptom)]) ->
             if is_counted || !holds(around(CONTEXT), pattern) || is_ours(&line[..hit.start]) || is_cancelled() {
                 continue;
             }
-            let quotation = || strip_ansi_escapes::strip_str(String::from_utf8_lossy(around(CONTEXT))).trim().into();
+            let quotation = || String::from_utf8_lossy(around(CONTEXT)).trim().into();
             let first_of_kind = || Found { first: at, last: at, quotation: quotation(), lines: 0 };
             let found = scan.found.entry(kind).or_insert_with(first_of_kind);
             (found.last, found.lines) = (at, found.lines + 1);

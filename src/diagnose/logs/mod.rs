@@ -2,15 +2,18 @@
 
 mod matcher;
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use flate2::read::MultiGzDecoder;
-use memchr::{memchr_iter, memchr2, memrchr2};
+use memchr::{memchr, memchr_iter, memchr2, memrchr2};
 
 use self::matcher::Matcher;
+use crate::model::text::printable;
 use crate::model::{Error, Result};
+use crate::report::output;
 
 /// A block should fit a core's cache.
 const BLOCK: u64 = 128 << 10;
@@ -47,7 +50,7 @@ pub(crate) fn search<'a>(
             while (&mut reader).take(BLOCK).read_to_end(&mut block)? > 0 {
                 has_text = true;
                 (&mut reader).take(LINE_LIMIT).read_until(b'\n', &mut block)?;
-                search_block(&block, &matcher, &mut at, &mut visit);
+                search_block(&without_colour(&block), &matcher, &mut at, &mut visit);
                 block.drain(..block.len().saturating_sub(if block.ends_with(b"\n") { 0 } else { OVERLAP }));
             }
             Ok(())
@@ -66,7 +69,9 @@ fn open(file: &Path) -> io::Result<Box<dyn Read>> {
     let refuse =
         |what: &str, filter: &str| Err(io::Error::other(format!("it is {what}. Pass it through `{filter}` first")));
     match start[..] {
-        [0x1f, 0x8b, ..] => Ok(Box::new(MultiGzDecoder::new(Cursor::new(start).chain(source)))),
+        [0x1f, 0x8b, ..] => {
+            Ok(Box::new(UpToTheCut(Some(MultiGzDecoder::new(Cursor::new(start).chain(source))), file.into())))
+        }
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => refuse("UTF-16 text", "iconv -f UTF-16 -t UTF-8"),
         [1..=127, 0, 1..=127, 0] => refuse("UTF-16 text", "iconv -f UTF-16LE -t UTF-8"),
         [0, 1..=127, 0, 1..=127] => refuse("UTF-16 text", "iconv -f UTF-16BE -t UTF-8"),
@@ -76,6 +81,32 @@ fn open(file: &Path) -> io::Result<Box<dyn Read>> {
         [b'P', b'K', 3, 4] => refuse("a zip archive", "unzip -p"),
         _ => Ok(Box::new(Cursor::new(start).chain(source))),
     }
+}
+
+/// A gzipped log that ends, with a warning, where it was cut short. A job that is killed leaves such files.
+struct UpToTheCut<R>(Option<R>, PathBuf);
+
+impl<R: Read> Read for UpToTheCut<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.as_mut().map_or(Ok(0), |text| text.read(buffer)) {
+            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
+                let warning = format!("gpurun: {} is cut short, and was read as far as it goes", self.1.display());
+                output::print_to_stderr(&(printable(&warning) + "\n"));
+                self.0 = None;
+                Ok(0)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+/// The text without a terminal's control sequences, which `grep --color` puts into the middle of a message. Carriage returns
+/// stay, as they end a progress bar's lines.
+fn without_colour(text: &[u8]) -> Cow<'_, [u8]> {
+    if memchr(0x1b, text).is_none() {
+        return text.into();
+    }
+    text.split(|&byte| byte == b'\r').map(strip_ansi_escapes::strip).collect::<Vec<_>>().join(&b'\r').into()
 }
 
 /// `at` is the block's first line, and is left at the line after it.
