@@ -39,6 +39,18 @@ fn recorded_healthy_logs_draw_no_alarm() {
 }
 
 #[test]
+fn messages_that_a_job_survives_draw_no_alarm() {
+    for line in [
+        "n1:7:8 [1] graph/search.cc:890 NCCL WARN Could not find a path for pattern 4, falling back to simple order",
+        "12:00:00.1: I cuda_driver.cc:801] failed to allocate 2.00G from device: CUDA_ERROR_OUT_OF_MEMORY: out of memory",
+        "CUDA-aware support is disabled.\n3: libcuda.so.1: cannot open shared object file: No such file or directory",
+    ] {
+        assert_eq!(kinds(line), "", "{line}");
+    }
+    assert_eq!(kinds("ImportError: libcuda.so.1: cannot open shared object file"), "no-driver");
+}
+
+#[test]
 fn the_verbose_logs_of_real_launchers_draw_no_alarm_and_their_failures_do() {
     require!(has_slurm());
     let lines = [
