@@ -65,7 +65,8 @@ impl Bed {
         let mock = text(folder().join(format!("mock-{}.so", runtime.driver)));
         // gpurun starts the probe beside it without LD_PRELOAD, so this one gets a probe that puts the mock back.
         sandbox.script("bin/gpurun-probe", &format!(r#"LD_PRELOAD='{mock}' exec '{GPURUN}-probe' "$@""#));
-        sandbox.run(&format!("ln '{GPURUN}' bin/ || cp '{GPURUN}' bin/")).ok();
+        // Thousands of launches go faster with the build that is shipped.
+        sandbox.copy_gpurun().run("mv gpurun bin/").ok();
         let path = [text(sandbox.path("bin")), text(folder().join("bin")), std::env::var("PATH").unwrap()];
         let variables = vec![
             ("PATH", path.join(":")),

@@ -9,7 +9,7 @@ impl Sandbox {
         self
     }
 
-    /// Copies in, for a twin, the static build that GPURUN_TEST_STATIC names, or else the one under test.
+    /// Copies in the static build that GPURUN_TEST_STATIC names, or else the one under test.
     pub(crate) fn copy_gpurun(&self) -> &Self {
         let executable = std::env::var("GPURUN_TEST_STATIC").unwrap_or_else(|_| super::GPURUN.into());
         self.run(&format!("strip '{executable}' -o gpurun")).ok();
