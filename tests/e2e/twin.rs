@@ -60,7 +60,7 @@ struct Rank {
 
 /// By local rank.
 fn ranks(output: &str) -> Vec<Rank> {
-    let mut witnesses = records(output, "witness ");
+    let mut witnesses = records(output, "witness cpus=");
     witnesses.sort_by_key(|it| it["SLURM_LOCALID"].parse::<usize>().unwrap());
     let rank = |witness: &BTreeMap<&str, &str>| {
         assert!(!witness.contains_key("CUDA_VISIBLE_DEVICES") && !witness.contains_key("HIP_VISIBLE_DEVICES"));

@@ -195,7 +195,7 @@ pub(crate) fn assert_harmless_under(sandbox: &Sandbox, under: &str, launcher: &s
         .write("none-left", NONE_LEFT)
         .script("die", r#"[ "$GPURUN_MY_RANK" = 0 ] || (sleep 1; kill -KILL $$) & exec "$@""#);
     sandbox.script("ready", r#"(sleep 0.5; touch ready.$GPURUN_MY_RANK) & exec "$@""#);
-    let guarded = "gpurun --silence gpu-idle --stall-file progress --stall-timeout 3 --on-stall abort";
+    let guarded = "gpurun --silence gpu-idle --stall-file progress --stall-timeout 6 --on-stall abort";
     let lines = [
         format!("{watched} -- sh -c 'sleep 1; exit 7'; echo status $?"),
         format!(

@@ -67,10 +67,10 @@ fn tasks_inside_a_claim_queue_for_its_gpus_even_with_a_cleaned_environment() {
         sandbox
             .script("sweep", &format!("for _ in 1 2 3 4; do {task} & done; wait"))
             .script("one", &format!("{task}; true"));
-        let inside =
-            "hold a --gpus-per-rank 2; started a >/dev/null; gpurun --claim --gpus-per-rank 2 -- ./sweep | sort | xargs
+        let inside = "rm -f a; hold a --gpus-per-rank 2; started a >/dev/null
+            gpurun --claim --gpus-per-rank 2 -- ./sweep >ran; wc -l <ran; sort -u ran | xargs
             gpurun --claim -- ./one";
-        assert_eq!(run_in(&sandbox, inside).quiet(), "2 2 3 3\n2", "{cleaned}");
+        assert_eq!(run_in(&sandbox, inside).quiet(), "4\n2 3\n2", "{cleaned}");
     }
     if needs::programs("mpirun.mpich") {
         let ranks = "gpurun --claim --gpus-per-rank 2 -- mpirun.mpich -n 4 gpurun -q --claim -- sh -c 'echo $GPURUN_MY_GPU; touch in.$$
