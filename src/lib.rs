@@ -30,7 +30,7 @@ pub mod hardware {
     use crate::model::GpuIndex;
     pub use crate::model::pci::{PciAddress, is_apu, is_gpu_class, is_intel_integrated};
     pub use crate::model::{
-        Attachment, CardUse, Cpu, CpuSet, Fabric, Gpu, GpuKind, Hardware as Node, Nic, Numa, NumaId, Vendor,
+        Attachment, CardHealth, CardUse, Cpu, CpuSet, Fabric, Gpu, GpuKind, Hardware as Node, Nic, Numa, NumaId, Vendor,
     };
 
     impl Node {

@@ -12,7 +12,7 @@ use crate::diagnose::doctor::Doctor;
 use crate::diagnose::profile_check::ProfileCheck;
 use crate::diagnose::ranks::Ranks;
 use crate::diagnose::watch::Watch;
-use crate::diagnose::{audit, claims, explain, whereabouts};
+use crate::diagnose::{audit, claims, doctor, explain, whereabouts};
 use crate::model::parse::Seconds;
 use crate::model::{Result, Vendor};
 use crate::os::sysroot::Sysroot;
@@ -54,7 +54,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         root: SysrootArg,
     },
-    /// Find placement faults in the lines of `where` or --report, and sum up those of --watch-log
+    /// Find placement faults in the lines of `where` or --report, and bad nodes in those of `doctor --report`
     Audit {
         /// A job's output [default: standard input]
         #[arg(value_name = "FILE")]
@@ -68,6 +68,9 @@ pub(crate) enum Command {
         /// The program, which is examined but not run
         #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
         command: Vec<OsString>,
+        /// Instead print one line of facts about this node, which `gpurun audit` compares with the other nodes'
+        #[arg(long, conflicts_with = "command")]
+        report: bool,
         #[command(flatten)]
         common: Box<CommonArgs>,
     },
@@ -176,7 +179,8 @@ impl Command {
             Self::Where { json, vendor, site, rank } => whereabouts::run(&site.into(), &rank.into(), vendor, json)?,
             Self::Ranks { pid, job, json, root } => return Ranks { pids: pid, job }.run(root.into(), json).map(status),
             Self::Audit { files, json } => return audit::run(&files, json).map(status),
-            Self::Doctor { command, common } => {
+            Self::Doctor { report: true, common, .. } => doctor::report::run(&Site::from(common.site).root())?,
+            Self::Doctor { command, common, .. } => {
                 let doctor = Doctor { site: common.site.into(), options: common.options.into(), command };
                 return doctor.run(common.json, common.strict).map(status);
             }

@@ -5,6 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use crate::diagnose::watcher;
+use crate::discover::health;
 use crate::os::detach;
 use crate::peers::mps::keeper;
 use crate::pipeline::watcher::ROLE;
@@ -18,6 +19,8 @@ pub(super) enum Helper {
     },
     /// With its orders.
     Watcher(String),
+    /// Prints the state of the devices under this root.
+    Health(PathBuf),
 }
 
 impl Helper {
@@ -29,6 +32,7 @@ impl Helper {
                 Some(Self::MpsKeeper { directory: directory.into(), control: control.into() })
             }
             (ROLE, [orders]) => Some(Self::Watcher(orders.to_str()?.into())),
+            (health::ROLE, [root]) => Some(Self::Health(root.into())),
             _ => None,
         }
     }
@@ -38,6 +42,7 @@ impl Helper {
             Self::Detach(arguments) => detach::start_helper(&arguments).inspect_err(|why| eprintln!("{why}")),
             Self::MpsKeeper { directory, control } => keeper::run(&directory, &control),
             Self::Watcher(orders) => watcher::run(&orders),
+            Self::Health(root) => health::print(&root).inspect_err(|why| eprintln!("{why}")),
         }
     }
 }

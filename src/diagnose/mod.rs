@@ -2,6 +2,7 @@
 
 pub(crate) mod audit;
 pub(crate) mod claims;
+mod defects;
 pub(crate) mod doctor;
 pub(crate) mod explain;
 mod logs;

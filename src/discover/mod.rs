@@ -6,6 +6,7 @@ mod cloud;
 mod cpu;
 pub(crate) mod dump;
 pub(crate) mod gpu_use;
+pub(crate) mod health;
 mod intel;
 mod nic;
 pub(crate) mod nvidia;
@@ -17,6 +18,7 @@ pub(crate) mod quota;
 
 use nix::unistd::Pid;
 
+pub(crate) use self::cpu::read as cpus_and_memory;
 pub(crate) use self::nic::speeds as port_speeds;
 use crate::model::pci::is_apu;
 use crate::model::{

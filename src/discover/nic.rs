@@ -45,12 +45,11 @@ fn fabric(root: &Sysroot, name: &str, link_layer: &str, pci: Option<PciAddress>)
     }
 }
 
-/// The speeds of the active ports, whose `rate` reads `400 Gb/sec (4X NDR)`.
+/// The speeds of the active ports with RDMA verbs.
 pub(crate) fn speeds(root: &Sysroot, node: &Hardware) -> PortSpeeds {
     let mut speeds = PortSpeeds::default();
     for nic in node.active_nics().filter(|nic| nic.fabric != Fabric::Slingshot) {
-        let rate = root.value::<String>(&format!("{INFINIBAND}/{}/ports/{}/rate", nic.name, nic.port));
-        if let Some(gbps) = rate.and_then(|rate| rate.split([' ', '.']).next()?.parse().ok()) {
+        if let Some(gbps) = nic.gbps(root) {
             speeds.insert(nic, gbps);
         }
     }
@@ -58,6 +57,24 @@ pub(crate) fn speeds(root: &Sysroot, node: &Hardware) -> PortSpeeds {
 }
 
 impl Nic {
+    /// The lanes of an InfiniBand or RoCE port, whose `rate` reads `400 Gb/sec (4X NDR)`.
+    pub(super) fn lanes(&self, root: &Sysroot) -> Option<u32> {
+        self.rate(root)?.split_once('(')?.1.split_once('X')?.0.parse().ok()
+    }
+
+    /// Its speed in Gb/s. A Slingshot port shows that only on its network interface.
+    pub(super) fn gbps(&self, root: &Sysroot) -> Option<u32> {
+        if self.fabric == Fabric::Slingshot {
+            let interfaces = format!("{SLINGSHOT}/{}/device/net", self.name);
+            return Some(root.value::<u32>(&format!("{interfaces}/{}/speed", root.list(&interfaces).first()?))? / 1000);
+        }
+        self.rate(root)?.split([' ', '.']).next()?.parse().ok()
+    }
+
+    fn rate(&self, root: &Sysroot) -> Option<String> {
+        root.value(&format!("{INFINIBAND}/{}/ports/{}/rate", self.name, self.port))
+    }
+
     /// The packets received and sent since the counters were reset.
     pub(crate) fn packets(&self, root: &Sysroot) -> Option<(u64, u64)> {
         let Self { name, port, .. } = self;

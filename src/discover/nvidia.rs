@@ -123,10 +123,24 @@ pub(crate) fn has_several_models(root: &Sysroot, node: &Hardware) -> bool {
     others.iter().any(|card| model(card) != first)
 }
 
+/// The card's name, such as `NVIDIA A100-SXM4-40GB`.
+pub(super) fn model(root: &Sysroot, card: PciAddress) -> Option<String> {
+    field(&information(root, card), "Model:").map(String::from)
+}
+
+/// The driver's version, such as `535.216.01`.
+pub(super) fn driver_version(root: &Sysroot) -> Option<String> {
+    let line = root.value::<String>(&format!("{DRIVER}/version"))?;
+    line.split_whitespace().find(|word| series(word).is_some()).map(String::from)
+}
+
 /// The first number of the driver's version.
 pub(crate) fn driver_series(root: &Sysroot) -> Option<u32> {
-    let version = root.value::<String>(&format!("{DRIVER}/version"))?;
-    version.split_whitespace().find_map(|word| word.split_once('.')?.0.parse().ok())
+    series(&driver_version(root)?)
+}
+
+fn series(version: &str) -> Option<u32> {
+    version.split_once('.')?.0.parse().ok()
 }
 
 /// Every CUDA process holds this module, so an idle node needs no call to NVML.

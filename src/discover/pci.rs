@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use crate::model::pci::PciAddress;
-use crate::model::{Attachment, CpuSet, Hardware};
+use crate::model::pci::{PciAddress, is_intel_integrated};
+use crate::model::{Attachment, CpuSet, Hardware, Vendor};
 use crate::os::sysroot::Sysroot;
 
 pub(crate) const DEVICES: &str = "sys/bus/pci/devices";
@@ -17,6 +17,29 @@ pub(crate) fn attribute(root: &Sysroot, pci: PciAddress, name: &str) -> Option<u
 /// The PCI device behind a class directory such as `sys/class/cxi/cxi0`.
 pub(crate) fn behind(root: &Sysroot, class_directory: &str) -> Option<PciAddress> {
     fs::read_link(root.path(&format!("{class_directory}/device"))).ok()?.file_name()?.to_str()?.parse().ok()
+}
+
+/// The GPUs on the PCI bus that `node` lacks because their vendor's driver has not taken them.
+pub(crate) fn gpus_without_driver(root: &Sysroot, node: &Hardware) -> Vec<PciAddress> {
+    // A container may hide a card that has its driver, and vfio-pci keeps one for a virtual machine.
+    const DRIVERS: [&str; 5] = ["nvidia", "amdgpu", "i915", "xe", "vfio-pci"];
+    let has_driver = |card: PciAddress| {
+        let driver = fs::read_link(root.path(&format!("{}/driver", card.directory())));
+        driver.is_ok_and(|driver| DRIVERS.iter().any(|name| driver.ends_with(name)))
+    };
+    // AMD's and Intel's VGA devices are mostly a server's console, and Intel's accelerators are not GPUs.
+    let is_for_computing = |card| {
+        Some(
+            match (Vendor::of_pci_id(attribute(root, card, "vendor")? as u16)?, attribute(root, card, "class")? >> 8) {
+                (Vendor::Nvidia, 0x0300 | 0x0302) | (Vendor::Amd, 0x0380 | 0x1200) => true,
+                (Vendor::Intel, 0x0380) => !is_intel_integrated(card),
+                _ => false,
+            },
+        )
+    };
+    let unlisted = |&card: &PciAddress| node.gpus.iter().all(|gpu| gpu.attachment.pci != Some(card));
+    let cards = root.numbered(DEVICES, "").into_iter().filter(unlisted);
+    cards.filter(|&card| is_for_computing(card) == Some(true) && !has_driver(card)).collect()
 }
 
 impl Attachment {

@@ -10,7 +10,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::de::DeserializeOwned;
 
 use crate::model::pci::PciAddress;
-use crate::model::{CardUse, Error, Hardware, Result};
+use crate::model::{CardHealth, CardUse, Error, Hardware, Result};
 use crate::os::child::{self, Dialogue};
 use crate::os::sysroot::Sysroot;
 
@@ -26,6 +26,11 @@ pub(crate) fn nvml() -> Result<Hardware> {
 /// The cards on which NVML shows a process computing.
 pub(super) fn cards_in_use() -> Result<Vec<PciAddress>> {
     ask(&["in-use"], Stdio::null(), None, DRIVER_TIME_LIMIT)
+}
+
+/// What NVML has counted on each card. Some of that comes from the cards' firmware, which takes longer.
+pub(super) fn card_health() -> Result<Vec<CardHealth>> {
+    ask(&["health"], Stdio::null(), None, DRIVER_TIME_LIMIT * 3 / 2)
 }
 
 /// Starts a probe that keeps NVML open, as opening it takes long and wakes every card.

@@ -53,6 +53,13 @@ impl ProcessTable {
         tops.flat_map(|top| self.tree(top.pid)).filter(|it| me.is_root() || is_mine(it)).collect()
     }
 
+    /// Every user's processes, without the kernel's threads.
+    pub(crate) fn of_all_users(&self) -> impl Iterator<Item = &Ancestor> {
+        let is_kernels = |it: &Ancestor| it.name == "kthreadd" && it.parent_pid == 0;
+        let parent = |it: &Ancestor| self.processes.get(&it.parent_pid);
+        self.processes.values().filter(move |it| !is_kernels(it) && !parent(it).is_some_and(is_kernels))
+    }
+
     /// From the parent of `process` upwards.
     pub(crate) fn ancestors<'a>(&'a self, process: &Ancestor) -> impl Iterator<Item = &'a Ancestor> + use<'a> {
         let parent = |it: &Ancestor| self.processes.get(&it.parent_pid);

@@ -10,7 +10,6 @@ use super::{Launcher, Traits, View, pmi};
 use crate::model::variables::CUDA;
 use crate::model::{
     CpuGrant, Environment, GlobalRank, GpuGrant, GpuSet, Id, IdSet, LauncherKind, LocalRank, Result, Size, VisibleGpu,
-    hosts,
 };
 use crate::os::child;
 
@@ -45,9 +44,9 @@ impl Launcher for Flux {
         Ok(mapping.and_then(|it| pmi::ranks_beside(&it, global.0, size)).filter(|&count| count <= LocalRank::LIMIT))
     }
 
-    fn first_host(&self, env: &Environment) -> Option<String> {
-        let answer = flux(&["hostlist", "--nth=0", env.text("FLUX_JOB_ID")?]).ok()?;
-        hosts::first(str::from_utf8(&answer).ok()?.trim())
+    fn hosts(&self, env: &Environment) -> Option<String> {
+        let answer = flux(&["hostlist", env.text("FLUX_JOB_ID")?]).ok()?;
+        Some(str::from_utf8(&answer).ok()?.trim().into())
     }
 
     /// Flux gives a job on a shared node exactly the cores that its tasks asked for.

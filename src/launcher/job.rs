@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::rank::running_rank;
 use super::{Process, of_kind};
 use crate::model::{Environment, JobShape, LauncherKind, Rank, hosts};
 use crate::os::sysroot::read_text;
@@ -45,4 +46,28 @@ pub(crate) fn job_shape(rank: &Rank, process: &Process) -> JobShape {
     let nodes = nodes.or_else(|| if rank.launcher == LauncherKind::Pals { in_node_file() } else { None });
     let size = rank.size.or_else(|| Some(nodes? * block.filter(|&(node, _)| Some(node) < nodes)?.1));
     JobShape { size, nodes, node_rank: stated(traits.node_rank).or(block.map(|(node, _)| node)) }
+}
+
+/// This node among those of its job, by the names that the scheduler has for them.
+pub(crate) struct JobNodes {
+    pub this: String,
+    /// A host list, where the launcher gives one.
+    pub all: Option<String>,
+    pub count: Option<usize>,
+}
+
+impl JobNodes {
+    pub(crate) fn of(process: &Process) -> Self {
+        let (rank, env) = (running_rank(process), &process.env);
+        // mpirun copies the first node's Slurm variables to the others, and may use only some of the job's nodes.
+        let launcher = if rank.launcher == LauncherKind::None { LauncherKind::Slurm } else { rank.launcher };
+        let by_slurm = env.filled("SLURMD_NODENAME").filter(|_| launcher == LauncherKind::Slurm);
+        let short = process.host.split_once('.').map(|(name, _domain)| name);
+        let listed = short.filter(|name| env.text("SLURM_JOB_NODELIST").is_some_and(|it| hosts::contains(it, name)));
+        Self {
+            this: by_slurm.or(listed).unwrap_or(&process.host).into(),
+            all: of_kind(process, launcher).hosts(env),
+            count: job_shape(&rank, process).nodes,
+        }
+    }
 }

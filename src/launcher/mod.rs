@@ -24,16 +24,16 @@ mod view;
 use std::str::FromStr;
 
 pub(crate) use self::grant::{complete_without_meeting, read_grant};
-pub(crate) use self::job::{first_host, job_shape};
+pub(crate) use self::job::{JobNodes, first_host, job_shape};
 pub(crate) use self::process::Process;
 pub(crate) use self::rank::{daemon, detect_rank, global_ranks, has_several_programs, previewed_rank, site_launcher};
-pub(crate) use self::running::{RunningRank, ranks_among};
+pub(crate) use self::running::{RunningRank, is_of_a_job, ranks_among};
 pub(crate) use self::slurm::{cpu_unit, is_task as is_slurm_task};
 pub(crate) use self::torchrun::unset_torchruns_thread_count;
 use self::view::View;
 use crate::model::{
     ByRank, CpuGrant, DeviceVariable, Environment, GlobalRank, GpuGrant, Id, LauncherKind, LocalRank, Result, Size,
-    VisibleGpu,
+    VisibleGpu, hosts,
 };
 
 /// Most likely to be innermost first, for when the process tree cannot tell.
@@ -123,9 +123,14 @@ trait Launcher: Sync {
         Ok(first::<Size<GlobalRank>>(env, self.traits().size)?.map(Size::get))
     }
 
-    /// The name of the node that runs rank 0.
-    fn first_host(&self, _env: &Environment) -> Option<String> {
+    /// The nodes that run the ranks, as a host list. The first runs rank 0.
+    fn hosts(&self, _env: &Environment) -> Option<String> {
         None
+    }
+
+    /// The name of the node that runs rank 0.
+    fn first_host(&self, env: &Environment) -> Option<String> {
+        hosts::first(&self.hosts(env)?)
     }
 
     /// The number in the job of each rank on this node.

@@ -9,6 +9,7 @@ use crate::discover::processes::ProcessTable;
 use crate::model::{CpuSet, Environment, LauncherKind, Rank};
 use crate::os::detach;
 use crate::os::process::Ancestor;
+use crate::os::sysroot::Sysroot;
 use crate::render::exported::OuterPlacement;
 
 /// A rank, with its descendants.
@@ -113,4 +114,16 @@ pub(crate) fn ranks_among(table: &ProcessTable, processes: &[Ancestor]) -> Vec<R
         }
     }
     merged
+}
+
+/// Whether a scheduler or a launcher started `process`, or started one that left it in the background. Any user can tell.
+pub(crate) fn is_of_a_job(table: &ProcessTable, process: &Ancestor) -> bool {
+    const DAEMONS: [&str; 8] =
+        ["slurmstepd", "flux-shell", "lt-flux-shell", "palsd", "pbs_mom", "sbatchd", "jsmd", "sge_shepherd"];
+    let is_in_a_jobs_cgroup = || {
+        let cgroups = Sysroot::new(None).read(&format!("proc/{}/cgroup", process.pid)).unwrap_or_default();
+        ["/job_", "slurmstepd.scope/", "/pbs_jobs"].iter().any(|part| cgroups.contains(part))
+    };
+    std::iter::once(process).chain(table.ancestors(process)).any(|it| DAEMONS.contains(&it.name.as_str()))
+        || is_in_a_jobs_cgroup()
 }

@@ -6,7 +6,7 @@ use super::{Launcher, Traits, View, daemon};
 use crate::model::variables::GPU_FILTERS;
 use crate::model::{
     ByRank, Code, Cpu, CpuControl, CpuGrant, CpuSet, CpuUnit, Environment, GlobalRank, GpuGrant, GpuSharing, Hardware,
-    Id, LauncherKind, LocalRank, Result, Scope, Size, VisibleGpu, Warnings, hosts,
+    Id, LauncherKind, LocalRank, Result, Scope, Size, VisibleGpu, Warnings,
 };
 use crate::os::process::Ancestor;
 
@@ -51,8 +51,8 @@ impl Launcher for Slurm {
         Ok(super::first::<Size<GlobalRank>>(env, &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"])?.map(Size::get))
     }
 
-    fn first_host(&self, env: &Environment) -> Option<String> {
-        hosts::first(env.text("SLURM_STEP_NODELIST").or(env.text("SLURM_JOB_NODELIST"))?)
+    fn hosts(&self, env: &Environment) -> Option<String> {
+        env.text("SLURM_STEP_NODELIST").or(env.text("SLURM_JOB_NODELIST")).map(String::from)
     }
 
     fn global_ranks(&self, env: &Environment) -> Option<ByRank<GlobalRank>> {

@@ -5,6 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::model::ranges;
 use crate::model::text::join;
 
+/// More hosts than any machine has. No list is expanded further.
+pub(crate) const LIMIT: usize = 1 << 20;
+
 /// The first host of a list, without expanding the rest.
 pub(crate) fn first(list: &str) -> Option<String> {
     let (mut host, mut rest) = (String::new(), list);
@@ -20,12 +23,39 @@ pub(crate) fn first(list: &str) -> Option<String> {
 
 /// Whether a list names `host`, without expanding it.
 pub(crate) fn contains(list: &str, host: &str) -> bool {
+    patterns(list).any(|pattern| matches(pattern, host))
+}
+
+/// The hosts of a list, in its order. A range that makes no sense has none.
+pub(crate) fn expand(list: &str) -> impl Iterator<Item = String> {
+    patterns(list).filter(|pattern| !pattern.is_empty()).flat_map(expand_pattern)
+}
+
+/// Whether `name` can be a host's, and so can stand in a list and on a command line as it is.
+pub(crate) fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+/// The parts of a list between the commas that are outside brackets.
+fn patterns(list: &str) -> impl Iterator<Item = &str> {
     let mut is_in_brackets = false;
-    let separates = |c: char| {
+    list.split(move |c: char| {
         is_in_brackets = c == '[' || is_in_brackets && c != ']';
         c == ',' && !is_in_brackets
+    })
+}
+
+fn expand_pattern(pattern: &str) -> Box<dyn Iterator<Item = String> + '_> {
+    let Some((stem, (ranges, rest))) = pattern.split_once('[').and_then(|(a, b)| Some((a, b.split_once(']')?))) else {
+        return Box::new(std::iter::once(pattern.into()));
     };
-    list.split(separates).any(|pattern| matches(pattern, host))
+    let numbers = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let width = first.len().min(u8::MAX.into());
+        Some((first.parse::<u32>().ok()?..=last.parse().ok()?).map(move |number| format!("{number:0width$}")))
+    };
+    let numbers = ranges.split(',').filter_map(numbers).flatten();
+    Box::new(numbers.flat_map(move |number| expand_pattern(rest).map(move |end| format!("{stem}{number}{end}"))))
 }
 
 fn matches(pattern: &str, host: &str) -> bool {
@@ -67,20 +97,12 @@ mod tests {
 
     use super::*;
 
-    /// Every host of a list whose names end in their brackets.
-    fn expand(list: &str) -> Vec<String> {
-        let mut hosts = Vec::new();
-        for part in list.split_inclusive(']') {
-            let (names, numbers) = part.trim_end_matches(']').split_once('[').unwrap_or((part, ""));
-            hosts.extend(names.split(',').filter(|name| !name.is_empty()).map(String::from));
-            let Some(stem) = hosts.pop_if(|_| !numbers.is_empty()) else { continue };
-            for range in numbers.split(',') {
-                let (first, last) = range.split_once('-').unwrap_or((range, range));
-                let numbers = first.parse::<usize>().unwrap()..=last.parse().unwrap();
-                hosts.extend(numbers.map(|number| format!("{stem}{number:0width$}", width = first.len())));
-            }
-        }
-        hosts
+    #[test]
+    fn a_list_expands_in_its_order() {
+        assert_eq!(
+            join(expand("x,r[2-3]n[09-10]-ib,n[7,5],bad[z]"), " "),
+            "x r2n09-ib r2n10-ib r3n09-ib r3n10-ib n7 n5"
+        );
     }
 
     #[test]
@@ -104,7 +126,7 @@ mod tests {
         #[test]
         fn a_folded_list_names_its_hosts_and_no_other(hosts in btree_set("(n|gpu-|r1n)(0?[0-9]{1,2})?", 1..12)) {
             let list = fold(hosts.iter().map(String::as_str));
-            let expanded = expand(&list);
+            let expanded: Vec<_> = expand(&list).collect();
             prop_assert_eq!(first(&list), expanded.first().cloned());
             prop_assert_eq!(expanded.len(), hosts.len());
             prop_assert_eq!(expanded.into_iter().collect::<BTreeSet<_>>(), hosts);

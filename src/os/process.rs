@@ -90,6 +90,12 @@ pub(crate) fn user_name(uid: u32) -> Option<String> {
     NAMES.lock().ok()?.entry(uid).or_insert_with(ask).clone()
 }
 
+/// `python (pid 4711, user ada)`, or as much of that as can be seen.
+pub(crate) fn describe(pid: i32) -> String {
+    let Some((process, uid)) = Ancestor::read(pid).zip(owner(pid)) else { return format!("pid {pid}") };
+    format!("{} (pid {pid}, user {})", process.name, user_name(uid).unwrap_or(uid.to_string()))
+}
+
 /// The letter of proc(5) for the state of a process or a thread.
 pub(crate) fn state(id: i32) -> Option<char> {
     Stat::read(id)?.field(3)

@@ -105,3 +105,9 @@ pub(crate) fn document<'a>(launch: &'a Launch, warnings: &Warnings) -> Result<St
         warnings,
     })
 }
+
+/// The record named `mark` in a line of a job's output. `None` if there is none, `Some(None)` if it is damaged.
+pub(crate) fn record_in<T: serde::de::DeserializeOwned>(line: &[u8], mark: &str) -> Option<Option<T>> {
+    let start = memchr::memmem::find(line, format!(r#"{{"record":"{mark}""#).as_bytes())?;
+    Some(serde_json::Deserializer::from_slice(&line[start..]).into_iter().next().and_then(|it| it.ok()))
+}

@@ -1,9 +1,11 @@
 //! What gpurun prints: messages, tables, JSON and pictures.
 
 pub(crate) mod console;
+pub(crate) mod exclude;
 pub(crate) mod json;
 pub(crate) mod launch_line;
 pub(crate) mod messages;
+pub(crate) mod node_line;
 pub(crate) mod output;
 pub(crate) mod picture;
 pub(crate) mod profile_draft;

@@ -46,7 +46,6 @@ pub(crate) struct GpuFigures {
 impl Usage {
     /// Reads the record in `line`. `None` if it holds none, `Some(None)` if that is damaged.
     pub(crate) fn parse(line: &[u8]) -> Option<Option<Self>> {
-        let start = memchr::memmem::find(line, br#"{"record":"gpurun-usage""#)?;
-        Some(serde_json::Deserializer::from_slice(&line[start..]).into_iter().next().and_then(Result::ok))
+        super::json::record_in(line, MARK)
     }
 }

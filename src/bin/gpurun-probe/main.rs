@@ -20,6 +20,8 @@ enum Source {
     Nvml,
     /// The addresses of the cards on which that library shows a process computing
     InUse,
+    /// Each card's memory errors, retired pages and throttling
+    Health,
     /// For each line on standard input, the processes on each card and its load
     Watch,
     /// The whole node as hwloc has it
@@ -35,6 +37,7 @@ impl Source {
         match self {
             Self::Nvml => print(&nvml::read().map_err(failed)?),
             Self::InUse => print(&nvml::cards_in_use().map_err(failed)?),
+            Self::Health => print(&nvml::health().map_err(failed)?),
             Self::Watch => nvml::watch(std::io::stdin().lines().map_while(std::io::Result::ok), print),
             #[cfg(feature = "hwloc")]
             Self::Hwloc { dump } => print(&hwloc::read(dump.as_deref())?),

@@ -1,8 +1,15 @@
 //! NVIDIA's GPUs through NVML, which is loaded at run time.
 
-use gpurun::hardware::{Attachment, CardUse, Gpu, GpuKind, Node, PciAddress, Vendor};
-use nvml_wrapper::enums::device::UsedGpuMemory;
+use gpurun::hardware::{Attachment, CardHealth, CardUse, Gpu, GpuKind, Node, PciAddress, Vendor};
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
+use nvml_wrapper::enums::device::{SampleValue, UsedGpuMemory};
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper::sys_exports::field_id::{
+    NVML_FI_DEV_REMAPPED_COR, NVML_FI_DEV_REMAPPED_FAILURE, NVML_FI_DEV_REMAPPED_PENDING, NVML_FI_DEV_REMAPPED_UNC,
+    NVML_FI_DEV_RETIRED_DBE, NVML_FI_DEV_RETIRED_PENDING, NVML_FI_DEV_RETIRED_SBE,
+};
 use nvml_wrapper::{Device, Nvml};
 
 use crate::Result;
@@ -10,13 +17,8 @@ use crate::Result;
 pub(crate) fn read() -> Result<Node> {
     let nvml = Nvml::init()?;
     let mut gpus = Vec::new();
-    for index in 0..nvml.device_count()? {
-        match nvml.device_by_index(index) {
-            Ok(card) => gpus.extend(devices(&card)?),
-            // A device cgroup denies it.
-            Err(NvmlError::NoPermission) => {}
-            Err(other) => return Err(other.into()),
-        }
+    for card in usable_cards(&nvml)? {
+        gpus.extend(devices(&card)?);
     }
     gpus.sort_by_key(|gpu| gpu.attachment.pci);
     Ok(Node { gpus, ..Node::default() })
@@ -50,6 +52,46 @@ fn use_of(card: &Device<'_>) -> Result<CardUse> {
     let load = card.utilization_rates().ok().map(|rates| rates.gpu);
     let memory = card.memory_info().ok().map(|it| (it.total, it.total.saturating_sub(it.free)));
     Ok(CardUse { pci: card.pci_info()?.bus_id.parse()?, load, memory, processes })
+}
+
+/// Fails if a card that this process may use cannot be reached, as one that has fallen off the bus.
+pub(crate) fn health() -> Result<Vec<CardHealth>> {
+    let nvml = Nvml::init()?;
+    usable_cards(&nvml)?.iter().map(health_of).collect()
+}
+
+fn health_of(card: &Device<'_>) -> Result<CardHealth> {
+    const SLOWDOWNS: ThrottleReasons = ThrottleReasons::HW_SLOWDOWN
+        .union(ThrottleReasons::HW_THERMAL_SLOWDOWN)
+        .union(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN)
+        .union(ThrottleReasons::SW_THERMAL_SLOWDOWN);
+    let errors = |kind| card.total_ecc_errors(kind, EccCounter::Volatile).unwrap_or(0);
+    // Cards before Ampere retire pages, and later ones remap rows. Each refuses the other's fields.
+    let sum = |fields: &[u32]| {
+        let samples = card.field_values_for(&Vec::from_iter(fields.iter().copied().map(FieldId))).unwrap_or_default();
+        let number = |value| match value {
+            SampleValue::U32(number) => number.into(),
+            SampleValue::U64(number) => number,
+            SampleValue::F64(_) | SampleValue::I64(_) => 0,
+        };
+        samples.into_iter().filter_map(|sample| sample.ok()?.value.ok()).map(number).sum()
+    };
+    Ok(CardHealth {
+        pci: card.pci_info()?.bus_id.parse()?,
+        uncorrected_errors: errors(MemoryError::Uncorrected),
+        corrected_errors: errors(MemoryError::Corrected),
+        bad_pages: sum(&[NVML_FI_DEV_RETIRED_PENDING, NVML_FI_DEV_REMAPPED_PENDING, NVML_FI_DEV_REMAPPED_FAILURE]),
+        retired_pages: sum(&[
+            NVML_FI_DEV_RETIRED_SBE, NVML_FI_DEV_RETIRED_DBE, NVML_FI_DEV_REMAPPED_COR, NVML_FI_DEV_REMAPPED_UNC,
+        ]),
+        is_throttled: card.current_throttle_reasons().is_ok_and(|reasons| reasons.intersects(SLOWDOWNS)),
+    })
+}
+
+/// The cards that no device cgroup denies.
+fn usable_cards(nvml: &Nvml) -> Result<Vec<Device<'_>>> {
+    let cards = (0..nvml.device_count()?).map(|index| nvml.device_by_index(index));
+    cards.filter(|card| !matches!(card, Err(NvmlError::NoPermission))).map(|card| Ok(card?)).collect()
 }
 
 /// The card, or in MIG mode those of its instances that this process may use.

@@ -130,7 +130,7 @@ impl Check {
     }
 }
 
-fn some(examples: impl ExactSizeIterator<Item = String>) -> String {
+pub(super) fn some(examples: impl ExactSizeIterator<Item = String>) -> String {
     let more = examples.len().checked_sub(EXAMPLES).filter(|&more| more > 0).map(|more| format!("and {more} more"));
     join(examples.take(EXAMPLES).chain(more), "; ")
 }
@@ -221,12 +221,12 @@ fn missing_ranks(launch: &Launch) -> Option<Finding> {
 
 fn differing_variables(launch: &Launch) -> impl Iterator<Item = Finding> {
     let ranks = launch.ranks();
-    launch.variables.iter().filter_map(move |(name, values)| {
+    launch.variables().into_iter().filter_map(move |(name, values)| {
         let unset = ranks - values.values().map(|(number, _)| number).sum::<usize>();
         let mut cases: Vec<_> = values
             .iter()
             .map(|(value, (number, host))| {
-                (*number, format!("{:?} on {} (first on {host})", short(value.clone()), count(*number, "rank")))
+                (*number, format!("{:?} on {} (first on {host})", short(value.to_string()), count(*number, "rank")))
             })
             .collect();
         cases.extend((unset > 0).then(|| (unset, format!("unset on {}", count(unset, "rank")))));
@@ -235,7 +235,7 @@ fn differing_variables(launch: &Launch) -> impl Iterator<Item = Finding> {
             job: launch.job.clone(),
             code: "variable-differs",
             count: cases.len(),
-            hosts: hosts::fold(values.values().map(|(_, host)| host.as_str())),
+            hosts: hosts::fold(values.values().map(|&(_, host)| host)),
             message: format!("{name} differs between ranks: {}", some(cases.into_iter().map(|(_, case)| case))),
             remedy: "Give it one value for the whole job with gpurun -e, and look for a \
                      start-up file that sets it on some nodes.",

@@ -1,9 +1,11 @@
-//! `gpurun audit`: from every rank's line to what is wrong with the job.
+//! `gpurun audit`: from every rank's or node's line to what is wrong with the job.
 
 mod findings;
 mod launches;
+mod nodes;
 mod usage;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use comfy_table::Color;
@@ -12,10 +14,13 @@ use serde::Serialize;
 
 use self::findings::Finding;
 use self::launches::{Launch, Launches};
+use self::nodes::{Comparison, Nodes};
 use self::usage::{Summary, Tally};
 use super::logs;
 use crate::model::text::{count, join, or_dash, printable};
 use crate::model::{CpuSet, Error, GpuIndex, LocalRank, Memory, Result, hosts};
+use crate::report::exclude;
+use crate::report::node_line::{self, NodeLine};
 use crate::report::output::{self, cell};
 use crate::report::usage::{self as usage_line, Usage};
 use crate::report::whereabouts::{MARK, Whereabouts};
@@ -31,6 +36,19 @@ struct Report<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     usage: Vec<Summary>,
     findings: Vec<Finding>,
+    /// How many nodes gave a line of `doctor --report`, the faults that most of them have, and the ones to avoid.
+    nodes: usize,
+    common: Vec<String>,
+    exclude: BTreeSet<String>,
+}
+
+/// All that the logs hold.
+#[derive(Default)]
+struct Records {
+    launches: Launches,
+    watched: Tally,
+    nodes: Nodes,
+    damaged: usize,
 }
 
 /// Nodes whose ranks sit alike.
@@ -55,15 +73,16 @@ struct Row<'a> {
 
 /// Prints the layouts and findings of the jobs in `files`. Returns whether there are no findings.
 pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
-    let (launches, tally, damaged) = read(files)?;
-    let usage = tally.summaries();
-    if launches.is_empty() && usage.is_empty() {
+    let Records { launches, watched, nodes, damaged } = read(files)?;
+    let (launches, usage) = (launches.finish(), watched.summaries());
+    if launches.is_empty() && usage.is_empty() && nodes.len() == 0 {
         let damaged = if damaged > 0 { format!(" that are whole ({damaged} damaged)") } else { String::new() };
         return Err(Error::Usage(format!(
             "found no `{MARK}` lines{damaged}. Launch `gpurun where` as the \
-             program, add --report and keep standard error, or give the files of --watch-log"
+             program, add --report and keep standard error, or give the output of `doctor --report` or the files of --watch-log"
         )));
     }
+    let Comparison { findings: of_nodes, exclude, common } = nodes.compare();
     let report = Report {
         ranks: launches.iter().map(Launch::ranks).sum::<usize>().max(usage.iter().map(|it| it.ranks).sum()),
         usage,
@@ -71,9 +90,13 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
         findings: launches
             .iter()
             .flat_map(findings::of)
-            .chain(tally.findings())
+            .chain(watched.findings())
+            .chain(of_nodes)
             .chain(findings::of_damage(damaged))
             .collect(),
+        nodes: nodes.len(),
+        common,
+        exclude,
     };
     output::print(&if json {
         output::json(&report)?
@@ -83,16 +106,15 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
     Ok(report.findings.is_empty())
 }
 
-/// The launches in the logs, the watchers' figures, and how many lines were damaged.
-fn read(files: &[PathBuf]) -> Result<(Vec<Launch>, Tally, usize)> {
-    let (mut launches, mut tally, mut damaged) = (Launches::default(), Tally::default(), 0);
-    logs::search(files, &[MARK, usage_line::MARK], |line, _, _| {
-        let of_watcher = Usage::parse(line).map(|usage| usage.map(|it| tally.add(it)));
-        let read = of_watcher
-            .or_else(|| Whereabouts::parse(&String::from_utf8_lossy(line)).map(|it| it.map(|it| launches.add(it))));
-        damaged += usize::from(read == Some(None));
+fn read(files: &[PathBuf]) -> Result<Records> {
+    let mut all = Records::default();
+    logs::search(files, &[MARK, usage_line::MARK, node_line::MARK], |line, _, _| {
+        let read = (Usage::parse(line).map(|usage| usage.map(|it| all.watched.add(it))))
+            .or_else(|| NodeLine::parse(line).map(|node| node.map(|it| all.nodes.add(it))))
+            .or_else(|| Whereabouts::parse(&String::from_utf8_lossy(line)).map(|it| it.map(|it| all.launches.add(it))));
+        all.damaged += usize::from(read == Some(None));
     })?;
-    Ok((launches.finish(), tally, damaged))
+    Ok(all)
 }
 
 fn layouts(launch: &Launch) -> impl Iterator<Item = Layout<'_>> {
@@ -132,6 +154,13 @@ impl Report<'_> {
         }
         let verdict =
             if self.findings.is_empty() { "no findings".into() } else { count(self.findings.len(), "finding") };
-        text + &format!("{}: {verdict}.\n", count(self.ranks, "rank"))
+        text.extend(self.common.iter().map(|fault| printable(&format!("Note: {fault}")) + "\n"));
+        let seen = [(self.ranks, "rank"), (self.nodes, "node")].into_iter().filter(|&(number, _)| number > 0);
+        text += &format!("{}: {verdict}.\n", join(seen.map(|(number, noun)| count(number, noun)), " and "));
+        if !self.exclude.is_empty() {
+            text += &format!("To resubmit without {}:\n", count(self.exclude.len(), "node"));
+            text += &exclude::options(self.exclude.iter().map(String::as_str));
+        }
+        text
     }
 }

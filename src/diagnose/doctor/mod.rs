@@ -1,7 +1,9 @@
 //! `gpurun doctor`: checks to run before a big job. What cannot be checked is never reported as fine.
 
+mod devices;
 mod libraries;
 mod mpi_io;
+pub(crate) mod report;
 mod system;
 mod views;
 
@@ -12,6 +14,7 @@ use serde::Serialize;
 
 pub(crate) use self::views::profile as profile_against_hardware;
 use crate::config::options::Options;
+use crate::discover::health;
 use crate::launcher::Overrides;
 use crate::model::text::printable;
 use crate::model::{Note, Result, Warnings};
@@ -87,6 +90,7 @@ impl Doctor {
         let mut env = process.env.clone();
         config.outline.apply(&mut env);
         let subject = libraries::Subject::new(program, &env, node);
+        let health = health::read(&root);
         let checks = [
             ("profile", profile_match),
             ("hwloc", hwloc),
@@ -96,10 +100,12 @@ impl Doctor {
             ("xpmem", subject.xpmem()),
             ("hsa-runtime", subject.hsa_runtime()),
             ("mpi-io", mpi_io::check(&subject)),
-            ("fabric", system::fabric(&setup)),
+            ("fabric", devices::with_lanes(system::fabric(&setup), &health)),
             ("memlock", system::memlock(&setup)),
             ("gpu-rdma", system::gpu_rdma(&root, node)),
             ("path", system::path(&process.env)),
+            ("gpus", devices::gpus(&health)),
+            ("pcie", devices::pcie(&health)),
         ];
         let checks = checks.into_iter().map(|(check, verdict)| Check { check, verdict }).collect();
         let report = Report { host: &process.host, profile: &profile.name, checks, notes: self.notes() };

@@ -76,8 +76,7 @@ impl Whereabouts {
         if let Some((_, rest)) = text.split_once(&format!("{MARK} host=")) {
             return Some(Self::parse_words(rest));
         }
-        let start = text.find(&format!(r#"{{"record":"{MARK}""#))?;
-        Some(serde_json::Deserializer::from_slice(&text.as_bytes()[start..]).into_iter().next().and_then(Result::ok))
+        crate::report::json::record_in(text.as_bytes(), MARK)
     }
 
     /// `text` begins with the host's name.

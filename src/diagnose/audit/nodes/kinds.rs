@@ -1,0 +1,135 @@
+//! Sorting a job's nodes into kinds by their hardware, and finding those that have less of it than their kind.
+
+use std::cmp::Reverse;
+
+use super::Fault;
+use crate::model::text::{bytes, count, join};
+use crate::model::{Defect, Health};
+use crate::report::node_line::{NodeLine, NumaMemory};
+
+/// By how many percent a NUMA node's memory may fall short. Firmware and kernels reserve less than that; a DIMM is more.
+const MEMORY_TOLERANCE: u64 = 5;
+
+/// One respect in which nodes' hardware can differ.
+struct Aspect {
+    is_same: fn(&NodeLine, &NodeLine) -> bool,
+    /// How the first node is worse than the second, if it is.
+    fault: fn(&NodeLine, &NodeLine) -> Option<Fault>,
+}
+
+const ASPECTS: [Aspect; 6] = [
+    Aspect { is_same: |a, b| a.cores == b.cores, fault: fewer_cores },
+    Aspect { is_same: |a, b| a.health.gpus == b.health.gpus, fault: other_gpus },
+    Aspect { is_same: |a, b| short_numa_node(a, b).or_else(|| short_numa_node(b, a)).is_none(), fault: less_memory },
+    Aspect { is_same: |a, b| a.health.ports == b.health.ports, fault: fewer_ports },
+    Aspect { is_same: |a, b| !has_slower_ports(a, b) && !has_slower_ports(b, a), fault: slower_ports },
+    Aspect { is_same: |a, b| missing_lanes(a) == missing_lanes(b), fault: narrower_links },
+];
+
+/// Nodes that are compared with each other. The first has the kind's hardware, and the odd ones that resemble it come last.
+pub(super) struct Kind<'a>(pub Vec<&'a NodeLine>);
+
+impl Kind<'_> {
+    /// The ways in which `node` has less than the kind's hardware.
+    pub(super) fn faults(&self, node: &NodeLine) -> impl Iterator<Item = Fault> {
+        ASPECTS.iter().filter_map(|aspect| (aspect.fault)(node, self.0[0]))
+    }
+}
+
+/// A kind is hardware that a quarter of the nodes share. If there is none such, no node is odd.
+pub(super) fn sort<'a>(mut nodes: Vec<&'a NodeLine>) -> Vec<Kind<'a>> {
+    let (all, mut groups) = (nodes.len(), Vec::<Kind<'a>>::new());
+    // A group takes its hardware from its first node, which should have all of its ports up.
+    nodes.sort_by_key(|node| node.health.amount(Defect::PortDown));
+    for node in nodes {
+        match groups.iter_mut().find(|group| ASPECTS.iter().all(|aspect| (aspect.is_same)(node, group.0[0]))) {
+            Some(group) => group.0.push(node),
+            None => groups.push(Kind(vec![node])),
+        }
+    }
+    let (mut kinds, odd): (Vec<_>, _) = groups.into_iter().partition(|it| it.0.len() >= 2 && 4 * it.0.len() >= all);
+    if kinds.is_empty() {
+        return odd;
+    }
+    kinds.sort_by_key(|kind| Reverse(kind.0.len()));
+    for group in odd {
+        let differences =
+            |kind: &&mut Kind<'_>| ASPECTS.iter().filter(|it| !(it.is_same)(group.0[0], kind.0[0])).count();
+        kinds.iter_mut().min_by_key(differences).into_iter().for_each(|nearest| nearest.0.extend(&group.0));
+    }
+    kinds
+}
+
+fn fewer_cores(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
+    (node.cores < usual.cores).then(|| Fault {
+        code: "core-count",
+        message: format!("{}, where the others have {}", count(node.cores, "core"), usual.cores),
+        remedy: "Have the node checked for cores that are offline, or turned off in its firmware.",
+    })
+}
+
+fn other_gpus(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
+    let (own, usual) = (&node.health.gpus, &usual.health.gpus);
+    let list = |gpus: &std::collections::BTreeMap<String, usize>| match gpus.len() {
+        0 => "no GPU".into(),
+        _ => join(gpus.iter().map(|(model, number)| format!("{number} x {model}")), " and "),
+    };
+    let has_fewer = usual.iter().any(|(model, number)| own.get(model) < Some(number));
+    has_fewer.then(|| Fault {
+        code: if own.keys().all(|model| usual.contains_key(model)) { "gpu-count" } else { "gpu-model" },
+        message: format!("{}, where the others have {}", list(own), list(usual)),
+        remedy: "Have the node checked for a GPU that has fallen off the bus, or ask for one kind of node (--constraint).",
+    })
+}
+
+/// The first of `usual`'s NUMA nodes that is clearly smaller on `node`, and its size there in MiB.
+fn short_numa_node(node: &NodeLine, usual: &NodeLine) -> Option<(NumaMemory, u32)> {
+    let own = |of: &NumaMemory| node.memory.iter().find(|it| it.0 == of.0).map_or(0, |it| it.1);
+    let is_short = |&(of, own): &(NumaMemory, u32)| 100 * u64::from(own) < (100 - MEMORY_TOLERANCE) * u64::from(of.1);
+    usual.memory.iter().map(|of| (*of, own(of))).find(is_short)
+}
+
+fn less_memory(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
+    let (NumaMemory(id, usual, _), own) = short_numa_node(node, usual)?;
+    let [own, usual] = [own, usual].map(|mebibytes| bytes(u64::from(mebibytes) << 20));
+    Some(Fault {
+        code: "memory-total",
+        message: format!("NUMA node {id} has {own}, where the others have {usual}"),
+        remedy: "Have the node checked for a failed DIMM, or for other NUMA settings in its firmware.",
+    })
+}
+
+fn fewer_ports(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
+    let (own, usual) = (node.health.ports, usual.health.ports);
+    (own < usual).then(|| Fault {
+        code: "port-count",
+        message: format!("{}, where the others have {usual}", count(own, "fabric port")),
+        remedy: "Have the node checked for a NIC that has failed, or whose driver has not loaded.",
+    })
+}
+
+/// Whether `node` has more ports below one of `usual`'s speeds than that has itself.
+fn has_slower_ports(node: &NodeLine, usual: &NodeLine) -> bool {
+    let below = |health: &Health, speed| health.gbps.range(1..speed).fold(0usize, |sum, it| sum.saturating_add(*it.1));
+    usual.health.gbps.keys().any(|&speed| speed > 0 && below(&node.health, speed) > below(&usual.health, speed))
+}
+
+fn slower_ports(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
+    let list =
+        |it: &NodeLine| join(it.health.gbps.iter().map(|(gbps, ports)| format!("{ports} x {gbps} Gb/s")), " and ");
+    // A port that is short of lanes is reported by its name.
+    let is_named = node.health.amount(Defect::PortDegraded) > usual.health.amount(Defect::PortDegraded);
+    (has_slower_ports(node, usual) && !is_named).then(|| {
+        let message = format!("fabric ports of {}, where the others have {}", list(node), list(usual));
+        Fault::of(Defect::PortDegraded, message)
+    })
+}
+
+fn missing_lanes(node: &NodeLine) -> u64 {
+    node.health.amount(Defect::LinkNarrow)
+}
+
+fn narrower_links(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
+    let message = Defect::LinkNarrow.describe(&node.health).filter(|_| missing_lanes(node) > missing_lanes(usual))?;
+    Some(Fault::of(Defect::LinkNarrow, message))
+}

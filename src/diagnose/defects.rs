@@ -1,0 +1,69 @@
+//! What each defect of a node is called, when it counts, and what to do about it. `doctor` and `audit` share this.
+
+use crate::model::{Defect, Health};
+
+pub(super) struct Meaning {
+    pub code: &'static str,
+    /// Goes before the places at which it was seen.
+    what: &'static str,
+    pub remedy: &'static str,
+    pub judged: Judged,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Judged {
+    /// Any amount is a fault.
+    ByItself,
+    /// It is a fault to have more than this above the usual node of the same kind.
+    AboveOthers(u64),
+    /// It tells kinds of node apart.
+    AsHardware,
+}
+
+const RESEAT: &str = "Have the card reseated, and its slot and riser checked.";
+const RESET: &str = "Have the GPU reset, and replaced if the errors come back.";
+const DRIVER: &str = "Have the driver reloaded or the node restarted; the kernel's log (dmesg) says what went wrong.";
+const CABLE: &str = "Have the cable and the switch's port checked.";
+
+impl Defect {
+    pub(super) fn meaning(self) -> Meaning {
+        use Judged::{AboveOthers, AsHardware, ByItself};
+        let (code, what, judged, remedy) = match self {
+            Self::Hang => ("driver-hangs", "the driver of a GPU or a NIC hangs", ByItself, DRIVER),
+            Self::NoDriver => ("gpu-no-driver", "GPUs on the PCI bus have no driver", ByItself, DRIVER),
+            Self::NoNvml => ("nvml-fails", "NVML cannot be asked", AboveOthers(0), DRIVER),
+            Self::LinkDegraded => ("pcie-width", "a PCIe link is narrower than both its ends allow", ByItself, RESEAT),
+            Self::LinkNarrow => ("pcie-width", "a PCIe link is narrower than on the others", AsHardware, RESEAT),
+            Self::GpuMemory => (
+                "gpu-memory-in-use",
+                "GPU memory is already in use",
+                AboveOthers(1024),
+                "Have that process ended, or the GPU reset if none is named.",
+            ),
+            Self::UncorrectedErrors => ("gpu-ecc", "uncorrected ECC errors", ByItself, RESET),
+            Self::CorrectedErrors => ("gpu-ecc", "many corrected ECC errors", AboveOthers(1000), RESET),
+            Self::BadPages => ("gpu-pages", "bad pages of GPU memory are not yet retired", ByItself, RESET),
+            Self::RetiredPages => ("gpu-pages", "many pages of GPU memory are retired", AboveOthers(10), RESET),
+            Self::Throttled => (
+                "gpu-throttled",
+                "slowed down by heat or by the power supply",
+                ByItself,
+                "Have the node's cooling and power supplies checked.",
+            ),
+            Self::PortDown => ("port-down", "fabric ports are down", AboveOthers(0), CABLE),
+            Self::PortDegraded => ("port-slow", "fabric ports have fewer lanes than their fellows", ByItself, CABLE),
+            Self::BusyProcesses => (
+                "busy-processes",
+                "processes of no job keep cores busy",
+                AboveOthers(49),
+                "Have those processes ended; they may be left from an earlier job.",
+            ),
+        };
+        Meaning { code, what, remedy, judged }
+    }
+
+    /// What it is, and where this node has it. `None` if the node does not have it.
+    pub(super) fn describe(self, health: &Health) -> Option<String> {
+        Some(format!("{}: {}", self.meaning().what, health.defects.get(&self)?.places()))
+    }
+}

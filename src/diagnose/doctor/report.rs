@@ -1,0 +1,92 @@
+//! `gpurun doctor --report`: this node's facts, for `audit` to compare with the other nodes'.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use crate::discover::processes::{self, ProcessTable};
+use crate::discover::{self, health};
+use crate::launcher::{self, JobNodes, Process};
+use crate::model::{Defect, Health, Numa, Result, hosts};
+use crate::os::process;
+use crate::os::sysroot::Sysroot;
+use crate::report::node_line::{FELLOWS_LIMIT, NodeLine, NumaMemory};
+use crate::report::output;
+
+/// A process is busy if it wants half a core or more throughout this time. Most daemons' bursts are shorter.
+const WATCHED: Duration = Duration::from_millis(500);
+const LOOKS: usize = 2;
+const BUSY_PERCENT: u64 = 50;
+/// How many of the following nodes a line names where the job's whole list is too long.
+const FOLLOWING: usize = 64;
+
+pub(crate) fn run(root: &Sysroot) -> Result<()> {
+    let (cpus, job) = (discover::cpus_and_memory(root)?, JobNodes::of(&Process::this(root)?));
+    let mebibytes = |bytes: u64| u32::try_from(bytes >> 20).unwrap_or(u32::MAX);
+    let memory = |&Numa { id, .. }: &Numa| {
+        let (available, total) = discover::available_memory(root, id).filter(|&(_, total)| total > 0)?;
+        Some(NumaMemory(id, mebibytes(total), mebibytes(available)))
+    };
+    let mut line = NodeLine {
+        fellows: job.all.as_deref().map(|all| fellows(all, &job.this)).unwrap_or_default(),
+        host: job.this,
+        nodes: job.count,
+        cores: cpus.cores.len(),
+        memory: cpus.numa.iter().filter_map(memory).collect(),
+        health: health::read(root)?,
+    };
+    if root.is_real() {
+        add_busy_processes(&mut line.health);
+    }
+    output::print(&output::json(&line)?)
+}
+
+/// The job's whole list if it is short, and otherwise as many as fit of the nodes that follow `this` in it.
+fn fellows(all: &str, this: &str) -> String {
+    if all.len() <= FELLOWS_LIMIT {
+        return all.into();
+    }
+    let listed = || hosts::expand(all).take(hosts::LIMIT);
+    let after = listed().skip_while(|host| host != this).skip(1);
+    let following: Vec<_> = after.chain(listed()).take(FOLLOWING).collect();
+    let lists = (1..=following.len()).rev().map(|count| hosts::fold(following[..count].iter().map(String::as_str)));
+    lists.into_iter().find(|list| list.len() <= FELLOWS_LIMIT).unwrap_or_default()
+}
+
+fn add_busy_processes(health: &mut Health) {
+    let mut table = ProcessTable::default();
+    table.refresh();
+    let mut busy: Vec<_> = table.of_all_users().map(|process| (process, u64::MAX)).collect();
+    for _ in 0..LOOKS {
+        // Time spent waiting for a CPU counts, so that a busy process is found on a crowded node too.
+        let wanted = |pid| processes::threads(pid).iter().map(|(_, it)| it.ran + it.waited).sum::<Duration>();
+        let before: HashMap<_, _> = busy.iter().map(|(it, _)| (it.pid, (wanted(it.pid), Instant::now()))).collect();
+        std::thread::sleep(WATCHED);
+        busy.retain_mut(|(process, percent)| {
+            let (then, when) = before[&process.pid];
+            let share = wanted(process.pid).saturating_sub(then).div_duration_f64(when.elapsed());
+            *percent = (*percent).min((100.0 * share) as u64);
+            *percent >= BUSY_PERCENT && !launcher::is_of_a_job(&table, process)
+        });
+        if busy.is_empty() {
+            return;
+        }
+    }
+    busy.sort_by_key(|&(_, percent)| std::cmp::Reverse(percent));
+    for (process, percent) in busy {
+        health.add(Defect::BusyProcesses, percent, process::describe(process.pid));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_list_is_given_from_the_next_node_on_and_wraps_round() {
+        assert_eq!(fellows("n[1-9999]", "n7"), "n[1-9999]");
+        let all =
+            hosts::fold((1000..3000).step_by(2).map(|it| format!("n{it}")).collect::<Vec<_>>().iter().map(|it| &**it));
+        let some = fellows(&all, "n2996");
+        assert!(some.starts_with("n[1000,1002,") && some.ends_with(",2998]") && some.len() <= FELLOWS_LIMIT, "{some}");
+    }
+}

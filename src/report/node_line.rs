@@ -1,0 +1,37 @@
+//! One node's facts as a line of JSON. `doctor --report` prints it, and `audit` compares it with the other nodes'.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Health, NumaId, hosts};
+
+pub(crate) const MARK: &str = "gpurun-node";
+
+/// It is kept short, as srun passes a line on in pieces of 1,024 bytes, between which other nodes' lines can come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "record", rename = "gpurun-node")]
+pub(crate) struct NodeLine {
+    /// The scheduler's name for it.
+    pub host: String,
+    /// How many nodes the job has, and a host list of all or some of them. All the lines together name every node.
+    pub nodes: Option<usize>,
+    pub fellows: String,
+    pub cores: usize,
+    /// The NUMA nodes that have any.
+    pub memory: Vec<NumaMemory>,
+    pub health: Health,
+}
+
+/// A NUMA node's id, all of its memory, and what is free or only holds caches, in MiB.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NumaMemory(pub NumaId, pub u32, pub u32);
+
+impl NodeLine {
+    /// Reads the record in `line`. `None` if it holds none, `Some(None)` if that is damaged.
+    pub(crate) fn parse(line: &[u8]) -> Option<Option<Self>> {
+        let record: Option<Self> = super::json::record_in(line, MARK)?;
+        Some(record.filter(|it| hosts::is_name(&it.host) && it.fellows.len() <= FELLOWS_LIMIT))
+    }
+}
+
+/// The most bytes that `fellows` takes.
+pub(crate) const FELLOWS_LIMIT: usize = 120;
