@@ -1,6 +1,7 @@
 //! Sorting a log's lines into launches and nodes. One log often holds several launches.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::rc::Rc;
 
 use indexmap::IndexMap;
 
@@ -11,14 +12,27 @@ use crate::report::whereabouts::Whereabouts;
 pub(crate) struct Launch {
     pub job: String,
     /// Each host's ranks, by local rank, without their variables.
-    pub nodes: BTreeMap<String, Vec<Whereabouts>>,
-    /// The variables that must be equal: each value, how many ranks have it, and the first of them.
-    pub variables: BTreeMap<String, IndexMap<String, (usize, String)>>,
+    pub nodes: IndexMap<String, Vec<Whereabouts>>,
+    /// Each setting of the variables that must be equal, how many ranks have it, and the host of the first.
+    settings: IndexMap<Rc<Variables>, (usize, String)>,
 }
+
+type Variables = BTreeMap<String, String>;
 
 impl Launch {
     pub(crate) fn ranks(&self) -> usize {
         self.nodes.values().map(Vec::len).sum()
+    }
+
+    /// The variables that must be equal: each value, how many ranks have it, and the host of the first.
+    pub(crate) fn variables(&self) -> BTreeMap<&str, IndexMap<&str, (usize, &str)>> {
+        let mut variables = BTreeMap::<_, IndexMap<_, _>>::new();
+        for (setting, (ranks, host)) in &self.settings {
+            for (name, value) in setting.iter() {
+                variables.entry(&**name).or_default().entry(&**value).or_insert((0, &**host)).0 += ranks;
+            }
+        }
+        variables
     }
 }
 
@@ -36,6 +50,8 @@ pub(crate) struct Launches {
     launches: IndexMap<(Name, usize), Launch>,
     /// Each host's rank's last line.
     filed: HashMap<(Name, String, LocalRank), Filed>,
+    /// One copy of each, since a sweep's thousands of launches have the same.
+    settings: HashSet<Rc<Variables>>,
 }
 
 #[derive(Debug)]
@@ -48,7 +64,7 @@ struct Filed {
 
 impl Launches {
     pub(crate) fn add(&mut self, mut whereabouts: Whereabouts) {
-        let variables = std::mem::take(&mut whereabouts.env);
+        let mut variables = std::mem::take(&mut whereabouts.env);
         let Whereabouts { job, launcher, size, local_size, .. } = &whereabouts;
         let name = Name { job: job.clone(), launcher: launcher.clone(), size: size.or(*local_size) };
         let key = (name.clone(), whereabouts.host.clone(), whereabouts.local_rank);
@@ -64,17 +80,19 @@ impl Launches {
         }
         let new_launch = || Launch { job: whereabouts.job.clone(), ..Launch::default() };
         let launch = self.launches.entry((name, turn)).or_insert_with(new_launch);
-        for (name, value) in variables.into_iter().filter(|(name, _)| variables::must_be_equal(name)) {
-            let values = launch.variables.entry(name).or_default();
-            values.entry(value).or_insert_with(|| (0, whereabouts.host.clone())).0 += 1;
-        }
-        let node = launch.nodes.entry(key.1.clone()).or_default();
+        variables.retain(|name, _| variables::must_be_equal(name));
+        let setting = self.settings.get(&variables).cloned().unwrap_or_else(|| Rc::new(variables));
+        self.settings.insert(setting.clone());
+        launch.settings.entry(setting).or_insert_with(|| (0, whereabouts.host.clone())).0 += 1;
+        // A line is large, and a list would make room for four where a sweep's launches have one.
+        let node = launch.nodes.entry(key.1.clone()).or_insert_with(|| Vec::with_capacity(1));
         self.filed.insert(key, Filed { turn, place: node.len(), is_paired: false });
         node.push(whereabouts);
     }
 
     pub(crate) fn finish(self) -> Vec<Launch> {
         let mut launches: Vec<_> = self.launches.into_values().collect();
+        launches.iter_mut().for_each(|launch| launch.nodes.sort_unstable_keys());
         let nodes = launches.iter_mut().flat_map(|launch| launch.nodes.values_mut());
         nodes.for_each(|node| node.sort_by_key(|it| it.local_rank));
         launches
