@@ -16,7 +16,7 @@ use self::findings::Finding;
 use self::launches::{Launch, Launches};
 use self::nodes::{Comparison, Nodes};
 use self::usage::{Summary, Tally};
-use super::logs;
+use super::logs::{self, Line, Matcher};
 use crate::model::text::{count, join, or_dash, printable};
 use crate::model::{CpuSet, Error, GpuIndex, LocalRank, Memory, Result, hosts};
 use crate::report::exclude;
@@ -108,12 +108,16 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
 
 fn read(files: &[PathBuf]) -> Result<Records> {
     let mut all = Records::default();
-    logs::search(files, &[MARK, usage_line::MARK, node_line::MARK], |line, _, _| {
+    let matcher = Matcher::new(&[MARK, usage_line::MARK, node_line::MARK]);
+    let mut add = |&Line { text: line, .. }: &Line<'_, '_>| {
         let read = (Usage::parse(line).map(|usage| usage.map(|it| all.watched.add(it))))
             .or_else(|| NodeLine::parse(line).map(|node| node.map(|it| all.nodes.add(it))))
             .or_else(|| Whereabouts::parse(&String::from_utf8_lossy(line)).map(|it| it.map(|it| all.launches.add(it))));
         all.damaged += usize::from(read == Some(None));
-    })?;
+    };
+    for file in logs::inputs(files) {
+        logs::search(file, [&matcher], |line, _| add(line))?;
+    }
     Ok(all)
 }
 

@@ -1,5 +1,6 @@
 //! `gpurun explain`.
 
+mod first;
 mod scan;
 
 use std::borrow::Cow;
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use self::first::FirstFailure;
 use self::scan::{Found, Meaning, Scan};
 use super::logs::Position;
 use crate::config::profile::layer::Layer;
@@ -19,6 +21,7 @@ use crate::report::output;
 
 #[derive(Serialize)]
 struct Report<'a> {
+    first_failure: Option<FirstFailure>,
     /// The likely first cause comes first.
     findings: Vec<Finding<'a>>,
     known: usize,
@@ -40,14 +43,15 @@ struct Finding<'a> {
     source: Option<&'a str>,
 }
 
-/// Prints the known failures that `files` show. `profile` may add to the built-in ones.
+/// Prints the first failure that `files` show, and the known ones. `profile` may add to the built-in ones.
 pub(crate) fn run(files: &[PathBuf], profile: &Profile, json: bool) -> Result<()> {
     let catalogue = catalogue(profile)?;
     let scan = scan::scan(files, &catalogue)?;
     let mut findings: Vec<_> =
         scan.found.iter().map(|(&kind, found)| Finding::new(kind, &catalogue[kind], found, &scan)).collect();
     findings.sort_by_key(|finding| finding.role);
-    let report = Report { findings, known: catalogue.len(), empty: !scan.has_text };
+    let report =
+        Report { first_failure: scan.failures.first(), findings, known: catalogue.len(), empty: !scan.has_text };
     output::print(&if json { output::json(&report)? } else { report.render() })
 }
 
@@ -99,14 +103,15 @@ impl Report<'_> {
             return "The log is empty. The job may not have started, or may have written its errors to another file.\n"
                 .into();
         }
+        let opening = self.first_failure.as_ref().map(|first| first.render() + "\n").unwrap_or_default();
         let Some(first) = self.findings.first() else {
             return format!(
-                "No known failure found: the log shows none of the {} that gpurun knows. That does not mean that \
-                 the job was sound.\nTry `gpurun doctor -- PROGRAM`, and `gpurun audit` on a run with --report.\n",
+                "{opening}No known failure found: the log shows none of the {} that gpurun knows. That does not mean \
+                 that the job was sound.\nTry `gpurun doctor -- PROGRAM`, and `gpurun audit` on a run with --report.\n",
                 self.known
             );
         };
-        join(self.findings.iter().map(|finding| finding.render(first.role == Role::Cause)), "\n")
+        opening + &join(self.findings.iter().map(|finding| finding.render(first.role == Role::Cause)), "\n")
     }
 }
 

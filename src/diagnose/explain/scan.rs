@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 use memchr::memmem;
 
+use super::first::{self, Failures, Known};
 use crate::config::profile::Symptom;
-use crate::diagnose::logs::{self, Position};
+use crate::diagnose::logs::{self, Line, Matcher, Position};
 use crate::model::Result;
 use crate::report::whereabouts::MARK;
 
@@ -37,37 +38,64 @@ pub(super) struct Scan<'a> {
     pub found: IndexMap<usize, Found<'a>>,
     pub seen: HashSet<Meaning>,
     pub has_text: bool,
+    pub failures: Failures<'a>,
+}
+
+/// A pattern of the catalogue, and the part of it that is searched for.
+struct Pattern<'c> {
+    meaning: Meaning,
+    text: &'c str,
+    part: &'c str,
 }
 
 pub(super) fn scan<'a>(files: &'a [PathBuf], catalogue: &[(String, Symptom)]) -> Result<Scan<'a>> {
-    let patterns: Vec<_> =
-        patterns(catalogue).filter_map(|(meaning, text)| Some((meaning, text, longest_part(text)?))).collect();
-    let needles: Vec<_> = patterns.iter().map(|&(.., part)| part).collect();
+    let pattern = |(meaning, text)| Some(Pattern { meaning, text, part: longest_part(text)? });
+    let patterns: Vec<_> = patterns(catalogue).filter_map(pattern).collect();
+    let (parts, words): (Vec<_>, _) = (patterns.iter().map(|it| it.part).collect(), first::words());
+    let (of_catalogue, of_words) = (Matcher::new(&parts), Matcher::of_words(&words));
     let mut scan = Scan::default();
-    scan.has_text = logs::search(files, &needles, |line, hits, at| {
-        for hit in hits {
-            let (meaning, pattern, part) = patterns[hit.needle];
-            let around =
-                |reach: usize| &line[hit.start.saturating_sub(reach)..line.len().min(hit.start + part.len() + reach)];
-            let Meaning::Message(kind) = meaning else {
-                if !scan.seen.contains(&meaning) && holds(around(WIDE_CONTEXT), pattern) {
-                    scan.seen.insert(meaning);
-                }
-                continue;
-            };
-            let is_counted = scan.found.get(&kind).is_some_and(|it| it.last == at);
-            let is_cancelled = || catalogue[kind].1.unless_line.iter().any(|it| holds(around(WIDE_CONTEXT), it));
-            if is_counted || !holds(around(CONTEXT), pattern) || is_ours(&line[..hit.start]) || is_cancelled() {
-                continue;
-            }
-            let quotation = || String::from_utf8_lossy(around(CONTEXT)).trim().into();
-            let first_of_kind = || Found { first: at, last: at, quotation: quotation(), lines: 0 };
-            let found = scan.found.entry(kind).or_insert_with(first_of_kind);
-            (found.last, found.lines) = (at, found.lines + 1);
-        }
-    })?;
+    for file in logs::inputs(files) {
+        let lines = logs::search(file, [&of_catalogue, &of_words], |line, [hits, words]| {
+            let known = hits.iter().filter_map(|hit| scan.add(line, hit.start, &patterns[hit.needle], catalogue)).min();
+            scan.failures.add(line, words, known);
+        })?;
+        scan.failures.end_file(lines);
+        scan.has_text |= lines > 0;
+    }
     scan.found.retain(|&kind, _| !scan.seen.contains(&Meaning::Cancels(kind)));
     Ok(scan)
+}
+
+impl<'a> Scan<'a> {
+    /// Records what the line shows, if it holds the whole of a pattern whose longest part is at `start`.
+    fn add(
+        &mut self,
+        &Line { text, at, .. }: &Line<'_, 'a>,
+        start: usize,
+        pattern: &Pattern<'_>,
+        catalogue: &[(String, Symptom)],
+    ) -> Option<Known> {
+        let around =
+            |reach: usize| &text[start.saturating_sub(reach)..text.len().min(start + pattern.part.len() + reach)];
+        let Meaning::Message(kind) = pattern.meaning else {
+            if !self.seen.contains(&pattern.meaning) && holds(around(WIDE_CONTEXT), pattern.text) {
+                self.seen.insert(pattern.meaning);
+            }
+            return None;
+        };
+        let (symptom, is_counted) = (&catalogue[kind].1, self.found.get(&kind).is_some_and(|it| it.last == at));
+        if is_counted || !holds(around(CONTEXT), pattern.text) || is_ours(&text[..start]) {
+            return None;
+        }
+        if symptom.unless_line.iter().any(|it| holds(around(WIDE_CONTEXT), it)) {
+            return Some(Known::Harmless);
+        }
+        let quotation = || String::from_utf8_lossy(around(CONTEXT)).trim().into();
+        let first_of_kind = || Found { first: at, last: at, quotation: quotation(), lines: 0 };
+        let found = self.found.entry(kind).or_insert_with(first_of_kind);
+        (found.last, found.lines) = (at, found.lines + 1);
+        Some(if self.seen.contains(&Meaning::Cancels(kind)) { Known::Harmless } else { Known::As(symptom.role, start) })
+    }
 }
 
 fn patterns(catalogue: &[(String, Symptom)]) -> impl Iterator<Item = (Meaning, &str)> {

@@ -10,7 +10,7 @@ use super::Hit;
 const WINDOW: usize = size_of::<u64>();
 const SIEVE_BITS: u32 = 18;
 
-pub(super) struct Matcher<'a> {
+pub(crate) struct Matcher<'a> {
     needles: &'a [&'a str],
     /// Each window that a search can meet first in a string, in ascending order.
     windows: Vec<Window>,
@@ -19,6 +19,8 @@ pub(super) struct Matcher<'a> {
     /// The bytes of a word that make a window, and how far apart the search's windows are.
     mask: u64,
     stride: usize,
+    /// The bits that are set in each window, to make its letters lower case. 0 if case matters.
+    folding: u64,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -31,27 +33,36 @@ struct Window {
 
 impl<'a> Matcher<'a> {
     /// No string may be empty.
-    pub(super) fn new(needles: &'a [&'a str]) -> Self {
-        let shortest = needles.iter().map(|needle| needle.len()).min().unwrap_or(WINDOW);
-        let length = shortest.min(WINDOW);
+    pub(crate) fn new(needles: &'a [&'a str]) -> Self {
+        Self::with(needles, WINDOW, 0)
+    }
+
+    /// For single words, in either case. Its windows are shorter, so that it need not look at every byte.
+    pub(crate) fn of_words(needles: &'a [&'a str]) -> Self {
+        Self::with(needles, WINDOW / 2, u64::from_le_bytes([b'a' ^ b'A'; WINDOW]))
+    }
+
+    fn with(needles: &'a [&'a str], window: usize, folding: u64) -> Self {
+        let shortest = needles.iter().map(|needle| needle.len()).min().unwrap_or(window);
+        let length = shortest.min(window);
         let (mask, stride) = (u64::MAX >> (8 * (WINDOW - length)), shortest - length + 1);
         let (mut windows, mut sieve) = (Vec::new(), vec![false; 1 << SIEVE_BITS]);
         for (needle, text) in needles.iter().enumerate() {
             for offset in 0..stride {
-                let bytes = word(&text.as_bytes()[offset..]) & mask;
+                let bytes = (word(&text.as_bytes()[offset..]) | folding) & mask;
                 sieve[hash(bytes)] = true;
                 windows.push(Window { bytes, needle, offset });
             }
         }
         windows.sort_unstable();
-        Self { needles, windows, sieve, mask, stride }
+        Self { needles, windows, sieve, mask, stride, folding }
     }
 
     /// In the order of their starts.
-    pub(super) fn hits(&self, text: &[u8]) -> Vec<Hit> {
+    pub(crate) fn hits(&self, text: &[u8]) -> Vec<Hit> {
         let (mut hits, mut at) = (Vec::new(), 0);
         while at < text.len() {
-            let bytes = word(&text[at..]) & self.mask;
+            let bytes = (word(&text[at..]) | self.folding) & self.mask;
             if self.sieve[hash(bytes)] {
                 hits.extend(self.hits_with(bytes, text, at));
             }
@@ -67,7 +78,11 @@ impl<'a> Matcher<'a> {
         let alike = self.windows[first..].iter().take_while(move |window| window.bytes == bytes);
         let places =
             alike.filter_map(move |window| Some(Hit { start: at.checked_sub(window.offset)?, needle: window.needle }));
-        places.filter(|hit| text[hit.start..].starts_with(self.needles[hit.needle].as_bytes()))
+        places.filter(|hit| {
+            let needle = self.needles[hit.needle].as_bytes();
+            let found = text[hit.start..].get(..needle.len()).unwrap_or_default();
+            if self.folding == 0 { found == needle } else { found.eq_ignore_ascii_case(needle) }
+        })
     }
 }
 
@@ -102,7 +117,8 @@ mod tests {
             let everywhere = (0..text.len()).flat_map(|start| (0..needles.len()).map(move |needle| Hit { start, needle }));
             let expected: Vec<_> = everywhere.filter(|hit| text[hit.start..].starts_with(&needles[hit.needle])).collect();
             let needles: Vec<_> = needles.iter().map(String::as_str).collect();
-            prop_assert_eq!(Matcher::new(&needles).hits(text.as_bytes()), expected);
+            prop_assert_eq!(&Matcher::new(&needles).hits(text.as_bytes()), &expected);
+            prop_assert_eq!(Matcher::of_words(&needles).hits(text.replace('b', "B").as_bytes()), expected);
         }
     }
 }

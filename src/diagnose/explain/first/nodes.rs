@@ -1,0 +1,104 @@
+//! What a log tells of where its ranks ran and how they ended.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexSet;
+
+use super::Source;
+use super::origin::{EndedBy, Ending, Labels};
+use crate::model::GlobalRank;
+
+#[derive(Default)]
+pub(super) struct Nodes {
+    /// Every host that the log names, without its domain.
+    hosts: IndexSet<String>,
+    /// Those that the launcher or gpurun named. A library may know the same nodes by other names.
+    launchers_hosts: IndexSet<usize>,
+    /// Places in `hosts`, by the launcher's task and by torchrun's worker.
+    of_task: BTreeMap<GlobalRank, usize>,
+    of_worker: BTreeMap<GlobalRank, usize>,
+    /// The launcher's first report of ranks that ended by themselves, and the hosts of all such reports.
+    first_ending: Option<Ending>,
+    hosts_of_endings: IndexSet<Option<usize>>,
+    first_to_abort: Option<GlobalRank>,
+    /// The worker that each torchrun blames, by the label of that torchrun.
+    blamed_workers: BTreeMap<Option<GlobalRank>, GlobalRank>,
+}
+
+impl Nodes {
+    pub(super) fn count(&self) -> usize {
+        self.launchers_hosts.len().max(self.hosts.len() - self.launchers_hosts.len())
+    }
+
+    pub(super) fn add_host(&mut self, host: &str) -> usize {
+        let name = host.split('.').next().unwrap_or(host);
+        self.hosts.get_index_of(name).unwrap_or_else(|| self.hosts.insert_full(name.into()).0)
+    }
+
+    pub(super) fn name(&self, host: usize) -> &str {
+        &self.hosts[host]
+    }
+
+    pub(super) fn add_task(&mut self, task: GlobalRank, host: &str) {
+        let host = self.add_host(host);
+        self.launchers_hosts.insert(host);
+        self.of_task.insert(task, host);
+    }
+
+    pub(super) fn add_abort(&mut self, rank: GlobalRank) {
+        self.first_to_abort.get_or_insert(rank);
+    }
+
+    /// Returns whether the ranks may have failed by themselves.
+    pub(super) fn add_ending(&mut self, ending: Ending, labels: Labels) -> bool {
+        let host = ending.host.as_deref().map(|host| self.add_host(host));
+        let by_rank = if ending.are_workers { &mut self.of_worker } else { &mut self.of_task };
+        by_rank.extend(ending.ranks.iter().filter_map(|rank| Some((rank, host?))));
+        self.launchers_hosts.extend(host);
+        let is_after_a_failure = self.first_ending.as_ref().is_some_and(|first| first.by == EndedBy::Themselves);
+        if ending.by == EndedBy::Launcher || ending.by == EndedBy::Kill && is_after_a_failure {
+            return false;
+        }
+        self.hosts_of_endings.insert(host);
+        match ending.ranks.first().filter(|_| ending.are_workers) {
+            Some(worker) => _ = self.blamed_workers.entry(labels.task).or_insert(worker),
+            None => _ = self.first_ending.get_or_insert(ending),
+        }
+        true
+    }
+
+    /// The rank of a line, by its labels and its own words.
+    pub(super) fn rank(&self, &Source { labels, stated_rank, .. }: &Source) -> Option<GlobalRank> {
+        let is_under_torchrun = labels.local_worker.is_some() || !self.blamed_workers.is_empty();
+        let blamed = || self.blamed_workers.get(&labels.task).copied();
+        let of_launcher = if is_under_torchrun { stated_rank.or_else(blamed) } else { labels.task.or(stated_rank) };
+        labels.worker.or(of_launcher).or(labels.local_worker.filter(|_| self.count() <= 1))
+    }
+
+    /// The rank and the host of a line. Where it does not show them, they are those of the first rank to fail.
+    pub(super) fn locate(&self, source: &Source) -> (Option<GlobalRank>, Option<usize>) {
+        let by_rank = if self.of_worker.is_empty() { &self.of_task } else { &self.of_worker };
+        let host_of = |rank: Option<GlobalRank>| by_rank.get(&rank?).copied();
+        let certain_host = source.host.filter(|host| self.launchers_hosts.contains(host));
+        let fits = |rank: &GlobalRank| certain_host.zip(host_of(Some(*rank))).is_none_or(|(one, other)| one == other);
+        let rank = self.rank(source).or(self.first_to_fail().filter(fits));
+        let of_task = source.labels.task.and_then(|task| self.of_task.get(&task).copied());
+        (rank, certain_host.or(of_task).or(host_of(rank)).or(source.host).or(self.only_host_of_endings()))
+    }
+
+    /// Whether the log shows that the line is from `host`, and does not merely suggest it.
+    pub(super) fn is_surely_on(&self, source: &Source, host: usize) -> bool {
+        let shows_it = self.rank(source).is_some() || source.host.is_some_and(|it| it == host);
+        self.locate(source).1 == Some(host) && (shows_it || self.only_host_of_endings() == Some(host))
+    }
+
+    /// The first rank to call MPI_Abort, or else the one that the launcher first reports as having ended by itself.
+    fn first_to_fail(&self) -> Option<GlobalRank> {
+        let ended = self.first_ending.as_ref().map(|it| &it.ranks).filter(|ranks| ranks.len() == 1);
+        self.first_to_abort.or(ended.and_then(|ranks| ranks.first())).filter(|_| self.blamed_workers.is_empty())
+    }
+
+    fn only_host_of_endings(&self) -> Option<usize> {
+        *self.hosts_of_endings.first().filter(|_| self.hosts_of_endings.len() == 1)?
+    }
+}

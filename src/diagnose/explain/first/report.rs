@@ -1,0 +1,89 @@
+//! The first failure as `explain` prints it.
+
+use serde::Serialize;
+
+use super::nodes::Nodes;
+use super::{Failure, Source};
+use crate::model::text::{count, printable};
+use crate::model::{GlobalRank, IdSet};
+use crate::report::exclude;
+
+#[derive(Serialize)]
+pub(in crate::diagnose::explain) struct FirstFailure {
+    file: String,
+    line: usize,
+    quotation: String,
+    rank: Option<GlobalRank>,
+    host: Option<String>,
+    /// The same rank's lines before it and after it. Of a traceback, `before` is the last frame.
+    before: Vec<String>,
+    after: Vec<String>,
+    /// How many ranks print it. Where the log does not tell its ranks apart, how many lines do.
+    ranks: usize,
+    /// The host, if all of the ranks' own failures are there and the log names others too.
+    exclude: Vec<String>,
+    #[serde(skip)]
+    repeaters: IdSet<GlobalRank>,
+    #[serde(skip)]
+    nodes: usize,
+}
+
+impl FirstFailure {
+    pub(super) fn new(failure: &Failure<'_>, nodes: &Nodes) -> Self {
+        // The scheduler ends a job as a whole, and says so on whichever node runs its script.
+        let is_of_whole_job = failure.quotation.contains(" CANCELLED AT ");
+        let (rank, host) = if is_of_whole_job { (None, None) } else { nodes.locate(&failure.source) };
+        let repeaters: IdSet<_> = failure.repeaters.iter().filter_map(|it| nodes.rank(it)).collect();
+        let shows_rank =
+            |it: &Source| it.labels.worker.is_some() || nodes.rank(it) == it.labels.task.or(it.stated_rank);
+        let are_told_apart = !repeaters.is_empty() && failure.repeaters.iter().all(shows_rank);
+        // Many programs have rank 0 print an error that is everybody's.
+        let is_rank_0_alone = failure.sources.iter().all(|it| nodes.locate(it).0 == Some(GlobalRank(0)));
+        let has_all = |host| failure.sources.iter().all(|source| nodes.is_surely_on(source, host));
+        let is_one_of_many = host.is_some_and(has_all) && nodes.count() > 1 && !is_rank_0_alone;
+        let (host, [before, after]) = (host.map(|host| nodes.name(host).to_owned()), failure.context.clone());
+        Self {
+            file: failure.at.file.to_string_lossy().into(),
+            line: failure.at.line,
+            quotation: failure.quotation.clone(),
+            ranks: if are_told_apart { repeaters.len() } else { failure.lines },
+            repeaters: if are_told_apart { repeaters } else { IdSet::default() },
+            exclude: host.iter().filter(|_| is_one_of_many).cloned().collect(),
+            nodes: nodes.count(),
+            rank,
+            host,
+            before,
+            after,
+        }
+    }
+
+    pub(in crate::diagnose::explain) fn render(&self) -> String {
+        let Self { file, line, quotation, repeaters, .. } = self;
+        let who = match (self.rank, &self.host) {
+            (Some(rank), Some(host)) => format!(", from rank {rank} on {host}"),
+            (Some(rank), None) => format!(", from rank {rank}"),
+            (None, Some(host)) => format!(", on {host}"),
+            (None, None) => String::new(),
+        };
+        let indented = |line: &String| format!("    {line}");
+        let mut lines = vec![format!("First failure: {file}:{line}{who}")];
+        lines.extend(self.before.iter().map(indented).chain([format!("  > {quotation}")]));
+        lines.extend(self.after.iter().map(indented));
+        lines.extend(match (self.ranks, repeaters.len()) {
+            (0 | 1, 0) => None,
+            (times, 0) => Some(format!("  It is printed {times} times; the log does not say by which ranks.")),
+            (_, 1) => Some("  No other rank prints it.".into()),
+            (ranks, _) => Some(format!("  {} print it: {:.200}.", count(ranks, "rank"), repeaters.to_string())),
+        });
+        let mut text: String = lines.iter().map(|line| printable(&line.replace('\t', " ")) + "\n").collect();
+        if let [host] = &self.exclude[..] {
+            text += &format!(
+                "All first failures are on {host}, one of the {} that the log names. Unless the message points to the \
+                 program, resubmit without that node:\n{}",
+                count(self.nodes, "node"),
+                exclude::options([host.as_str()])
+            );
+        }
+        text
+    }
+}
