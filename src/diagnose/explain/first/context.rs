@@ -66,7 +66,9 @@ pub(super) fn last_words(line: &Line<'_, '_>, rank: Option<GlobalRank>) -> Optio
     let find = |lines: &mut dyn Iterator<Item = &[u8]>| {
         let may_be_its = |(_, text): &(usize, String)| {
             let it = Labelled::of(text);
-            it.message.contains(char::is_alphabetic) && it.labels.task.zip(rank).is_none_or(|(one, other)| one == other)
+            it.message.contains(char::is_alphabetic)
+                && !it.message.starts_with("srun:")
+                && it.labels.task.zip(rank).is_none_or(|(one, other)| one == other)
         };
         let near = (1..).zip(lines.map(|it| text(it, 0))).take(REACH).filter(may_be_its);
         near.take(2 * BEFORE).find(|(_, it)| sign::is_complaint(Labelled::of(it).message))

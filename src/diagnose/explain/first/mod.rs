@@ -158,6 +158,8 @@ impl<'a> Failures<'a> {
 
     /// Takes the exception that a traceback ends with, since a program's own exceptions can have any name.
     fn add_opening(&mut self, line: &Line<'_, 'a>, source: Source) {
+        // An error just before it only announces it.
+        self.error.take_if(|it| it.unconfirmed_since.is_some() && !it.is_known && it.at.line + 1 == line.at.line);
         match context::exception_after(line, source.labels).and_then(|distance| line.ahead(distance)) {
             Some(last) if sign::is_exception(Labelled::of(&context::text(last.text, 0)).message) => {
                 // That line has a sign of its own. An error before the traceback stays in view until then.

@@ -27,7 +27,9 @@ pub(super) struct Nodes {
 
 impl Nodes {
     pub(super) fn count(&self) -> usize {
-        self.launchers_hosts.len().max(self.hosts.len() - self.launchers_hosts.len())
+        let named = (0..self.hosts.len()).filter(|&host| self.name(host) != "localhost");
+        let (by_launcher, by_others): (Vec<_>, Vec<_>) = named.partition(|host| self.launchers_hosts.contains(host));
+        by_launcher.len().max(by_others.len())
     }
 
     pub(super) fn add_host(&mut self, host: &str) -> usize {
@@ -42,7 +44,9 @@ impl Nodes {
     pub(super) fn add_task(&mut self, task: GlobalRank, host: &str) {
         let host = self.add_host(host);
         self.launchers_hosts.insert(host);
-        self.of_task.insert(task, host);
+        if self.first_ending.is_none() {
+            self.of_task.insert(task, host);
+        }
     }
 
     pub(super) fn add_abort(&mut self, rank: GlobalRank) {
@@ -53,7 +57,13 @@ impl Nodes {
     pub(super) fn add_ending(&mut self, ending: Ending, labels: Labels) -> bool {
         let host = ending.host.as_deref().map(|host| self.add_host(host));
         let by_rank = if ending.are_workers { &mut self.of_worker } else { &mut self.of_task };
-        by_rank.extend(ending.ranks.iter().filter_map(|rank| Some((rank, host?))));
+        // A later step of the job numbers its ranks afresh, and the first failure is of the first that ends badly.
+        for (rank, host) in ending.ranks.iter().filter_map(|rank| Some((rank, host?))) {
+            let known = by_rank.entry(rank).or_insert(host);
+            if self.first_ending.is_none() {
+                *known = host;
+            }
+        }
         self.launchers_hosts.extend(host);
         let is_after_a_failure = self.first_ending.as_ref().is_some_and(|first| first.by == EndedBy::Themselves);
         if ending.by == EndedBy::Launcher || ending.by == EndedBy::Kill && is_after_a_failure {
@@ -72,7 +82,7 @@ impl Nodes {
         let is_under_torchrun = labels.local_worker.is_some() || !self.blamed_workers.is_empty();
         let blamed = || self.blamed_workers.get(&labels.task).copied();
         let of_launcher = if is_under_torchrun { stated_rank.or_else(blamed) } else { labels.task.or(stated_rank) };
-        labels.worker.or(of_launcher).or(labels.local_worker.filter(|_| self.count() <= 1))
+        labels.worker.or(of_launcher).or(labels.local_worker.filter(|_| self.hosts.len() <= 1))
     }
 
     /// The rank and the host of a line. Where it does not show them, they are those of the first rank to fail.

@@ -39,7 +39,9 @@ impl FirstFailure {
         let are_told_apart = !repeaters.is_empty() && failure.repeaters.iter().all(shows_rank);
         // Many programs have rank 0 print an error that is everybody's.
         let is_rank_0_alone = failure.sources.iter().all(|it| nodes.locate(it).0 == Some(GlobalRank(0)));
-        let has_all = |host| failure.sources.iter().all(|source| nodes.is_surely_on(source, host));
+        let has_all = |host| {
+            nodes.name(host) != "localhost" && failure.sources.iter().all(|source| nodes.is_surely_on(source, host))
+        };
         let is_one_of_many = host.is_some_and(has_all) && nodes.count() > 1 && !is_rank_0_alone;
         let (host, [before, after]) = (host.map(|host| nodes.name(host).to_owned()), failure.context.clone());
         Self {

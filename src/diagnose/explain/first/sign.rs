@@ -79,7 +79,7 @@ const WORDS: [(&str, Rule); 37] = {
 };
 
 /// A line with one of these tells of no failure, whatever else it holds.
-const HARMLESS: [&str; 24] = [
+const HARMLESS: [&str; 26] = [
     "warning",
     " warn ",
     "[warn",
@@ -104,6 +104,8 @@ const HARMLESS: [&str; 24] = [
     "set nccl_debug",
     "gpurun-where",
     "enable traceback see",
+    "module cannot be loaded",
+    "lmod has detected",
 ];
 
 /// A line with one of these tells of another rank's failure.
