@@ -10,4 +10,5 @@ pub(crate) mod process;
 pub(crate) mod socket;
 pub(crate) mod sys;
 pub(crate) mod sysroot;
+pub(crate) mod text;
 pub(crate) mod wait;

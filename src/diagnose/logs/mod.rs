@@ -4,15 +4,15 @@ mod matcher;
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use flate2::read::MultiGzDecoder;
 use memchr::{memchr, memchr_iter, memchr2, memrchr2};
 
 pub(crate) use self::matcher::Matcher;
 use crate::model::text::printable;
 use crate::model::{Error, Result};
+use crate::os::text;
 use crate::report::output;
 
 /// A block should fit a core's cache.
@@ -96,25 +96,9 @@ pub(crate) fn search<'a, const N: usize>(
 
 /// The text of a log, which may be gzipped.
 fn open(file: &Path) -> io::Result<Box<dyn Read>> {
-    let mut source: Box<dyn Read> =
+    let source: Box<dyn Read> =
         if file == Path::new(STANDARD_INPUT) { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
-    let mut start = Vec::new();
-    (&mut source).take(4).read_to_end(&mut start)?;
-    let refuse =
-        |what: &str, filter: &str| Err(io::Error::other(format!("it is {what}. Pass it through `{filter}` first")));
-    match start[..] {
-        [0x1f, 0x8b, ..] => {
-            Ok(Box::new(UpToTheCut(Some(MultiGzDecoder::new(Cursor::new(start).chain(source))), file.into())))
-        }
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => refuse("UTF-16 text", "iconv -f UTF-16 -t UTF-8"),
-        [1..=127, 0, 1..=127, 0] => refuse("UTF-16 text", "iconv -f UTF-16LE -t UTF-8"),
-        [0, 1..=127, 0, 1..=127] => refuse("UTF-16 text", "iconv -f UTF-16BE -t UTF-8"),
-        [b'B', b'Z', b'h', b'1'..=b'9'] => refuse("compressed by bzip2", "bzcat"),
-        [0xfd, b'7', b'z', b'X'] => refuse("compressed by xz", "xzcat"),
-        [0x28, 0xb5, 0x2f, 0xfd] => refuse("compressed by zstd", "zstdcat"),
-        [b'P', b'K', 3, 4] => refuse("a zip archive", "unzip -p"),
-        _ => Ok(Box::new(Cursor::new(start).chain(source))),
-    }
+    Ok(Box::new(UpToTheCut(Some(text::decoded(source)?), file.into())))
 }
 
 /// A gzipped log that ends, with a warning, where it was cut short. A job that is killed leaves such files.
