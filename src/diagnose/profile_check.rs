@@ -61,7 +61,7 @@ impl ProfileCheck {
             return print(profile, fault).map(|()| false);
         }
         let machine = match &self.topology {
-            Some(dump) => Machine::dumped(dump, profile)?,
+            Some(dump) => Machine::dumped(dump, profile, &mut Warnings::default())?,
             None => Machine::observed(&self.site.root(), &process.env, profile, &mut Warnings::default())?,
         };
         let verdict = doctor::profile_against_hardware(profile, &machine);

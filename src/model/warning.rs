@@ -112,6 +112,7 @@ pub(crate) enum NoteCode {
     ProgramPins,
     PythonPinned,
     ThreadsInherited,
+    TopologyPartial,
     VisibleOverruled,
     WorkersFar,
 }

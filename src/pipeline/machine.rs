@@ -5,7 +5,8 @@ use std::path::Path;
 use crate::config::profile::Profile;
 use crate::config::profile::compare::{self, ProfileMatch};
 use crate::discover;
-use crate::model::{Code, Environment, GpuQuirks, Hardware, Nic, PortSpeeds, Result, Scope, Warnings};
+use crate::discover::dump::Dump;
+use crate::model::{Code, Environment, GpuQuirks, Hardware, Nic, NoteCode, PortSpeeds, Result, Scope, Warnings};
 use crate::os::sysroot::Sysroot;
 
 #[derive(Debug)]
@@ -52,8 +53,9 @@ impl Machine {
         Ok(machine)
     }
 
-    pub(crate) fn dumped(dump: &Path, profile: &Profile) -> Result<Self> {
-        let (hardware, speeds) = discover::dump::read(dump)?;
+    pub(crate) fn dumped(dump: &Path, profile: &Profile, warnings: &mut Warnings) -> Result<Self> {
+        let Dump { hardware, speeds, gaps } = discover::dump::read(dump)?;
+        gaps.into_iter().for_each(|gap| warnings.note(NoteCode::TopologyPartial, gap));
         Ok(Self::new(hardware, &speeds, profile))
     }
 

@@ -50,7 +50,7 @@ impl Preview {
         process.add_described_launchers(&profile, self.launcher)?;
         let default_kind = if site.sysroot.is_some() { None } else { profile.kinds.keys().next() };
         let (machine, is_this_node) = match (&self.topology, self.node_kind.as_ref().or(default_kind)) {
-            (Some(dump), _) => (Machine::dumped(dump, &profile)?, false),
+            (Some(dump), _) => (Machine::dumped(dump, &profile, warnings)?, false),
             (None, Some(kind)) if kind != "this" => (Machine::described(kind, &profile)?, false),
             (None, _) => {
                 let mut machine = Machine::live(&root, &process.env, &profile, warnings)?;

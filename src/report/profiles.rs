@@ -82,7 +82,7 @@ pub(crate) fn init(topology: Option<&Path>, root: &Sysroot, output: Option<&Path
     let text = match topology {
         Some(dump) => {
             let name = dump.file_stem().unwrap_or_default().to_string_lossy();
-            let (node, speeds) = discover::dump::read(dump)?;
+            let discover::dump::Dump { hardware: node, speeds, .. } = discover::dump::read(dump)?;
             profile_draft::write(&node, &speeds, &format!("The node of {name}"), &SiteDetails::default())
         }
         None => {

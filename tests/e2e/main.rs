@@ -17,6 +17,7 @@ mod manual;
 mod meeting;
 mod mps;
 mod nodes;
+mod pastes;
 mod plan;
 mod plugins;
 mod profiles;

@@ -1,69 +1,114 @@
 //! The descriptions of a node that people have: hwloc's XML, NCCL's and RCCL's, and the text of `nvidia-smi topo -m`.
 
+mod cpus;
 pub(super) mod nccl;
 mod smi;
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use memchr::{memmem, memrchr};
+
 use super::probe;
-use crate::model::{Cpu, CpuSet, Error, Hardware, Numa, NumaId, PortSpeeds, Result};
+use crate::model::{Error, Hardware, PortSpeeds, Result};
+use crate::os::text;
 
 /// The dump of the largest nodes is under 2 MiB.
 const SIZE_LIMIT: u64 = 64 << 20;
 /// More GPUs, or more NICs, than any node has.
 const DEVICE_LIMIT: usize = 1024;
+const FORMATS: &str = "Give a dump made by `lstopo FILE.xml`, NCCL's XML, or the output of `nvidia-smi topo -m`";
+
+/// A node as a file describes it.
+#[derive(Default)]
+pub(crate) struct Dump {
+    pub hardware: Hardware,
+    pub speeds: PortSpeeds,
+    /// What the file leaves out, and what was assumed in its place.
+    pub gaps: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Hwloc,
+    Nccl,
+    NvidiaSmi,
+    /// One that does not describe a whole node, and why not.
+    Unfit(&'static str),
+}
+
+/// The first of these that a file holds gives its format.
+const MARKS: [(&str, Format); 6] = [
+    ("<topology", Format::Hwloc),
+    ("<system", Format::Nccl),
+    ("CPU Affinity", Format::NvidiaSmi),
+    ("between two GPUs", Format::Unfit("it is the output of `rocm-smi --showtopo`, which names no CPU and no NIC")),
+    ("LINK TYPE TABLE", Format::Unfit("it is the output of `amd-smi topology`, which names no CPU and no NIC")),
+    ("NUMANode L#", Format::Unfit("it is lstopo's text, and gpurun reads only its XML")),
+];
 
 /// `path` may be a pipe, so it is read once.
-pub(crate) fn read(path: &Path) -> Result<(Hardware, PortSpeeds)> {
-    let unreadable = |why: String| Error::Probe(format!("cannot read {}: {why}", path.display()));
-    let formats = "Give a dump made by `lstopo FILE.xml`, NCCL's XML, or the output of `nvidia-smi topo -m`";
-    let text = read_text(path).map_err(|why| unreadable(format!("{why}. {formats}")))?;
-    let without_speeds = |hardware| (hardware, PortSpeeds::default());
-    if text.contains("<topology") {
-        return probe::dump(&text).map(without_speeds).map_err(|why| {
-            unreadable(if text.contains("<topology version=\"3.") {
-                "it is hwloc 3's XML. Convert it with that hwloc's `lstopo -i FILE.xml --of v2xml NEW.xml`".into()
-            } else {
-                why.to_string()
-            })
-        });
+pub(crate) fn read(path: &Path) -> Result<Dump> {
+    read_bytes(path)
+        .map_err(with_formats)
+        .and_then(|bytes| parse(&bytes))
+        .map_err(|why| Error::Probe(format!("cannot read {}: {why}", path.display())))
+}
+
+fn parse(bytes: &[u8]) -> std::result::Result<Dump, String> {
+    // A table that was quoted in an issue may have a bar or a tab between the two words.
+    let heading = || Some((memmem::find(bytes, b"Affinity")?, Format::NvidiaSmi));
+    let found = MARKS.iter().find_map(|&(mark, format)| Some((memmem::find(bytes, mark.as_bytes())?, format)));
+    let (mark, format) =
+        found.or_else(heading).ok_or_else(|| with_formats("it is none of the known formats".into()))?;
+    let text = || without_labels(&bytes[memrchr(b'\n', &bytes[..mark]).map_or(0, |newline| newline + 1)..]);
+    match format {
+        Format::Hwloc => of_hwloc(&text()),
+        Format::Nccl => nccl::parse(&text()).and_then(nccl::System::into_dump).map_err(with_formats),
+        Format::NvidiaSmi => smi::parse(&text()).map_err(with_formats),
+        Format::Unfit(why) => {
+            Err(format!("{why}. On that node, run `lstopo FILE.xml` and give that file, or run `gpurun profile init`"))
+        }
     }
-    let described = if text.contains("<system") {
-        nccl::parse(&text).and_then(nccl::System::into_hardware)
-    } else {
-        smi::parse(&text).map(without_speeds)
-    };
-    described.map_err(|why| unreadable(format!("{why}. {formats}")))
+}
+
+fn with_formats(why: String) -> String {
+    format!("{why}. {FORMATS}")
+}
+
+fn of_hwloc(text: &str) -> std::result::Result<Dump, String> {
+    const END: &str = "</topology>";
+    if text.contains("<topology version=\"3.") {
+        return Err("it is hwloc 3's XML. Convert it with that hwloc's `lstopo -i FILE.xml --of v2xml NEW.xml`".into());
+    }
+    let element = &text[text.find("<topology").unwrap_or(0)..];
+    let element = element.split_inclusive(END).next().unwrap_or_default();
+    let xml = format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{element}\n");
+    Ok(Dump { hardware: probe::dump(&xml).map_err(|why| why.to_string())?, ..Dump::default() })
+}
+
+/// If the first line has a label, as `srun -l` and pdsh write them, the lines with that label, without it.
+fn without_labels(bytes: &[u8]) -> String {
+    /// No description is longer. It keeps a log that merely mentions one from being taken apart word by word.
+    const LONGEST: usize = 16 << 20;
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST)]);
+    let text = text.trim_start_matches('\u{feff}');
+    let is_label =
+        |word: &&str| !word.contains('<') && (word.ends_with(':') || word.starts_with('[') && word.ends_with(']'));
+    let Some(label) = text.split_whitespace().next().filter(is_label) else { return text.into() };
+    text.split_inclusive('\n').filter_map(|line| line.trim_start_matches(' ').strip_prefix(label)).collect()
+}
+
+fn read_bytes(path: &Path) -> std::result::Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(text::decoded).and_then(|it| it.take(SIZE_LIMIT + 1).read_to_end(&mut bytes));
+    if read.map_err(|why| why.to_string())? as u64 > SIZE_LIMIT {
+        return Err("it is over the limit of 64 MiB".into());
+    }
+    Ok(bytes)
 }
 
 pub(super) fn read_text(path: &Path) -> std::result::Result<String, String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes))
-        .map_err(|why| why.to_string())?;
-    if bytes.len() as u64 > SIZE_LIMIT {
-        return Err("it is over the limit of 64 MiB".into());
-    }
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
-}
-
-/// A node of which only the NUMA nodes' CPUs are known. Linux numbers every core's second thread after all first ones, so
-/// where each NUMA node has the same CPUs in both halves, those are taken for the threads of one core.
-fn node_of(numa: BTreeMap<NumaId, CpuSet>) -> std::result::Result<Hardware, String> {
-    let all = CpuSet::union(numa.values());
-    let half = all.iter().last().ok_or("it names no CPUs")?.0.div_ceil(2);
-    if numa.values().map(CpuSet::len).sum::<usize>() > all.len() {
-        return Err("it puts a CPU in two NUMA nodes".into());
-    }
-    let sibling = |cpu: Cpu| Cpu(if cpu.0 < half { cpu.0 + half } else { cpu.0 - half });
-    let has_smt = numa.values().all(|cpus| cpus.iter().all(|cpu| cpus.contains(sibling(cpu))) && cpus.len() < 2 * half);
-    let core = |cpu: Cpu| [cpu].into_iter().chain(has_smt.then(|| sibling(cpu))).collect();
-    Ok(Hardware {
-        cores: all.iter().filter(|cpu| !has_smt || cpu.0 < half).map(core).collect(),
-        numa: numa.into_iter().map(|(id, cpus)| Numa::new(id, cpus)).collect(),
-        ..Hardware::default()
-    })
+    read_bytes(path).map(|bytes| without_labels(&bytes))
 }

@@ -1,13 +1,14 @@
 //! NCCL's and RCCL's XML: `<cpu>` elements that hold trees of `<pci>` elements.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
-use super::{DEVICE_LIMIT, node_of};
+use super::cpus::node_of;
+use super::{DEVICE_LIMIT, Dump};
 use crate::model::pci::{AMAZON, PciAddress, is_apu, is_gpu_class};
-use crate::model::{Attachment, CpuSet, Fabric, Gpu, Hardware, Nic, NumaId, PortSpeeds, Vendor};
+use crate::model::{Attachment, CpuSet, Fabric, Gpu, Nic, NumaId, Vendor};
 
 const DEPTH_LIMIT: usize = 64;
 const ETHERNET_CLASS: u16 = 0x0200;
@@ -84,8 +85,8 @@ impl System {
             (b"cpu", _) => {
                 // -1 says that the machine has no NUMA nodes.
                 let id = text("numaid").ok_or("a <cpu> has no numaid")?.replace("-1", "0").parse()?;
-                let mask =
-                    CpuSet::from_mask(&text("affinity").unwrap_or_default()).ok_or("an affinity is no CPU mask")?;
+                let mask = text("affinity").map_or(Some(CpuSet::default()), |mask| CpuSet::from_mask(&mask));
+                let mask = mask.ok_or("an affinity is no CPU mask")?;
                 *numa = Some(id);
                 self.cpus.insert(id, mask);
             }
@@ -114,8 +115,22 @@ impl System {
         Ok(None)
     }
 
-    pub(super) fn into_hardware(self) -> Result<(Hardware, PortSpeeds), String> {
-        let (mut node, mut speeds, mut gpus) = (node_of(self.cpus)?, PortSpeeds::default(), Vec::new());
+    pub(super) fn into_dump(mut self) -> Result<Dump, String> {
+        if self.cpus.is_empty() {
+            return Err("it has no <cpu>".into());
+        }
+        let (Dump { hardware: mut node, mut speeds, mut gaps }, mut gpus) = (node_of(self.cpus)?, Vec::new());
+        // NCCL asks the kernel for whatever a file leaves out. One that gives addresses alone lists the GPUs.
+        if self.devices.iter().all(|it| it.class == 0 && it.gpu.is_none() && it.nets.is_empty()) {
+            let bridges: HashSet<_> = self.devices.iter().flat_map(|it| it.bridges.clone()).collect();
+            self.devices.retain(|it| !bridges.contains(&it.pci.to_string()));
+            self.devices.iter_mut().for_each(|it| it.gpu = Some((None, Vendor::Nvidia)));
+            gaps.extend(
+                self.devices
+                    .first()
+                    .map(|_| "the file does not say what its devices are. They are taken for NVIDIA's GPUs".into()),
+            );
+        }
         for mut device in self.devices {
             let near = device.numa.map(|id| node.cpus_near(id)).unwrap_or_default();
             let attachment =
@@ -152,7 +167,7 @@ impl System {
         }
         gpus.sort_by_key(|(ordinal, gpu)| (gpu.vendor, *ordinal, gpu.attachment.pci));
         node.gpus = gpus.into_iter().map(|(_, gpu)| gpu).collect();
-        Ok((node.sorted(), speeds))
+        Ok(Dump { hardware: node.sorted(), speeds, gaps })
     }
 }
 
@@ -179,14 +194,14 @@ mod tests {
                 text += "</cpu>";
             }
             text += "</system>";
-            let (node, _) = parse(&text).unwrap().into_hardware().unwrap();
+            let node = parse(&text).unwrap().into_dump().unwrap().hardware;
             let homes: Vec<_> = pairs.iter().enumerate().flat_map(|(numa, &count)| vec![numa.to_string(); count]).collect();
             prop_assert_eq!(node.gpus.iter().map(|gpu| node.numa_of(&gpu.attachment.near).to_string()).collect::<Vec<_>>(), homes);
             for (place, gpu) in node.gpus.iter().enumerate() {
                 let beside = node.nics.iter().filter(|nic| nic.attachment.bridges == gpu.attachment.bridges);
                 prop_assert_eq!(beside.map(|nic| nic.name.clone()).collect::<Vec<_>>(), [format!("nic{place}")]);
             }
-            prop_assert!(parse(&text[..cut.index(text.len())]).and_then(System::into_hardware).is_err());
+            prop_assert!(parse(&text[..cut.index(text.len())]).and_then(System::into_dump).is_err());
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{DEVICE_LIMIT, node_of};
-use crate::model::{Attachment, CpuSet, Fabric, Gpu, Hardware, Nic, NumaId, Vendor};
+use super::cpus::node_of;
+use super::{DEVICE_LIMIT, Dump};
+use crate::model::{Attachment, CpuSet, Fabric, Gpu, Hardware, Nic, NumaId, NumaSet, Vendor};
 
 /// The paths between two devices within one NUMA node, longest first. `SOC` and `SYS` leave it.
 const PATHS: [&str; 4] = ["NODE", "PHB", "PXB", "PIX"];
@@ -16,26 +17,37 @@ struct Row<'a> {
     affinities: &'a [&'a str],
 }
 
-pub(super) fn parse(text: &str) -> Result<Hardware, String> {
+/// What a GPU's row says of the CPUs near it. Either set is empty where it says nothing.
+struct Affinity {
+    cpus: CpuSet,
+    numa: NumaSet,
+}
+
+/// `text` begins with the table's heading.
+pub(super) fn parse(text: &str) -> Result<Dump, String> {
+    /// A row has a few bytes for each device, and the legends are short.
+    const LINES: usize = 4 * DEVICE_LIMIT;
+    let text: String = text.split_inclusive('\n').take(LINES).filter(|line| line.len() < 16 * DEVICE_LIMIT).collect();
     let text = strip_ansi_escapes::strip_str(text.replace('\t', " ")).replace("[4m", "").replace("[0m", "");
-    let lines: Vec<Vec<&str>> = text
-        .lines()
-        .map(|line| line.split(|c: char| c.is_whitespace() || ">|#`".contains(c)).filter(|it| !it.is_empty()).collect())
-        .collect();
+    let words = |line| str::split(line, |c: char| c.is_whitespace() || ">|#`".contains(c)).flat_map(cells).collect();
+    let lines: Vec<Vec<&str>> = text.lines().map(words).collect();
     let rows = rows(&lines)?;
     let (gpus, nics) = rows.split_at(rows.iter().take_while(|row| row.label.starts_with("GPU")).count());
 
-    let (mut numa, mut near) = (BTreeMap::new(), Vec::new());
-    for gpu in gpus {
-        let cpus = gpu.affinities.first().and_then(|list| list.parse::<CpuSet>().ok());
-        let cpus = cpus.ok_or_else(|| format!("{} has no CPU affinity", gpu.label))?;
-        if numa.values().all(|known| *known != cpus) {
-            let stated = gpu.affinities.get(1).and_then(|id| id.parse().ok()).into_iter();
-            let id = stated.chain((0..).map(NumaId)).find(|id| !numa.contains_key(id)).unwrap_or_default();
-            numa.insert(id, cpus.clone());
-        }
-        near.push(cpus);
+    let columns = gpus.iter().map(|gpu| gpu.affinities.len()).max().unwrap_or(0);
+    let affinities = gpus.iter().map(|gpu| Affinity::of(gpu, columns)).collect::<Result<Vec<_>, _>>()?;
+    let Dump { hardware, mut gaps, .. } = node_of(numa_nodes(&affinities))?;
+    if let Some((gpu, wide)) = gpus.iter().zip(&affinities).find(|(_, it)| it.numa.len() > 1) {
+        gaps.push(format!(
+            "the file puts {} on NUMA nodes {} at once, so which of CPUs {} are nearest to it is unknown",
+            gpu.label, wide.numa, wide.cpus
+        ));
     }
+    let near_cpus = |it: Affinity| match it.numa.first() {
+        Some(id) if it.cpus.is_empty() => hardware.cpus_near(id),
+        _ => it.cpus,
+    };
+    let near: Vec<_> = affinities.into_iter().map(near_cpus).collect();
     let attachment = |device: usize| {
         // The first device within a path's reach names the bridge at which that path turns.
         let first_within = |path: usize| rows[device].paths.iter().position(|it| it.is_some_and(|it| it >= path));
@@ -53,9 +65,82 @@ pub(super) fn parse(text: &str) -> Result<Hardware, String> {
     let node = Hardware {
         gpus: (0..gpus.len()).map(|gpu| Gpu::new(Vendor::Nvidia, attachment(gpu))).collect(),
         nics: nics.iter().enumerate().map(nic).collect(),
-        ..node_of(numa)?
+        ..hardware
     };
-    Ok(node.sorted())
+    Ok(Dump { hardware: node.sorted(), gaps, ..Dump::default() })
+}
+
+impl Affinity {
+    /// `columns` is how many the longest row has after its paths.
+    fn of(&Row { label, affinities, .. }: &Row<'_>, columns: usize) -> Result<Self, String> {
+        let (cpus, numa) = match *affinities {
+            // Inside a job, a GPU beside none of the job's CPUs has an empty column.
+            [id, ..] if affinities.len() < columns && id.parse::<NumaId>().is_ok() => ("", id),
+            [id, "N/A"] if id.parse::<NumaId>().is_ok() => ("", id),
+            [] | ["N/A", ..] => ("", affinities.get(1).copied().unwrap_or_default()),
+            [_, "N/A"] if columns > 2 => return Err(run_together(label)),
+            [cpus, ..] => (cpus, affinities.get(1).copied().unwrap_or_default()),
+        };
+        if is_cut(cpus) {
+            return Err(format!(
+                "the CPU list of {label}, {cpus}, is cut short, as nvidia-smi cuts it where the sockets' CPUs alternate"
+            ));
+        }
+        let cpus = cpus.parse().map_err(|_| format!("the CPU affinity of {label} is no list of CPUs"))?;
+        Ok(Self { cpus, numa: numa.parse().unwrap_or_default() })
+    }
+}
+
+/// Whether a list of single CPUs, evenly spaced, just fills nvidia-smi's column.
+fn is_cut(list: &str) -> bool {
+    let cpus: Vec<usize> = list.split(',').map_while(|cpu| cpu.parse().ok()).collect();
+    let is_evenly_spaced = cpus.windows(3).all(|it| it[0] + 1 < it[1] && it[0] + it[2] == 2 * it[1]);
+    list.ends_with([',', '-'])
+        || (10..=15).contains(&list.len()) && !list.contains('-') && cpus.len() > 3 && is_evenly_spaced
+}
+
+/// The CPUs of each NUMA node. Where a row gives it no number, it gets the first that is free.
+fn numa_nodes(affinities: &[Affinity]) -> BTreeMap<NumaId, CpuSet> {
+    let mut numa = BTreeMap::<NumaId, CpuSet>::new();
+    let (narrow, wide): (Vec<_>, Vec<_>) = affinities.iter().partition(|it| it.numa.len() <= 1);
+    for it in narrow.into_iter().chain(wide) {
+        let cpus = if it.numa.len() > 1 { &it.cpus - &CpuSet::union(numa.values()) } else { it.cpus.clone() };
+        if !cpus.is_empty() && numa.values().all(|known| *known != cpus) {
+            let id = it.numa.iter().chain((0..).map(NumaId)).find(|id| !numa.contains_key(id)).unwrap_or_default();
+            numa.insert(id, cpus);
+        }
+    }
+    for id in affinities.iter().filter(|it| it.cpus.is_empty()).filter_map(|it| it.numa.first()) {
+        numa.entry(id).or_default();
+    }
+    numa
+}
+
+/// The cells in a word. There are several where a terminal has lost the tabs between them.
+fn cells(word: &str) -> Vec<&str> {
+    const NAMES: [&str; 9] = ["SYS", "SOC", "NODE", "PHB", "PXB", "PIX", "X", "N/A", "CPU"];
+    const NUMBERED: [&str; 5] = ["GPU", "NIC", "NV", "mlx4_", "mlx5_"];
+    let first_cell = |text: &str| {
+        let length_of = |allowed: fn(char) -> bool, text: &str| text.len() - text.trim_start_matches(allowed).len();
+        let numbered = |start: &&str| Some(start.len() + length_of(|c| c.is_ascii_digit(), text.strip_prefix(start)?));
+        let list =
+            || text.starts_with(|c: char| c.is_ascii_digit()).then(|| length_of(|c| "0123456789,-".contains(c), text));
+        let name = NAMES.iter().find(|name| text.starts_with(*name)).map(|name| name.len());
+        name.or_else(|| NUMBERED.iter().find_map(numbered)).or_else(list)
+    };
+    let (mut cells, mut rest) = (Vec::new(), word);
+    while !rest.is_empty() {
+        let Some(length) = first_cell(rest) else { return vec![word] };
+        cells.push(&rest[..length]);
+        rest = &rest[length..];
+    }
+    cells
+}
+
+fn run_together(label: &str) -> String {
+    format!(
+        "cells in the row of {label} have run together. Send nvidia-smi's output to a file, and not through a terminal"
+    )
 }
 
 fn rows<'a>(lines: &'a [Vec<&'a str>]) -> Result<Vec<Row<'a>>, String> {
@@ -71,6 +156,9 @@ fn rows<'a>(lines: &'a [Vec<&'a str>]) -> Result<Vec<Row<'a>>, String> {
         let cells =
             line.and_then(|line| line[1..].split_at_checked(labels.len())).filter(|(cells, _)| cells[place] == "X");
         let (cells, affinities) = cells.ok_or_else(|| format!("the row of {label} is missing or cut short"))?;
+        if !cells.iter().all(|cell| cell.starts_with(char::is_uppercase) && !cell.contains(['-', ','])) {
+            return Err(run_together(label));
+        }
         let path = |&cell: &&str| PATHS.iter().position(|&path| path == if cell == "X" { "PIX" } else { cell });
         Ok(Row { label, paths: cells.iter().map(path).collect(), affinities })
     };
@@ -119,7 +207,7 @@ mod tests {
             }
             text.extend((0..nics.len()).map(|nic| format!("  NIC{nic}: mlx5_{nic}{end}")));
 
-            let node = parse(&text).unwrap();
+            let node = parse(&text).unwrap().hardware;
             prop_assert_eq!((node.gpus.len(), node.nics.len()), (gpus.len(), nics.len()));
             for (gpu, switch) in node.gpus.iter().zip(&gpus) {
                 prop_assert_eq!(node.numa_of(&gpu.attachment.near).first(), Some(NumaId(1 - switch / 2)));
