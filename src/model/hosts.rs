@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::ranges;
-use crate::model::text::join;
+use crate::model::text::{self, join};
 
 /// More hosts than any machine has. No list is expanded further.
 pub(crate) const LIMIT: usize = 1 << 20;
@@ -21,7 +21,7 @@ pub(crate) fn first(list: &str) -> Option<String> {
     }
 }
 
-/// Whether a list names `host`, without expanding it.
+/// Whether a list names `host`, without expanding it. Outside its brackets, the list may hold `*` and `?`.
 pub(crate) fn contains(list: &str, host: &str) -> bool {
     patterns(list).any(|pattern| matches(pattern, host))
 }
@@ -60,17 +60,20 @@ fn expand_pattern(pattern: &str) -> Box<dyn Iterator<Item = String> + '_> {
 
 fn matches(pattern: &str, host: &str) -> bool {
     let Some((stem, (ranges, rest))) = pattern.split_once('[').and_then(|(a, b)| Some((a, b.split_once(']')?))) else {
-        return pattern == host;
+        return text::matches(pattern, host);
     };
-    let Some(host) = host.strip_prefix(stem) else { return false };
     let is_in_range = |digits: &str, range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let [Ok(number), Ok(low), Ok(high)] = [digits, first, last].map(str::parse::<u64>) else { return false };
         (low..=high).contains(&number) && format!("{number:0width$}", width = first.len()) == digits
     };
-    (1..=host.bytes().take_while(u8::is_ascii_digit).count()).any(|length| {
-        ranges.split(',').any(|range| is_in_range(&host[..length], range)) && matches(rest, &host[length..])
-    })
+    let matches_after_stem = |host: &str| {
+        (1..=host.bytes().take_while(u8::is_ascii_digit).count()).any(|length| {
+            ranges.split(',').any(|range| is_in_range(&host[..length], range)) && matches(rest, &host[length..])
+        })
+    };
+    let mut splits = (0..host.len()).filter_map(|place| host.split_at_checked(place));
+    splits.any(|(start, end)| text::matches(stem, start) && matches_after_stem(end))
 }
 
 /// Folds hosts that differ only in a final number.

@@ -6,7 +6,7 @@ use crate::config::profile::built_in;
 use crate::config::profile::detect::{Detect, Signature};
 use crate::config::profile::layer::Layer;
 use crate::launcher::Process;
-use crate::model::Environment;
+use crate::model::{Environment, hosts};
 use crate::os::sysroot::Sysroot;
 
 /// What a profile's `[detect]` table is compared with.
@@ -30,6 +30,12 @@ impl<'a> Host<'a> {
             may_match && WildMatch::new(&pattern.to_ascii_lowercase()).matches(&text.trim().to_ascii_lowercase())
         };
         match signature {
+            Signature::Host(list) if list.contains('[') => {
+                let (list, name) = (list.to_ascii_lowercase(), self.name.to_ascii_lowercase());
+                // Slurm's lists name hosts without their domain.
+                hosts::contains(&list, &name)
+                    || name.split_once('.').is_some_and(|(name, _)| hosts::contains(&list, name))
+            }
             Signature::Host(pattern) => matches(self.name, pattern),
             Signature::Variable(name, pattern) => self.env.text(name).is_some_and(|value| matches(value, pattern)),
             Signature::File(path, pattern) => {
@@ -56,5 +62,27 @@ impl<'a> Host<'a> {
             built_in::ALL.iter().find(|profile| profile.signatures.iter().any(shows))
         };
         by(false).or_else(|| by(true)).map(|profile| profile.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_is_named_by_a_pattern_or_a_range() {
+        let (env, root) = (&Environment::default(), &Sysroot::empty());
+        for (pattern, name, expected) in [
+            ("gpu[01-08]", "gpu07", true),
+            ("gpu[01-08]", "GPU08.example.org", true),
+            ("gpu[01-08]", "gpu09", false),
+            ("gpu[01-08]", "gpu7", false),
+            ("gpu[01-08]", "gpu011", false),
+            ("login1,r[1-2]n[1-12,20]", "r2n20", true),
+            ("*-gpu[1-4].hall?.*", "a-gpu3.hall2.org", true),
+            ("gpu??", "gpu07", true),
+        ] {
+            assert_eq!(Host { name, env, root }.has(Signature::Host(pattern)), expected, "{pattern} {name}");
+        }
     }
 }
