@@ -150,9 +150,9 @@ pub(crate) enum ProfileCommand {
         /// Compare named profiles with this node even if their [detect] signs do not show here
         #[arg(long)]
         hardware: bool,
-        /// Compare with the node of a dump instead
+        /// Compare with the node of a dump instead. It may be repeated
         #[arg(long, value_name = "FILE")]
-        topology: Option<PathBuf>,
+        topology: Vec<PathBuf>,
         #[command(flatten)]
         site: SiteArgs,
     },
@@ -197,7 +197,7 @@ impl Command {
                 profiles::init(topology.as_deref(), &root.into(), output.as_deref())?
             }
             Self::Profile(ProfileCommand::Check { names, hardware, topology, site }) => {
-                return ProfileCheck { site: site.into(), topology, hardware }.run(&names).map(status);
+                return ProfileCheck { site: site.into(), topologies: topology, hardware }.run(&names).map(status);
             }
         }
         Ok(0)

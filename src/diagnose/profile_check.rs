@@ -7,6 +7,7 @@ use crate::config::profile::{Profile, mistakes};
 use crate::launcher::Process;
 use crate::model::text::printable;
 use crate::model::{Result, Warnings};
+use crate::os::sysroot::Sysroot;
 use crate::pipeline::machine::Machine;
 use crate::report::{output, profiles};
 use crate::site::Site;
@@ -15,8 +16,8 @@ use crate::site::search::Search;
 
 pub(crate) struct ProfileCheck {
     pub site: Site,
-    /// Compare with the node of this file, and not with this node.
-    pub topology: Option<PathBuf>,
+    /// Compare with the nodes of these files, and not with this node.
+    pub topologies: Vec<PathBuf>,
     /// Compare even a profile whose `[detect]` table does not match this node.
     pub hardware: bool,
 }
@@ -35,7 +36,7 @@ impl ProfileCheck {
         let mut is_sound = true;
         for name in names {
             let profile = search.load(std::slice::from_ref(name))?;
-            let is_asked = self.hardware || self.topology.is_some() || self.site.sysroot.is_some();
+            let is_asked = self.hardware || !self.topologies.is_empty() || self.site.sysroot.is_some();
             if !has_no_mistake(&profile)? {
                 is_sound = false;
             } else if is_asked
@@ -60,15 +61,25 @@ impl ProfileCheck {
                          your profile's [detect] that shows outside jobs too, such as `host`";
             return print(profile, fault).map(|()| false);
         }
-        let machine = match &self.topology {
-            Some(dump) => Machine::dumped(dump, profile, &mut Warnings::default())?,
-            None => Machine::observed(&self.site.root(), &process.env, profile, &mut Warnings::default())?,
-        };
-        let verdict = doctor::profile_against_hardware(profile, &machine);
-        let is_sound = verdict.status != Status::Failed;
-        print(profile, &format!("valid{} {}", if is_sound { ";" } else { ", but" }, verdict.detail))?;
+        let (root, ignored) = (self.site.root(), &mut Warnings::default());
+        if self.topologies.is_empty() {
+            return judge(profile, &Machine::observed(&root, &process.env, profile, ignored)?, &root, "");
+        }
+        let mut is_sound = true;
+        for dump in &self.topologies {
+            let of = if self.topologies.len() > 1 { format!(" ({})", dump.display()) } else { String::new() };
+            is_sound &= judge(profile, &Machine::dumped(dump, profile, ignored)?, &Sysroot::empty(), &of)?;
+        }
         Ok(is_sound)
     }
+}
+
+/// Prints how the profile fits a machine, and then `suffix`. Returns whether it does.
+fn judge(profile: &Profile, machine: &Machine, root: &Sysroot, suffix: &str) -> Result<bool> {
+    let verdict = doctor::profile_against_hardware(profile, machine, root);
+    let is_sound = verdict.status != Status::Failed;
+    print(profile, &format!("valid{} {}{suffix}", if is_sound { ";" } else { ", but" }, verdict.detail))?;
+    Ok(is_sound)
 }
 
 /// Prints the settings that are probably mistakes, and returns whether there are none.

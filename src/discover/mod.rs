@@ -20,6 +20,7 @@ use nix::unistd::Pid;
 
 pub(crate) use self::cpu::read as cpus_and_memory;
 pub(crate) use self::nic::speeds as port_speeds;
+pub(crate) use self::pci::gpus_without_driver;
 use crate::model::pci::is_apu;
 use crate::model::{
     Code, Environment, Gpu, GpuKind, GpuQuirks, GpuSet, Hardware, Node, NumaId, Result, Scope, Vendor, Warnings,

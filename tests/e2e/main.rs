@@ -15,6 +15,7 @@ mod launchers;
 mod layers;
 mod manual;
 mod meeting;
+mod mixed_clusters;
 mod mps;
 mod nodes;
 mod pastes;

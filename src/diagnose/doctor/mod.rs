@@ -79,7 +79,7 @@ impl Doctor {
         let facts = Facts::gather(Purpose::Diagnosis, site, &Overrides::default(), command, ignored)?;
         let Facts { profile, machine, .. } = &facts;
         let (profile_match, hwloc, nvml) = (
-            views::profile(profile, machine),
+            views::profile(profile, machine, &root),
             views::hwloc(&root, &machine.hardware),
             views::nvml(&root, &machine.hardware),
         );

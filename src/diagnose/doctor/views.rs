@@ -3,14 +3,24 @@
 use super::{Status, Verdict};
 use crate::config::profile::Profile;
 use crate::config::profile::compare::ProfileMatch;
-use crate::discover::{nvidia, probe};
+use crate::discover::{self, nvidia, probe};
 use crate::model::text::{count, join};
 use crate::model::{CpuSet, Gpu, Hardware, Nic, Vendor};
 use crate::os::sysroot::Sysroot;
 use crate::pipeline::machine::Machine;
 
-pub(crate) fn profile(profile: &Profile, machine: &Machine) -> Verdict {
+/// `root` is that of the machine's files, which a dump does not have.
+pub(crate) fn profile(profile: &Profile, machine: &Machine, root: &Sysroot) -> Verdict {
     let name = &profile.name;
+    // Without its driver, a GPU node would pass for one of the profile's CPU nodes.
+    let cards = discover::gpus_without_driver(root, &machine.hardware);
+    if !cards.is_empty() && profile.kinds.values().any(|kind| !kind.gpus.is_empty()) {
+        return Status::Failed.because(format!(
+            "this node has {} on its PCI bus for which no driver has loaded ({}). Have the kernel's log checked",
+            count(cards.len(), "GPU"),
+            join(&cards, " ")
+        ));
+    }
     match &machine.profile_match {
         ProfileMatch::Undescribed => {
             Status::Irrelevant.because(format!("{name} describes no node; the hardware alone decides"))
