@@ -16,6 +16,7 @@ use crate::diagnose::{audit, claims, doctor, explain, whereabouts};
 use crate::model::parse::Seconds;
 use crate::model::{Result, Vendor};
 use crate::os::sysroot::Sysroot;
+use crate::report::profile_init::ProfileInit;
 use crate::report::profiles;
 use crate::site::Site;
 
@@ -131,16 +132,22 @@ pub(crate) enum ProfileCommand {
         #[command(flatten)]
         site: SiteArgs,
     },
-    /// Write a commented profile for this node or a dump
+    /// Write a commented profile for this node, or with a kind of node for each dump
     Init {
-        /// Describe the node of a file: lstopo's or NCCL's XML, or the output of `nvidia-smi topo -m`
+        /// Describe the node of a file: lstopo's or NCCL's XML, or the output of `nvidia-smi topo -m`. It may be repeated
         #[arg(long, value_name = "FILE")]
-        topology: Option<PathBuf>,
+        topology: Vec<PathBuf>,
+        /// The name of each kind of node, in the order of the files [default: `compute`, or the files' names]
+        #[arg(long, value_name = "KIND")]
+        node: Vec<String>,
         #[command(flatten)]
         root: SysrootArg,
         /// A file that does not exist yet [default: standard output]
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
+        /// Add the kinds to the profile that --output names
+        #[arg(long, requires = "output")]
+        append: bool,
     },
     /// Validate profiles, and compare this machine's with the hardware. Exits with 1 if they differ
     Check {
@@ -193,8 +200,8 @@ impl Command {
             Self::Profile(ProfileCommand::Show { names, site }) => {
                 profiles::show(&Site { profiles: [site.profile, names].concat(), sysroot: site.sysroot })?
             }
-            Self::Profile(ProfileCommand::Init { topology, root, output }) => {
-                profiles::init(topology.as_deref(), &root.into(), output.as_deref())?
+            Self::Profile(ProfileCommand::Init { topology, node, root, output, append }) => {
+                ProfileInit { topologies: topology, names: node, output, append }.run(&root.into())?
             }
             Self::Profile(ProfileCommand::Check { names, hardware, topology, site }) => {
                 return ProfileCheck { site: site.into(), topologies: topology, hardware }.run(&names).map(status);

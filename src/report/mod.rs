@@ -9,6 +9,7 @@ pub(crate) mod node_line;
 pub(crate) mod output;
 pub(crate) mod picture;
 pub(crate) mod profile_draft;
+pub(crate) mod profile_init;
 pub(crate) mod profiles;
 mod program;
 pub(crate) mod table;

@@ -1,11 +1,12 @@
-//! Writing a first profile for a node.
+//! The text of a first profile, and of each kind of node in it.
 
 use std::collections::BTreeMap;
 
 use toml::Value;
 
 use crate::config::profile::document::FORMAT;
-use crate::model::text::join;
+use crate::discover::dump::Dump;
+use crate::model::text::{join, printable};
 use crate::model::{Attachment, CpuSet, CpuUnit, Hardware, LauncherKind, PortSpeeds};
 
 /// What the node that `profile init` runs on tells of its site. A dump tells none of it.
@@ -31,11 +32,8 @@ fn key(name: &str, value: Option<impl ToString>, example: &str) -> String {
     value.map_or_else(|| format!("# {name} = {}", quoted(example)), |value| format!("{name} = {}", quoted(value)))
 }
 
-/// A commented profile whose one kind is `node`.
-pub(crate) fn write(node: &Hardware, speeds: &PortSpeeds, description: &str, site: &SiteDetails<'_>) -> String {
-    let (regular, siblings, odd) = core_pattern(node);
-    let odd =
-        if odd.is_empty() { String::new() } else { format!("odd-cores = [{}]\n", join(odd.iter().map(quoted), ", ")) };
+/// A commented profile that holds the tables of `kinds`.
+pub(crate) fn profile(kinds: &str, description: &str, site: &SiteDetails<'_>) -> String {
     format!(
         r#"# Written by `gpurun profile init`. After editing, run `gpurun profile check` and `gpurun plan` on it.
 format = {FORMAT}
@@ -62,7 +60,26 @@ description = {description}
 # To number ranks along the GPUs rather than along the CPUs:
 # order = "gpu"
 
-[node.compute]
+{kinds}
+# A variable for every job, which yields to one that the user exports:
+# [env.OMP_STACKSIZE]
+# value = "64M"
+# why = "The site's Fortran codes keep large arrays on the stack."
+"#,
+        description = quoted(description),
+        detect = site.detect(),
+        launcher = key("launcher", site.launcher, "slurm"),
+        cpu_unit = key("cpu-unit", site.cpu_unit, "thread"),
+    )
+}
+
+/// The table `[node.NAME]`. What the dump leaves out goes above it, as comments.
+pub(crate) fn kind(name: &str, Dump { hardware: node, speeds, gaps }: &Dump) -> String {
+    let (regular, siblings, odd) = core_pattern(node);
+    let odd =
+        if odd.is_empty() { String::new() } else { format!("odd-cores = [{}]\n", join(odd.iter().map(quoted), ", ")) };
+    format!(
+        r#"{gaps}[node.{name}]
 # Each core's first thread, and what to add to its number for each further thread.
 cores = "{regular}"
 siblings = {siblings:?}
@@ -74,16 +91,9 @@ numa = {numa}
 # In the order of the vendor's runtime. `l3` names the cores to prefer; the kernel knows only the NUMA node.
 gpus = {gpus}
 nics = {nics}
-
-# A variable for every job, which yields to one that the user exports:
-# [env.OMP_STACKSIZE]
-# value = "64M"
-# why = "The site's Fortran codes keep large arrays on the stack."
 "#,
-        description = quoted(description),
-        detect = site.detect(),
-        launcher = key("launcher", site.launcher, "slurm"),
-        cpu_unit = key("cpu-unit", site.cpu_unit, "thread"),
+        gaps = join(gaps.iter().map(|gap| format!("# Note: {}\n", printable(gap))), ""),
+        name = toml_writer::ToTomlKey::to_toml_key(name),
         first = regular.first().unwrap_or_default(),
         unified = node.unified_memory,
         l3 = join(node.l3.iter().map(|group| quoted(node.core_names(group))), ", "),

@@ -1,19 +1,12 @@
-//! `gpurun profile list`, `show` and `init`.
-
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::Path;
+//! `gpurun profile list` and `show`.
 
 use crate::config::profile::layer::Layer;
 use crate::config::profile::{Profile, leaves};
-use crate::discover;
-use crate::launcher::{self, Process};
+use crate::launcher::Process;
 use crate::model::text::{join, printable};
-use crate::model::{Code, Error, Result, Scope, Warnings};
-use crate::os::sysroot::Sysroot;
+use crate::model::{Code, Result, Scope, Warnings};
+use crate::report::messages;
 use crate::report::output::{self, cell};
-use crate::report::profile_draft::SiteDetails;
-use crate::report::{messages, profile_draft};
 use crate::site::Site;
 use crate::site::search::{Search, read_layer};
 
@@ -75,41 +68,6 @@ pub(crate) fn show(site: &Site) -> Result<()> {
         heading = Some(leaf.layers);
     }
     output::print(&with_controls_escaped(&text))
-}
-
-/// Writes a first profile for the node of a `topology` file, or else for this node.
-pub(crate) fn init(topology: Option<&Path>, root: &Sysroot, output: Option<&Path>) -> Result<()> {
-    let text = match topology {
-        Some(dump) => {
-            let name = dump.file_stem().unwrap_or_default().to_string_lossy();
-            let discover::dump::Dump { hardware: node, speeds, .. } = discover::dump::read(dump)?;
-            profile_draft::write(&node, &speeds, &format!("The node of {name}"), &SiteDetails::default())
-        }
-        None => {
-            let (process, mut warnings) = (Process::this(root)?, Warnings::default());
-            let mut node = discover::hardware(root, &process.env, &mut warnings)?;
-            discover::add_memory_sizes(root, &mut node);
-            messages::warn_all(&warnings);
-            let speeds = discover::port_speeds(root, &node);
-            let site = SiteDetails {
-                host: Some(&process.host),
-                cluster: process.env.filled("SLURM_CLUSTER_NAME"),
-                launcher: launcher::site_launcher(&process.env).map(Into::into),
-                cpu_unit: launcher::cpu_unit(&process, &node),
-            };
-            profile_draft::write(&node.sorted(), &speeds, &format!("Nodes like {}", process.host), &site)
-        }
-    };
-    match output {
-        Some(path) => create(path, &text).map_err(Error::io("create", path)),
-        None => output::print(&text),
-    }
-}
-
-/// Writes a new file. If that fails half way, removes it, as it would block the next try.
-fn create(path: &Path, text: &str) -> io::Result<()> {
-    let mut file = File::create_new(path)?;
-    file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).inspect_err(|_| _ = fs::remove_file(path))
 }
 
 /// Escapes the C1 control characters, which TOML allows in strings and a terminal would obey.

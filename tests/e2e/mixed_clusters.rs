@@ -17,3 +17,32 @@ fn a_gpu_node_whose_driver_did_not_load_does_not_pass_for_a_cpu_node() {
     tree.link(&format!("sys/bus/pci/devices/{card}/driver"), "../../../bus/pci/drivers/vfio-pci");
     check().ok();
 }
+
+#[test]
+fn profile_init_writes_a_kind_for_each_node_and_adds_more() {
+    let sandbox = Sandbox::with_gpus();
+    sandbox.run(r#"cp "$REPOSITORY"/tests/data/pastes/{glued-cells,empty-affinity}.txt ."#).ok();
+    let both = "--topology glued-cells.txt --topology empty-affinity.txt";
+    assert_has(&sandbox.run(&format!("gpurun profile init {both} -o p.toml")).err, &["note: empty-affinity.txt: "]);
+    sandbox.run("gpurun profile init --sysroot t --node 'new hall' --append -o p.toml").quiet();
+    for (kind, gpus) in [("glued-cells", "0 1"), ("empty-affinity", "0 1 2"), ("'new hall' -n 2", "2 0")] {
+        assert_eq!(sandbox.run(&format!("gpurun plan --json -p p.toml --node {kind}")).plan().gpus(), gpus);
+    }
+    assert_has(
+        sandbox.run(&format!("gpurun profile check p.toml {both}")).ok(),
+        &["`glued-cells`", "`empty-affinity`"],
+    );
+    assert_has(sandbox.run(&format!("gpurun profile init {both} --node a --node b")).ok(), &["[node.a]", "[node.b]"]);
+
+    let before = sandbox.read("p.toml");
+    for (options, phrase) in [
+        ("--topology glued-cells.txt --append -o p.toml", "has a kind `glued-cells` already"),
+        ("--topology glued-cells.txt -o p.toml", "--append"),
+        ("--topology glued-cells.txt --topology ./glued-cells.txt", "two kinds would be named"),
+        (&format!("{both} --node a"), "1 name for 2 nodes"),
+        ("--append -o nosuch.toml", "cannot read nosuch.toml"),
+    ] {
+        sandbox.run(&format!("gpurun profile init {options}")).refused(125, &[phrase]);
+    }
+    assert_eq!(sandbox.read("p.toml"), before);
+}

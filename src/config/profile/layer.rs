@@ -106,6 +106,10 @@ impl Layer {
         names.filter_map(|name| name.get_ref().as_str()).map(String::from).collect()
     }
 
+    pub(crate) fn has_kind(&self, name: &str) -> bool {
+        self.get("node").and_then(DeValue::as_table).is_some_and(|kinds| kinds.contains_key(name))
+    }
+
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         self.name == other.name && self.text == other.text
     }
