@@ -16,7 +16,7 @@ use crate::config::tool::{Tool, Words};
 use crate::launcher::Overrides;
 use crate::model::parse::Seconds;
 use crate::model::{
-    AmdSelect, ClaimTimeout, Code, Cores, Cpu, CpuBind, GpusPerRank, LauncherKind, LocalRank, Meet, MemoryPolicy,
+    AmdSelect, ClaimTimeout, Code, Cores, Cpu, CpuBind, GpusPerRank, LauncherKind, LocalRank, Meet, MemBind,
     MemorySize, OnStall, Order, RankList, Size, Vendor, Visibility,
 };
 use crate::pipeline::launch::LaunchRequest;
@@ -200,9 +200,9 @@ struct PlacementArgs {
     /// Plan the cores, or keep the launcher's [default: auto]
     #[arg(long, env = "GPURUN_CPU_BIND", value_name = "HOW")]
     cpu_bind: Option<CpuBind>,
-    /// The memory policy [default: the inherited one]
-    #[arg(long, env = "GPURUN_MEM_BIND", value_name = "POLICY")]
-    mem_bind: Option<MemoryPolicy>,
+    /// The memory policy: local, preferred, bind or interleave, over the rank's own NUMA nodes or the nearest of NODES [default: the inherited one]
+    #[arg(long, env = "GPURUN_MEM_BIND", value_name = "POLICY[:NODES]")]
+    mem_bind: Option<MemBind>,
     /// GPUs by local rank, numbered as on the whole node: 3,2,1,0 or 0+1,2+3,none
     #[arg(long, env = "GPURUN_GPU_MAP", value_name = "TABLE")]
     gpu_map: Option<GpuMap>,
@@ -289,7 +289,7 @@ macro_rules! value_enum {
     )+};
 }
 
-value_enum!(AmdSelect, CpuBind, Meet, MemoryPolicy, OnStall, Order, Vendor, Visibility);
+value_enum!(AmdSelect, CpuBind, Meet, OnStall, Order, Vendor, Visibility);
 
 /// The options in `words`, for a simulated job.
 #[cfg(test)]

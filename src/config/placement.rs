@@ -9,7 +9,7 @@ use super::template::Template;
 use crate::model::parse::{Seconds, deserialize_by_parsing};
 use crate::model::{
     AmdSelect, ClaimTimeout, Cores, Cpu, CpuBind, CpuSet, GpuIndex, GpuSet, GpuShare, GpusPerRank, Id, LocalRank, Meet,
-    MemoryPolicy, MemorySize, OnStall, Order, RankList, Size, Vendor, Visibility,
+    MemBind, MemorySize, OnStall, Order, RankList, Size, Vendor, Visibility,
 };
 
 macro_rules! options {
@@ -37,7 +37,7 @@ options! {
     smt: bool,
     order: Order,
     cpu_bind: CpuBind,
-    mem_bind: MemoryPolicy,
+    mem_bind: MemBind,
     gpu_map: GpuMap,
     cpu_map: CpuMap,
     cpu_ranks: RankList,

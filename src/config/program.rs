@@ -33,7 +33,7 @@ impl Config {
         (placement.gpus_per_rank, placement.gpu_map, placement.cpu_map) =
             (Some(GpusPerRank::All), None, chosen.cpu_map.clone());
         (placement.cores, placement.smt) = (chosen.cores.or(Some(Cores::All)), chosen.smt.or(Some(true)));
-        placement.mem_bind = chosen.mem_bind;
+        placement.mem_bind.clone_from(&chosen.mem_bind);
         if is_alone {
             placement.visible = chosen.visible.or(Some(Visibility::Keep));
             placement.cpu_bind = chosen.cpu_bind.or(Some(CpuBind::Keep));

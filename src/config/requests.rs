@@ -22,7 +22,7 @@ impl PlacementOptions {
             keeps_cpus: self.cpu_bind == Some(CpuBind::Keep),
             smt: self.smt.unwrap_or(false),
             one_numa,
-            memory: self.mem_bind,
+            memory: self.mem_bind.clone(),
             visible: self.visibility(rank.device_variable.is_some()),
             is_visible_asked: self.visible.is_some(),
             keeps_gpu_order: self.workers == Some(true),

@@ -1,12 +1,17 @@
 //! Memory policies, and the choice of one for a rank.
 
-use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::str::FromStr;
 
-use super::Hardware;
+use serde::{Deserialize, Serialize};
+use strum::VariantNames;
+
+use super::parse::{deserialize_by_parsing, serialize_by_display};
+use super::{Error, Hardware, Result, text};
 use crate::model::{CpuSet, NumaSet};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[derive(strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray, strum::Display, strum::EnumString)]
+#[derive(strum::VariantNames, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "kebab-case")]
 pub enum MemoryPolicy {
@@ -20,6 +25,37 @@ pub enum MemoryPolicy {
     /// Round the rank's NUMA nodes, page by page
     Interleave,
 }
+
+/// `--mem-bind`: a policy, as in `preferred` or `preferred:2-3`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct MemBind {
+    pub policy: MemoryPolicy,
+    /// The NUMA nodes of which a rank takes the nearest. Without them it takes its own.
+    pub among: Option<NumaSet>,
+}
+
+impl FromStr for MemBind {
+    type Err = String;
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
+        let (name, nodes) = text.split_once(':').map_or((text, None), |(name, nodes)| (name, Some(nodes)));
+        let policy = name.parse().map_err(|_| text::unknown("policy", name, MemoryPolicy::VARIANTS))?;
+        match nodes.map(str::parse::<NumaSet>).transpose()? {
+            Some(_) if policy == MemoryPolicy::Local => Err("`local` takes no NUMA nodes. Give `preferred`".into()),
+            Some(nodes) if nodes.is_empty() => Err(format!("name NUMA nodes after the colon, as in {policy}:2-3")),
+            among => Ok(Self { policy, among }),
+        }
+    }
+}
+
+impl fmt::Display for MemBind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.policy)?;
+        self.among.iter().try_for_each(|nodes| write!(f, ":{nodes}"))
+    }
+}
+
+serialize_by_display!(MemBind);
+deserialize_by_parsing!(MemBind);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Display)]
 #[display("{policy}:{nodes}")]
@@ -50,7 +86,7 @@ pub(crate) struct MemoryGrant {
 
 impl MemoryGrant {
     /// The memory policy for a rank that the launcher started on the CPUs `from`, and that will run on `to`.
-    pub(crate) fn place(&self, node: &Hardware, from: &CpuSet, to: &CpuSet, asked: Option<MemoryPolicy>) -> Memory {
+    pub(crate) fn place(&self, node: &Hardware, from: &CpuSet, to: &CpuSet, asked: Option<&MemBind>) -> Memory {
         let Memory { policy, nodes } = &self.inherited;
         // An inherited binding moves with the rank, unless it is an interleave or names nodes without CPUs, such as HBM.
         let follows = matches!(policy, MemoryPolicy::Bind | MemoryPolicy::Preferred)
@@ -59,23 +95,53 @@ impl MemoryGrant {
         if asked.is_none() && *policy != MemoryPolicy::Local && !follows {
             return self.inherited.clone();
         }
-        let policy = asked.unwrap_or(*policy);
-        let nearest = self.nearest(node, to);
+        let policy = asked.map_or(*policy, |asked| asked.policy);
+        let nearest = match asked.and_then(|asked| asked.among.as_ref()) {
+            Some(named) => nearest_among(node, to, &(named & &self.usable(node))),
+            None => self.nearest(node, to),
+        };
         // Kernels before 5.15 can prefer only one node.
         let nodes = if policy == MemoryPolicy::Preferred { nearest.first().into_iter().collect() } else { nearest };
         Memory { policy, nodes }
     }
 
-    /// For each NUMA node of `cpus`, the nearest one that has memory and is allowed.
-    fn nearest(&self, node: &Hardware, cpus: &CpuSet) -> NumaSet {
-        let allowed = |id| self.allowed.as_ref().is_none_or(|allowed| allowed.contains(id));
-        let usable = node.numa.iter().filter(|numa| numa.has_memory && allowed(numa.id)).map(|numa| numa.id);
-        let homes = node.numa_of(cpus);
-        if homes.is_empty() {
-            return usable.collect();
+    /// Fails if `--mem-bind` names a NUMA node that does not exist, or only ones that have no memory for this job.
+    pub(crate) fn require(&self, node: &Hardware, asked: &MemBind) -> Result<()> {
+        let Some(named) = &asked.among else { return Ok(()) };
+        let usable = self.usable(node);
+        if named.overlaps(&usable) && named.iter().all(|id| node.numa(id).is_some()) {
+            return Ok(());
         }
-        homes.iter().filter_map(|home| usable.clone().min_by_key(|&id| node.distance(home, id))).collect()
+        Err(Error::Usage(format!(
+            "--mem-bind names NUMA nodes {named}, but those with memory for this job are [{usable}]. Choose among those"
+        )))
     }
+
+    /// The NUMA nodes that have memory and are allowed.
+    fn usable(&self, node: &Hardware) -> NumaSet {
+        let allowed = |id| self.allowed.as_ref().is_none_or(|allowed| allowed.contains(id));
+        node.numa.iter().filter(|numa| numa.has_memory && allowed(numa.id)).map(|numa| numa.id).collect()
+    }
+
+    /// For each NUMA node of `cpus`, the nearest usable one.
+    fn nearest(&self, node: &Hardware, cpus: &CpuSet) -> NumaSet {
+        let (usable, homes) = (self.usable(node), node.numa_of(cpus));
+        if homes.is_empty() {
+            return usable;
+        }
+        homes.iter().filter_map(|home| usable.iter().min_by_key(|&id| node.distance(home, id))).collect()
+    }
+}
+
+/// For each NUMA node of `cpus`, those of `named` that the firmware puts nearest. The ids tell nothing here, as nodes without
+/// CPUs are numbered after all others.
+fn nearest_among(node: &Hardware, cpus: &CpuSet, named: &NumaSet) -> NumaSet {
+    let nearest_to = |home| {
+        let least = named.iter().map(|id| node.distance(home, id).0).min();
+        named.iter().filter(move |&id| Some(node.distance(home, id).0) == least)
+    };
+    let nearest: NumaSet = node.numa_of(cpus).iter().flat_map(nearest_to).collect();
+    if nearest.is_empty() { named.clone() } else { nearest }
 }
 
 #[cfg(test)]
@@ -92,10 +158,11 @@ mod tests {
             (MemoryPolicy::Bind, "2", "0-7", None, "bind:2"),
             (MemoryPolicy::Preferred, "0", "16-47", None, "preferred:1"),
             (MemoryPolicy::Interleave, "0-3", "48-63", None, "interleave:0-3"),
-            (MemoryPolicy::Bind, "0", "16-47", Some(MemoryPolicy::Interleave), "interleave:1-2"),
+            (MemoryPolicy::Bind, "0", "16-47", Some("interleave"), "interleave:1-2"),
         ] {
             let grant = MemoryGrant { inherited: Memory { policy, nodes: set(inherited) }, ..MemoryGrant::default() };
-            assert_eq!(grant.place(&node, &set("0-15"), &set(to), asked).to_string(), expected);
+            let asked = asked.map(|text: &str| text.parse().unwrap());
+            assert_eq!(grant.place(&node, &set("0-15"), &set(to), asked.as_ref()).to_string(), expected);
         }
     }
 
@@ -104,6 +171,6 @@ mod tests {
         let mut node = four_numa_nodes();
         node.numa[2].has_memory = false;
         let grant = MemoryGrant { allowed: Some(set("0-2")), ..MemoryGrant::default() };
-        assert_eq!(grant.place(&node, &set("0"), &set("32-63"), Some(MemoryPolicy::Bind)).to_string(), "bind:1");
+        assert_eq!(grant.place(&node, &set("0"), &set("32-63"), Some(&"bind".parse().unwrap())).to_string(), "bind:1");
     }
 }

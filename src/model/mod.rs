@@ -45,7 +45,7 @@ pub(crate) use self::id_vec::{ByRank, IdVec};
 pub(crate) use self::ids::{ClaimKey, Domain, GlobalRank, GpuIndex, Id, LocalRank, Minor, Ordinal, Slot};
 pub use self::ids::{Cpu, NumaId};
 pub(crate) use self::launcher::{DeviceVariable, LauncherKind};
-pub(crate) use self::memory::{KernelMode, Memory, MemoryGrant, MemoryPolicy};
+pub(crate) use self::memory::{KernelMode, MemBind, Memory, MemoryGrant, MemoryPolicy};
 pub(crate) use self::node::{GpuQuirks, GpuReport, Node};
 pub(crate) use self::on_demand::{JobShape, Lookup, OnDemand};
 pub(crate) use self::parse::ClaimTimeout;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::parse::serialize_by_display;
-use super::{CpuSet, GpuGrant, GpuSharing, MemoryPolicy, Size};
+use super::{CpuSet, GpuGrant, GpuSharing, MemBind, Size};
 use crate::model::parse::deserialize_by_parsing;
 use crate::model::{Cpu, GpuIndex, Id};
 
@@ -23,7 +23,7 @@ pub(crate) struct Request {
     pub smt: bool,
     /// Whether it should stay inside one NUMA node, wherever the counts allow.
     pub one_numa: bool,
-    pub memory: Option<MemoryPolicy>,
+    pub memory: Option<MemBind>,
     pub visible: Visibility,
     /// `visible` was set explicitly, so warn if it cannot be met.
     pub is_visible_asked: bool,

@@ -51,7 +51,7 @@ impl Planner<'_> {
             is_far: !has_extra_far_cores && is_far(self.node, &assignment.gpus.gpus, &cpus),
             has_extra_far_cores,
             local_rank,
-            memory: self.problem.memory.place(self.node, arrived_on, &cpus, request.memory),
+            memory: self.problem.memory.place(self.node, arrived_on, &cpus, request.memory.as_ref()),
             shown: self.shown(request, &assignment.gpus.gpus, list),
             is_cpu_rank: request.is_cpu_rank(),
             gpus: assignment.gpus.gpus.clone(),

@@ -71,6 +71,7 @@ impl<'a> Planner<'a> {
         let (ranks, me) = (requests.len(), LocalRank(rank.local.0 % requests.len()));
         let (request, grant) = (&requests[me], grants.of(me));
         require_enough_gpus(request, &grant.gpus)?;
+        request.memory.iter().try_for_each(|asked| problem.memory.require(node, asked))?;
         // A CPU rank plans for the ranks with GPUs too, and may be the one that prints their warnings.
         let with_gpus = [request].into_iter().chain(requests.iter()).find(|it| !it.is_cpu_rank()).unwrap_or(request);
         let (visibility, shortfall) = checks::possible_visibility(with_gpus, node, &grant.gpus);

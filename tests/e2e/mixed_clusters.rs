@@ -46,3 +46,18 @@ fn profile_init_writes_a_kind_for_each_node_and_adds_more() {
     }
     assert_eq!(sandbox.read("p.toml"), before);
 }
+
+#[test]
+fn mem_bind_takes_the_nearest_of_the_named_numa_nodes() {
+    let plan = |policy: &str| run(&format!("gpurun plan -p aurora -n 2 --json --mem-bind {policy}"));
+    assert_eq!(plan("preferred:2-3").plan().column("/memory/nodes"), "2 3");
+    assert_eq!(plan("bind:3").plan().column("/memory/nodes"), "3 3");
+    assert_eq!(plan("bind").plan().column("/memory/nodes"), "0 1");
+    plan("bind:2-4").refused(125, &["names NUMA nodes 2-4", "[0-3]"]);
+    plan("local:2").refused(125, &["takes no NUMA nodes"]);
+    plan("prefered:2").refused(125, &["did you mean `preferred`?"]);
+
+    let sandbox = Sandbox::new();
+    let launched = sandbox.build("cc", "witness", "witness").run("gpurun --mem-bind interleave:0 -- ./witness");
+    assert_has(launched.ok(), &["policy=interleave"]);
+}
