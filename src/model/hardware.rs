@@ -169,6 +169,11 @@ impl Hardware {
         (stated.copied().unwrap_or(if from == to { LOCAL_DISTANCE } else { REMOTE_DISTANCE }), from.0.abs_diff(to.0))
     }
 
+    /// Firmware puts the NUMA nodes of one socket 11 to 16 apart, and those of two at 20 or more.
+    pub(crate) fn are_in_one_socket(&self, a: NumaId, b: NumaId) -> bool {
+        self.distance(a, b).0 < REMOTE_DISTANCE
+    }
+
     /// The least firmware distance between two groups of NUMA nodes.
     pub fn separation(&self, a: &NumaSet, b: &NumaSet) -> u32 {
         let distances = a.iter().flat_map(|from| b.iter().map(move |to| self.distance(from, to).0));

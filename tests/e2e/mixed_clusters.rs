@@ -1,7 +1,7 @@
 //! Sites that have several kinds of node, nodes that jobs share, or memory without CPUs.
 
 use crate::support::tree::Tree;
-use crate::support::{Sandbox, assert_has, run};
+use crate::support::{Sandbox, assert_has, numbers, run};
 
 #[test]
 fn a_gpu_node_whose_driver_did_not_load_does_not_pass_for_a_cpu_node() {
@@ -60,4 +60,19 @@ fn mem_bind_takes_the_nearest_of_the_named_numa_nodes() {
     let sandbox = Sandbox::new();
     let launched = sandbox.build("cc", "witness", "witness").run("gpurun --mem-bind interleave:0 -- ./witness");
     assert_has(launched.ok(), &["policy=interleave"]);
+}
+
+#[test]
+fn no_rank_spans_both_sockets_where_equal_shares_allow() {
+    for (node, socket) in [("perlmutter --node cpu", 64), ("lumi --node cpu", 64), ("adastra --node genoa", 96)] {
+        for ranks in [6, 12, 20] {
+            for cpus in run(&format!("gpurun plan --json -p {node} -n {ranks}")).plan().cpus().split(' ').map(numbers) {
+                assert_eq!(
+                    (cpus[0] / socket, cpus.len()),
+                    (cpus[cpus.len() - 1] / socket, 2 * socket / ranks),
+                    "{node}"
+                );
+            }
+        }
+    }
 }

@@ -138,6 +138,10 @@ impl<'a> Pool<'a> {
         self.slots.chunk_by(|a, b| a.domain == b.domain)
     }
 
+    fn are_in_one_socket(&self, a: Domain, b: Domain) -> bool {
+        self.domains[a].zip(self.domains[b]).is_none_or(|(a, b)| self.node.are_in_one_socket(a, b))
+    }
+
     /// Every domain, those of `home` first and then by distance from it.
     fn nearest_first(&self, home: &[Domain]) -> Vec<Domain> {
         let distance = |from, to| self.domains[from].zip(self.domains[to]).map(|(a, b)| self.node.distance(a, b));

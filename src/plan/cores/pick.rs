@@ -14,7 +14,7 @@ pub(super) fn owners(
     quotas: &ByRank<Quota>,
 ) -> IdVec<Slot, Option<LocalRank>> {
     let owners = IdVec::repeat(None, pool.cores());
-    let mut picker = Picker { slots: &pool.slots, owners, lacking: quotas.map(|quota| quota.at_home) };
+    let mut picker = Picker { pool, owners, lacking: quotas.map(|quota| quota.at_home) };
 
     for (home, mut ranks) in quota::by_home(quotas, quotas.ids().filter(|&rank| quotas[rank].at_home > 0)) {
         let at_home = |core: &Core| home.contains(&core.domain);
@@ -46,7 +46,7 @@ pub(super) fn owners(
 }
 
 struct Picker<'a> {
-    slots: &'a IdVec<Slot, Core>,
+    pool: &'a Pool<'a>,
     owners: IdVec<Slot, Option<LocalRank>>,
     /// How many cores each rank still lacks.
     lacking: ByRank<usize>,
@@ -54,7 +54,7 @@ struct Picker<'a> {
 
 impl Picker<'_> {
     fn free(&self, suits: impl Fn(&Core) -> bool) -> impl Iterator<Item = Slot> {
-        self.slots.ids().filter(move |&slot| self.owners[slot].is_none() && suits(&self.slots[slot]))
+        self.pool.slots.ids().filter(move |&slot| self.owners[slot].is_none() && suits(&self.pool.slots[slot]))
     }
 
     fn give(&mut self, rank: LocalRank, slots: &[Slot]) {
@@ -70,30 +70,40 @@ impl Picker<'_> {
 
     /// Gives `ranks`, which all lack equally many, a run of adjacent cores each.
     fn take_runs(&mut self, ranks: &[LocalRank], suits: impl Fn(&Core) -> bool) {
-        let (slots, free) = (self.slots, self.free(suits).collect::<Vec<_>>());
-        let levels: [Level<'_>; 2] = [&|a, b| slots[a].domain == slots[b].domain, &|a, b| slots[a].l3 == slots[b].l3];
-        for (&rank, run) in ranks.iter().zip(runs(&free, ranks.len(), self.lacking[ranks[0]], &levels)) {
+        let (slots, free) = (&self.pool.slots, self.free(suits).collect::<Vec<_>>());
+        let (count, length) = (ranks.len(), self.lacking[ranks[0]]);
+        let levels: [Level<'_>; 3] = [
+            &|a, b| self.pool.are_in_one_socket(slots[a].domain, slots[b].domain),
+            &|a, b| slots[a].domain == slots[b].domain,
+            &|a, b| slots[a].l3 == slots[b].l3,
+        ];
+        // Sockets matter only to ranks that cannot each have a part of one NUMA node.
+        let levels = if groups(&free, count, length, levels[1]).is_some() { &levels[1..] } else { &levels };
+        for (&rank, run) in ranks.iter().zip(runs(&free, count, length, levels)) {
             self.give(rank, run);
         }
     }
 }
 
-/// Whether two cores lie in the same NUMA node, or in the same L3 group.
+/// Whether two cores lie in the same socket, in the same NUMA node, or in the same L3 group.
 type Level<'a> = &'a dyn Fn(Slot, Slot) -> bool;
+
+/// The groups of `free` at a level, if they have room for `count` runs of `length` slots.
+fn groups<'a>(free: &'a [Slot], count: usize, length: usize, are_together: Level<'_>) -> Option<Vec<&'a [Slot]>> {
+    let groups: Vec<_> = free.chunk_by(|&a, &b| are_together(a, b)).collect();
+    (groups.iter().map(|group| group.len() / length).sum::<usize>() >= count).then_some(groups)
+}
 
 /// `count` runs of `length` slots. At each level where all can, they are spread over the groups and straddle none.
 fn runs<'a>(free: &'a [Slot], count: usize, length: usize, levels: &[Level<'_>]) -> Vec<&'a [Slot]> {
-    if let Some((are_together, finer)) = levels.split_first() {
-        let groups: Vec<_> = free.chunk_by(|&a, &b| are_together(a, b)).collect();
-        if groups.iter().map(|group| group.len() / length).sum::<usize>() >= count {
-            let mut counts = vec![0; groups.len()];
-            for _ in 0..count {
-                let with_most_free =
-                    (0..groups.len()).min_by_key(|&group| Reverse(groups[group].len() - counts[group] * length));
-                counts[with_most_free.unwrap_or(0)] += 1;
-            }
-            return groups.iter().zip(counts).flat_map(|(group, count)| runs(group, count, length, finer)).collect();
-        }
+    let Some(groups) = levels.first().and_then(|&level| groups(free, count, length, level)) else {
+        return free.chunks(length).take(count).collect();
+    };
+    let mut counts = vec![0; groups.len()];
+    for _ in 0..count {
+        let with_most_free =
+            (0..groups.len()).min_by_key(|&group| Reverse(groups[group].len() - counts[group] * length));
+        counts[with_most_free.unwrap_or(0)] += 1;
     }
-    free.chunks(length).take(count).collect()
+    groups.iter().zip(counts).flat_map(|(group, count)| runs(group, count, length, &levels[1..])).collect()
 }
