@@ -8,15 +8,21 @@ use clap::{ArgMatches, Args};
 
 use super::args::CommonArgs;
 use crate::config::profile::built_in;
-use crate::model::{CpuSet, Error, GpuSet, LauncherKind, LocalRank, Result, Size};
+use crate::model::{CpuSet, Error, GlobalRank, GpuSet, LauncherKind, LocalRank, Result, Size};
 use crate::pipeline::Preview;
-use crate::report::{json, messages, output, picture, table};
+use crate::report::{batch_script, json, messages, output, picture, table};
 
 #[derive(Debug, Args)]
 pub(crate) struct PlanArgs {
     /// Ranks on the node [default: one for each GPU]
     #[arg(short = 'n', long, alias = "local-size", value_name = "N")]
     ranks: Option<Size<LocalRank>>,
+    /// The job's nodes, for the line to type
+    #[arg(short = 'N', long, value_name = "N")]
+    nodes: Option<Size<GlobalRank>>,
+    /// Print only a batch script for the job
+    #[arg(long)]
+    script: bool,
     /// One of the profile's kinds of node, or `this` [default: its first, else this]
     #[arg(long, value_name = "KIND", conflicts_with = "topology")]
     node: Option<String>,
@@ -61,17 +67,18 @@ impl PlanArgs {
 
     pub(crate) fn run(self) -> Result<()> {
         let Self { node: node_kind, topology, allowed_cpus, allowed_gpus, launcher, options, common, .. } = self;
-        let ranks = self.ranks.map(Size::get);
-        let preview = Preview { ranks, node_kind, topology, allowed_cpus, allowed_gpus, launcher, options };
+        let (ranks, nodes) = (self.ranks.map(Size::get), self.nodes.map(Size::get));
+        let preview = Preview { ranks, nodes, node_kind, topology, allowed_cpus, allowed_gpus, launcher, options };
         let (launch, warnings) = preview.decide(&common.site.into(), &common.options.into(), &self.command)?;
         warnings.enforce(common.strict)?;
         if let Some(path) = &self.svg {
             svg::save(path, &picture::draw(&launch)).map_err(Error::io("write", path))?;
         }
-        if common.json {
-            return output::print(&json::document(&launch, &warnings)?);
+        match (self.script, common.json) {
+            (true, _) => output::print(&batch_script::write(&launch, nodes.unwrap_or(1))?)?,
+            (false, true) => return output::print(&json::document(&launch, &warnings)?),
+            (false, false) => output::print(&table::render(&launch, warnings.notes()))?,
         }
-        output::print(&table::render(&launch, warnings.notes()))?;
         if !common.quiet {
             messages::warn_all(&warnings);
         }

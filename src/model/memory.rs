@@ -14,7 +14,7 @@ use crate::model::{CpuSet, NumaSet};
 #[derive(strum::VariantNames, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "kebab-case")]
-pub enum MemoryPolicy {
+pub(crate) enum MemoryPolicy {
     /// The kernel's first touch
     #[default]
     Local,

@@ -32,7 +32,12 @@ pub(crate) struct Setup {
 pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings) -> Result<Setup> {
     let Facts { root, process, job, profile, machine, program } = facts;
     let Machine { hardware, ports, quirks, profile_match, model } = machine;
-    let rank = if let Job::Launched(rank) = &job { Some(rank) } else { None };
+    let told = if let Job::Previewed(it) = &job { it.nodes.map(|_| it.first_rank(&process, 1)) } else { None };
+    let rank = match &job {
+        Job::Launched(rank) => Some(rank),
+        // Rules look at a rank only to count the job's nodes, which a preview knows if it was told.
+        Job::Previewed(_) => told.as_ref(),
+    };
     let (inherited, on_demand) = (&process.env, &CostlyFacts::new(&root, &process, &program, &profile, rank));
     let (launcher, device_variable) = match &job {
         Job::Launched(rank) => (Some(rank.launcher), rank.device_variable),
@@ -77,7 +82,12 @@ pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings
 
 impl Setup {
     pub(crate) fn on_demand<'a>(&'a self, rank: &'a Rank) -> impl OnDemand {
-        CostlyFacts::new(&self.root, &self.process, &self.program, &self.profile, Some(rank))
+        let facts = CostlyFacts::new(&self.root, &self.process, &self.program, &self.profile, Some(rank));
+        if matches!(self.job, Job::Previewed(_)) && !rank.is_one_node_job() {
+            facts.with_this_host_first()
+        } else {
+            facts
+        }
     }
 
     pub(super) fn numa_policy(&self, warnings: &mut Warnings) -> NumaPolicy {

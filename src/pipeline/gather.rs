@@ -91,6 +91,11 @@ impl<'a> CostlyFacts<'a> {
     ) -> Self {
         Self { root, process, program, profile, rank, first_host: OnceCell::new(), cpu_quota: OnceCell::new() }
     }
+
+    /// For a previewed job of several nodes, which has no list of hosts.
+    pub(super) fn with_this_host_first(self) -> Self {
+        Self { first_host: Some(self.process.host.clone()).into(), ..self }
+    }
 }
 
 impl OnDemand for CostlyFacts<'_> {

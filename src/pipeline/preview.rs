@@ -11,8 +11,8 @@ use crate::discover::program::{self, Program};
 use crate::launcher::{self, Process};
 use crate::model::variables::GPU_FILTERS;
 use crate::model::{
-    CpuGrant, CpuSet, Error, GpuGrant, GpuSet, Grant, Id, LauncherKind, LocalRank, MemoryGrant, Rank, Result,
-    VisibleGpu, Warnings,
+    CpuGrant, CpuSet, Error, GlobalRank, GpuGrant, GpuSet, Grant, Id, LauncherKind, LocalRank, MemoryGrant, Rank,
+    Result, VisibleGpu, Warnings,
 };
 use crate::os::sysroot::Sysroot;
 use crate::program::Table;
@@ -23,6 +23,7 @@ use crate::site::Site;
 #[derive(Default)]
 pub(crate) struct Preview {
     pub ranks: Option<usize>,
+    pub nodes: Option<usize>,
     pub node_kind: Option<String>,
     pub topology: Option<PathBuf>,
     pub allowed_cpus: Option<CpuSet>,
@@ -84,7 +85,15 @@ impl Preview {
         let ranks = self.ranks.unwrap_or(usual.clamp(1, LocalRank::LIMIT));
         let (cpus, gpus_of_step) = (CpuGrant::pool(self.cpus(setup)?, Some(ranks)), Some(visible.len()));
         let grant = Grant::new(cpus, GpuGrant { visible, ..GpuGrant::default() }, gpus_of_step);
-        Ok((launcher::previewed_rank(process, self.launcher, ranks), grant))
+        if ranks * self.nodes.unwrap_or(1) > GlobalRank::LIMIT {
+            return Err(Error::Usage(format!("a job has at most {} ranks. Lower --nodes", GlobalRank::LIMIT)));
+        }
+        Ok((self.first_rank(process, ranks), grant))
+    }
+
+    /// Rank 0 of a job that has `ranks` ranks on each node.
+    pub(super) fn first_rank(&self, process: &Process, ranks: usize) -> Rank {
+        Rank { size: Some(ranks * self.nodes.unwrap_or(1)), ..launcher::previewed_rank(process, self.launcher, ranks) }
     }
 
     fn cpus(&self, setup: &Setup) -> Result<CpuSet> {

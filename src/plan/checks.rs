@@ -152,16 +152,18 @@ impl Planner<'_> {
             )
         } else if first.is_rebound {
             format!(
-                "The grant has too few cores beside it: lower --cores, or ask for whole nodes with {}",
-                self.flags_for_whole_node()
+                "The grant has too few cores beside it: lower --cores, or ask for whole nodes with {}{}",
+                self.flags_for_whole_node(),
+                self.advice_for_shared_node()
             )
         } else if grant.gpus.sharing == GpuSharing::Common {
             "The ranks' CPUs were kept: drop the launcher's binding (or --cpu-bind keep), or list CPUs beside each GPU"
                 .into()
         } else {
             format!(
-                "The launcher chose both: ask with {}, bind no GPUs, and let gpurun choose",
-                self.flags_for_gpus_by_node()
+                "The launcher chose both: ask with {}, bind no GPUs, and let gpurun choose{}",
+                self.flags_for_gpus_by_node(),
+                self.advice_for_shared_node()
             )
         };
         let ranks: IdSet<LocalRank> = far.iter().map(|placement| placement.local_rank).collect();

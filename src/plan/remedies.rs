@@ -1,7 +1,7 @@
 //! The flags, with their numbers, that would mend a poor grant.
 
 use super::Planner;
-use crate::model::{CpuControl, CpuSet, Flags, GpuSharing};
+use crate::model::{CpuControl, CpuSet, Flags, GpuSharing, LauncherKind};
 
 impl Planner<'_> {
     fn flags(&self) -> Flags {
@@ -42,6 +42,14 @@ impl Planner<'_> {
     pub(super) fn flags_for_whole_node(&self) -> String {
         let (cores, gpus) = (self.node.core_count(&self.node.unreserved_cpus()), self.node.gpus.len());
         self.flags().for_whole_node(cores, self.as_the_launcher_counts(gpus))
+    }
+
+    /// A further sentence for a Slurm job that has only a part of the node.
+    pub(super) fn advice_for_shared_node(&self) -> &'static str {
+        if self.flags().launcher != LauncherKind::Slurm || self.has_whole_node() {
+            return "";
+        }
+        ". To share the node, give sbatch or salloc --gres-flags=enforce-binding; that needs Cores= in the site's gres.conf"
     }
 
     /// The cores of `cpus` for each rank, where each GPU has an equal part and the busiest GPU's ranks divide theirs.

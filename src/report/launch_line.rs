@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use crate::config::profile::launch::SiteLauncher;
 use crate::launcher;
 use crate::model::text::join;
-use crate::model::{CpuBind, Flags, LauncherKind, OnDemand};
-use crate::pipeline::{Job, Launch};
+use crate::model::{CpuBind, CpuSet, Flags, GpuSet, LauncherKind, OnDemand};
+use crate::pipeline::{Job, Launch, Preview};
 
 pub(crate) struct LaunchLine {
     /// For a shell.
@@ -16,16 +16,20 @@ pub(crate) struct LaunchLine {
     pub is_guessed: bool,
     /// Whether the launcher may grant other cores or GPUs than those shown, or a few cores less.
     pub is_partial: bool,
+    pub launcher: LauncherKind,
+    pub wanted: Wanted,
 }
 
 /// What the launcher is to give on each node.
-struct Wanted {
-    ranks: usize,
-    cores: usize,
-    gpus: usize,
+pub(crate) struct Wanted {
+    pub ranks: usize,
+    pub cores: usize,
+    pub gpus: usize,
+    /// Whether that is fewer GPUs than the preview's grant, in which some would stay idle.
+    pub omits_idle_gpus: bool,
     /// Whether the ranks share out all of those cores equally.
     is_even: bool,
-    is_whole_node: bool,
+    pub is_whole_node: bool,
 }
 
 impl LaunchLine {
@@ -33,23 +37,29 @@ impl LaunchLine {
     pub(crate) fn of(launch: &Launch) -> Option<Self> {
         let Launch { setup, rank, .. } = launch;
         let Job::Previewed(preview) = &setup.job else { return None };
-        let (site, wanted) = (&setup.profile.launch, Wanted::of(launch));
+        let (site, wanted) = (&setup.profile.launch, Wanted::of(launch, preview));
         let of_site = site.launcher.or_else(|| launcher::site_launcher(&setup.process.env)).map(LauncherKind::from);
         let known = preview.launcher.or(of_site);
         let kind = known.unwrap_or(SiteLauncher::Slurm.into());
-        let ranks = wanted.ranks;
+        let (ranks, nodes) = (wanted.ranks, preview.nodes.unwrap_or(1));
+        let (all, if_several) = (ranks * nodes, |flag: String| if nodes > 1 { flag } else { String::new() });
         let mut words = vec![match kind {
-            _ if setup.config.placement.claims() => String::new(),
+            _ if setup.config.placement.claims() => (nodes == 1).then(String::new)?,
             LauncherKind::Slurm => {
                 let keeps_cpus = setup.config.placement.cpu_bind == Some(CpuBind::Keep);
-                wanted.srun(setup.on_demand(rank).flags(&setup.node), keeps_cpus)
+                let flags = wanted.slurm_flags(setup.on_demand(rank).flags(&setup.node));
+                let nodes = preview.nodes.map(|nodes| format!("-N {nodes}"));
+                let binding = keeps_cpus.then(|| "--cpu-bind=none".into());
+                format!("srun {}", join(nodes.into_iter().chain(flags).chain(binding), " "))
             }
-            LauncherKind::Flux => wanted.flux_run(),
-            LauncherKind::Pals => format!("mpiexec -n {ranks} --ppn {ranks} --cpu-bind none"),
-            LauncherKind::OpenMpi => format!("mpirun -np {ranks} --bind-to none"),
-            LauncherKind::Hydra => format!("mpiexec -n {ranks}"),
-            LauncherKind::Torchrun => format!("torchrun --nproc-per-node {ranks} --no-python"),
-            LauncherKind::None if ranks == 1 => String::new(),
+            LauncherKind::Flux => wanted.flux_run(nodes),
+            LauncherKind::Pals => format!("mpiexec -n {all} --ppn {ranks} --cpu-bind none"),
+            LauncherKind::OpenMpi => {
+                format!("mpirun -np {all}{} --bind-to none", if_several(format!(" --map-by ppr:{ranks}:node")))
+            }
+            LauncherKind::Hydra => format!("mpiexec -n {all}{}", if_several(format!(" -ppn {ranks}"))),
+            LauncherKind::Torchrun if nodes == 1 => format!("torchrun --nproc-per-node {ranks} --no-python"),
+            LauncherKind::None if all == 1 => String::new(),
             _ => return None,
         }];
         words.retain(|launcher| !launcher.is_empty());
@@ -62,33 +72,41 @@ impl LaunchLine {
         words.extend(
             [vec!["gpurun".into()], quoted_all(&preview.options), vec!["--".into()], quoted_all(program)].concat(),
         );
+        let names_gpus = matches!(kind, LauncherKind::Slurm | LauncherKind::Flux);
         let asks_for_all = kind != LauncherKind::Slurm || wanted.is_even || wanted.is_by_the_gpu();
         Some(Self {
             text: words.join(" "),
             is_guessed: has_launcher && known.is_none(),
             is_partial: has_launcher && !(wanted.is_whole_node && asks_for_all),
+            launcher: if has_launcher { kind } else { LauncherKind::None },
+            wanted: Wanted { omits_idle_gpus: wanted.omits_idle_gpus && has_launcher && names_gpus, ..wanted },
         })
     }
 }
 
 impl Wanted {
-    fn of(Launch { setup, grant, plan, .. }: &Launch) -> Self {
+    fn of(Launch { setup, grant, plan, .. }: &Launch, preview: &Preview) -> Self {
         let (node, placements) = (&setup.node, plan.known());
-        let (ranks, cores) = (placements.len(), node.core_count(&grant.cpus.step));
-        let is_even = placements.iter().all(|placement| node.core_count(&placement.cpus) * ranks == cores);
-        let has_all_cores = cores >= node.core_count(&node.unreserved_cpus());
+        let seen: GpuSet = placements.iter().flat_map(|placement| placement.seen(&grant.gpus)).collect();
+        let omits_idle_gpus = (1..grant.gpus.visible.len()).contains(&seen.len()) && !setup.config.placement.claims();
+        let gpus = if omits_idle_gpus { seen.len() } else { grant.gpus.visible.len() };
+        // A job with only some of a node's GPUs shares the node, and has no right to all of its cores.
+        let used = CpuSet::union(placements.iter().map(|placement| &placement.cpus));
+        let is_shared = gpus < node.gpus.len() && preview.allowed_cpus.is_none();
+        let (ranks, cores) = (placements.len(), node.core_count(if is_shared { &used } else { &grant.cpus.step }));
         Self {
             ranks,
             cores,
-            gpus: grant.gpus.visible.len().div_ceil(node.tiles_per_card()),
-            is_even,
-            is_whole_node: has_all_cores && grant.gpus.visible.len() == node.gpus.len(),
+            gpus: gpus.div_ceil(node.tiles_per_card()),
+            omits_idle_gpus,
+            is_even: placements.iter().all(|placement| node.core_count(&placement.cpus) * ranks == cores),
+            is_whole_node: cores >= node.core_count(&node.unreserved_cpus()) && gpus == node.gpus.len(),
         }
     }
 
     /// With `-c`, gpurun gives each rank that many cores, near or not. So where cores stay idle or shares differ, the line
     /// asks by the GPU. (`--exclusive` would not do: inside a job it means one CPU for each task.)
-    fn srun(&self, Flags { cpus_per_core, gpu_flag, .. }: Flags, keeps_cpus: bool) -> String {
+    pub(super) fn slurm_flags(&self, Flags { cpus_per_core, gpu_flag, .. }: Flags) -> Vec<String> {
         let flags = [
             Some(format!("--ntasks-per-node={}", self.ranks)),
             (self.gpus > 0).then(|| gpu_flag.asking_for(self.gpus)),
@@ -98,22 +116,21 @@ impl Wanted {
                 format!("-c {}", (self.cores / self.ranks * cpus_per_core).max(1))
             }),
             (self.ranks > self.cores * cpus_per_core).then(|| "--overcommit".into()),
-            keeps_cpus.then(|| "--cpu-bind=none".into()),
         ];
-        format!("srun {}", join(flags.iter().flatten(), " "))
+        flags.into_iter().flatten().collect()
     }
 
     fn is_by_the_gpu(&self) -> bool {
         !self.is_even && self.ranks <= self.cores && self.gpus > 0 && self.cores.is_multiple_of(self.gpus)
     }
 
-    fn flux_run(&self) -> String {
+    fn flux_run(&self, nodes: usize) -> String {
         let resources = match (self.is_whole_node, self.gpus) {
             (true, _) => "--exclusive".into(),
-            (false, 0) => format!("--cores={}", self.cores),
-            (false, gpus) => format!("--cores={} --gpus-per-node={gpus}", self.cores),
+            (false, 0) => format!("--cores={}", self.cores * nodes),
+            (false, gpus) => format!("--cores={} --gpus-per-node={gpus}", self.cores * nodes),
         };
-        format!("flux run -N 1 --tasks-per-node={} {resources}", self.ranks)
+        format!("flux run -N {nodes} --tasks-per-node={} {resources}", self.ranks)
     }
 }
 

@@ -1,5 +1,6 @@
 //! What gpurun prints: messages, tables, JSON and pictures.
 
+pub(crate) mod batch_script;
 pub(crate) mod console;
 pub(crate) mod exclude;
 pub(crate) mod json;

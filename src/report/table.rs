@@ -1,14 +1,18 @@
 //! A plan as tables: the ranks, then the variables.
 
+use std::collections::HashSet;
+
 use comfy_table::Color;
 use indexmap::IndexMap;
 
 use super::json;
 use super::launch_line::LaunchLine;
 use super::program::Recognised;
+use crate::config::changes::{Change, Source};
 use crate::config::profile::compare::ProfileMatch;
 use crate::model::text::{bytes, count, join, or_dash, printable};
-use crate::model::{GpuSet, Note, Placement};
+use crate::model::variables::GPU_FILTERS;
+use crate::model::{GpuSet, LauncherKind, Note, Placement};
 use crate::pipeline::Launch;
 use crate::render::LaunchSpec;
 use crate::report::output::{self, cell};
@@ -45,10 +49,20 @@ pub(crate) fn render(launch: &Launch, notes: &[Note]) -> String {
     text + &LaunchLine::of(launch).as_ref().map(launch_line).unwrap_or_default()
 }
 
-fn launch_line(LaunchLine { text, is_guessed, is_partial }: &LaunchLine) -> String {
-    let launcher = if *is_guessed { " under Slurm (the profile names no launcher)" } else { "" };
+fn launch_line(LaunchLine { text, is_guessed, is_partial, launcher, wanted }: &LaunchLine) -> String {
+    let gpus = if wanted.omits_idle_gpus {
+        format!(" on only the {} in use", count(wanted.gpus, "GPU"))
+    } else {
+        String::new()
+    };
+    let guess = if *is_guessed { " under Slurm (the profile names no launcher)" } else { "" };
     let caveat = if *is_partial { "; the launcher chooses which cores and GPUs" } else { "" };
-    format!("\nTo launch it{launcher}{caveat}:\n{}\n", printable(text))
+    let advice = if *launcher == LauncherKind::Slurm && !wanted.is_whole_node && wanted.gpus > 0 {
+        "On a shared node, give sbatch or salloc --gres-flags=enforce-binding, to get cores beside the GPUs.\n"
+    } else {
+        ""
+    };
+    format!("\n{advice}To launch it{gpus}{guess}{caveat}:\n{}\n", printable(text))
 }
 
 fn ranks(launch: &Launch) -> String {
@@ -69,13 +83,28 @@ fn ranks(launch: &Launch) -> String {
             cell(format!("{share}{}", placement.memory)),
         ]
     };
-    output::table(&["rank", "cores", "NUMA", "GPU", "PCI", "NIC", "memory"], launch.plan.known().iter().map(row))
+    let rows: Vec<_> = launch.plan.known().iter().map(row).collect();
+    let says_anything = |column: usize| rows.iter().any(|row| row[column].content() != "-");
+    let titles = ["rank", "cores", "NUMA", "GPU", "PCI", "NIC", "memory"].into_iter().enumerate();
+    let (columns, titles): (Vec<_>, Vec<_>) = titles.filter(|&(column, _)| says_anything(column)).unzip();
+    output::table(&titles, rows.iter().map(|row| columns.iter().map(|&column| row[column].clone()).collect()))
+}
+
+/// Whether a change is made in every launch, to keep other vendors' runtimes and MPI libraries from undoing the placement.
+fn is_routine(name: &str, change: &Change) -> bool {
+    const MPI_BINDING: [&str; 3] = ["I_MPI_PIN", "MV2_ENABLE_AFFINITY", "MVP_ENABLE_AFFINITY"];
+    match &change.value {
+        None => change.source == Source::Placement && GPU_FILTERS.contains(&name),
+        Some(value) => change.source == Source::Profile && MPI_BINDING.contains(&name) && value == "0",
+    }
 }
 
 fn variables(specs: &[&LaunchSpec]) -> String {
+    let all = specs.iter().flat_map(|spec| json::shown_changes(spec));
+    let shown: HashSet<_> = all.filter(|(name, change)| !is_routine(name, change)).map(|(name, _)| name).collect();
     let mut variables = IndexMap::new();
     for (rank, spec) in specs.iter().enumerate() {
-        for (name, change) in json::shown_changes(spec) {
+        for (name, change) in json::shown_changes(spec).filter(|(name, _)| shown.contains(name)) {
             let (values, _) = variables.entry(name).or_insert_with(|| (Vec::new(), &change.source));
             values.resize(rank, "(inherited)".into());
             values.push(change.value.as_ref().map_or("(unset)".into(), |value| value.to_string_lossy()));

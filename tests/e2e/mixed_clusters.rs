@@ -76,3 +76,18 @@ fn no_rank_spans_both_sockets_where_equal_shares_allow() {
         }
     }
 }
+
+#[test]
+fn a_part_of_a_node_is_asked_for_with_its_share_of_the_cores() {
+    for (options, line) in [
+        ("-p perlmutter -n 1", "srun --ntasks-per-node=1 --gpus-per-node=1 -c 32 "),
+        ("-p perlmutter --allowed-gpus 0", "srun --ntasks-per-node=1 --gpus-per-node=1 -c 32 "),
+        ("-p perlmutter --allowed-gpus 0,1 -n 4", "srun --ntasks-per-node=4 --gpus-per-node=2 -c 16 "),
+        ("-p perlmutter -n 1 --visible all", "srun --ntasks-per-node=1 --gpus-per-node=4 --cpus-per-gpu=32 "),
+        ("-p tuolumne -n 2 -N 3", "flux run -N 3 --tasks-per-node=2 --cores=126 --gpus-per-node=2 "),
+    ] {
+        assert_has(run(&format!("gpurun plan {options}")).ok().lines().last().unwrap(), &[line]);
+    }
+    let far = run("gpurun plan -p perlmutter --allowed-gpus 0 --allowed-cpus 0-15");
+    assert_has(&far.err, &["[gpu-far]", "--gres-flags=enforce-binding", "Cores= in the site's gres.conf"]);
+}

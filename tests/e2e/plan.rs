@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::launchers::{SLURM, has_slurm, run_lines};
 use crate::support::needs::{self, require};
 use crate::support::{Plan, Sandbox, assert_has, items, our_cpus, run, text};
 
@@ -125,6 +126,9 @@ fn it_ends_with_the_line_to_type() {
         ("-p polaris", "mpiexec -n 4 --ppn 4 --cpu-bind none gpurun -- PROGRAM"),
         ("-p tursa --launcher openmpi", "mpirun -np 4 --bind-to none gpurun -- PROGRAM"),
         ("-p lumi --with workers", "srun --ntasks-per-node=1 --gpus-per-node=8 -c 56 gpurun --with workers -- PROGRAM"),
+        ("-p frontier -N 16", "srun -N 16 --ntasks-per-node=8 --gpus-per-node=8 -c 7 gpurun -- PROGRAM"),
+        ("-p polaris -N 3", "mpiexec -n 12 --ppn 4 --cpu-bind none gpurun -- PROGRAM"),
+        ("-p tursa -N 2 --launcher openmpi", "mpirun -np 8 --map-by ppr:4:node --bind-to none gpurun -- PROGRAM"),
         ("-p alps --claim", "gpurun --claim -- PROGRAM"),
         ("-p alps --launcher jsrun", "-"),
     ] {
@@ -156,4 +160,32 @@ fn a_warning_about_a_poor_grant_gives_the_flags_with_their_numbers() {
     ] {
         assert_has(&run(&format!("gpurun plan {options}")).err, &[flags]);
     }
+}
+
+#[test]
+fn the_number_of_nodes_reaches_the_variables_and_the_rules() {
+    let several = plan("-p frontier -N 16 --with pytorch -e N={nodes}");
+    assert!(several.var("WORLD_SIZE").starts_with("128 ") && several.var("N").starts_with("16 "));
+    let sandbox = Sandbox::new();
+    sandbox.write("p.toml", "env.ALONE = { value = 'yes', when.nodes = 1 }");
+    let alone = |nodes| sandbox.run(&format!("gpurun plan --json -p p.toml {nodes}")).plan().var("ALONE");
+    assert_eq!([alone(""), alone("-N 1"), alone("-N 2")], ["-", "yes", "-"]);
+}
+
+#[test]
+fn slurm_runs_the_batch_script_for_whole_nodes_and_for_parts() {
+    require!(has_slurm());
+    let sandbox = Sandbox::with_gpus();
+    let node = "cores = '0-7'\nnuma = [{ cpus = '0-3' }, { cpus = '4-7' }]\nvendor = 'nvidia'";
+    sandbox.write(
+        "p.toml",
+        format!("[node.n]\n{node}\ngpus = [{{ numa = 1 }}, {{ numa = 1 }}, {{ numa = 0 }}, {{ numa = 0 }}]"),
+    );
+    let job = |options| {
+        format!(
+            "gpurun plan -q -p p.toml --node n --script {options} -- sh -c 'echo $SLURMD_NODENAME $GPURUN_MY_NODE_GPUS' >job
+            sbatch -Q -o out job; until [ -z \"$(squeue -h)\" ]; do sleep 0.2; done; sort out | uniq -c | xargs"
+        )
+    };
+    assert_eq!(run_lines(&sandbox, SLURM, &[&job("-N 2"), &job("-n 1")]), ["4 n1 4 4 n2 4\n", "1 n1 1\n"]);
 }
