@@ -1,5 +1,5 @@
 //! Embeds `site-configs/`, with each profile's `[detect]` table and the names of its sets and launchers already parsed:
-//! a launch can then find its site without reading every other site's TOML.
+//! a launch can then find its site without reading every other site's TOML. It also finds the commit, for `--version`.
 
 #[expect(dead_code, reason = "the signatures' fields are only printed here")]
 #[path = "src/config"]
@@ -17,6 +17,7 @@ mod model {
 use std::error::Error;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
 use indexmap::IndexMap;
@@ -27,6 +28,8 @@ use crate::model::one_or_many::OneOrMany;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=site-configs");
+    let commit = commit().map(|hash| format!(" ({hash:.7})")).unwrap_or_default();
+    println!("cargo::rustc-env=GPURUN_VERSION={}{commit}", env::var("CARGO_PKG_VERSION")?);
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("site-configs");
     let mut code = String::from("&[\n");
     for (dir, shared) in [(root.clone(), false), (root.join("shared"), true)] {
@@ -53,6 +56,21 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out.join("catalogue.rs"), format!("&[{catalogue}]"))?;
     fs::write(out.join("programs.rs"), programs(&root.join("programs"))?)?;
     Ok(fs::write(out.join("built_in.rs"), code)?)
+}
+
+/// The commit of this checkout, or the one that `git archive` has written into a file.
+fn commit() -> Option<String> {
+    let git = |arguments: &[&str]| {
+        let answer = Command::new("git").args(arguments).output().ok().filter(|it| it.status.success())?;
+        Some(String::from_utf8(answer.stdout).ok()?.trim().to_owned())
+    };
+    // Sources that were unpacked inside another project's checkout are not of its commit.
+    if !Path::new(".git").exists() {
+        return fs::read_to_string("packaging/commit").ok().filter(|text| !text.starts_with('$'));
+    }
+    let moves = git(&["rev-parse", "--git-path", "logs/HEAD"]).filter(|file| Path::new(file).exists());
+    moves.iter().for_each(|file| println!("cargo::rerun-if-changed={file}"));
+    git(&["rev-parse", "HEAD"])
 }
 
 /// Each entry of the table of programs: the keys by which it is recognised, and its own TOML.

@@ -14,7 +14,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Prints a node as JSON, for gpurun of the same release.
 #[derive(Parser)]
-#[command(name = "gpurun-probe", version)]
+#[command(name = "gpurun-probe", version = env!("GPURUN_VERSION"))]
 enum Source {
     /// The GPUs that NVIDIA's management library shows
     Nvml,
