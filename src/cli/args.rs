@@ -23,6 +23,9 @@ use crate::pipeline::launch::LaunchRequest;
 use crate::report::console::Console;
 use crate::site::Site;
 
+const VARIABLES: &str = "Variables, directories, limits and tools";
+const FOR_PLUGINS: &str = "For a site's plugin";
+
 /// A struct with the fields in braces, and with those after them moved over from the fields of the same names in `args`.
 macro_rules! same_fields {
     ($args:ident => Self { $($own:ident: $value:expr),+ }, $($field:ident),+) => {
@@ -43,14 +46,14 @@ pub(crate) struct LaunchArgs {
     /// Print this rank's placement on standard output, and stop
     #[arg(long, env = "GPURUN_DRY_RUN", value_parser = BoolishValueParser::new(), help_heading = "Output")]
     pub dry_run: bool,
-    /// For a site's plugin: never stop the job, leave the GPU list as it is, and yield to a gpurun further in
-    #[arg(long, env = "GPURUN_AS_DEFAULT", value_parser = BoolishValueParser::new(), help_heading = "Site")]
-    pub as_default: bool,
-    /// For a site's plugin: further options in one word, which is split as a shell would
-    #[arg(long = "options", value_name = "TEXT", require_equals = true, help_heading = "Site")]
-    pub more_options: Option<OsString>,
     #[command(flatten)]
     pub rank: RankArgs,
+    /// Never stop the job, leave the GPU list as it is, and yield to a gpurun further in
+    #[arg(long, env = "GPURUN_AS_DEFAULT", value_parser = BoolishValueParser::new(), help_heading = FOR_PLUGINS)]
+    pub as_default: bool,
+    /// Further options in one word, which is split as a shell would
+    #[arg(long = "options", value_name = "TEXT", require_equals = true, help_heading = FOR_PLUGINS)]
+    pub more_options: Option<OsString>,
 }
 
 impl From<LaunchArgs> for (LaunchRequest, Console) {
@@ -67,9 +70,9 @@ impl From<LaunchArgs> for (LaunchRequest, Console) {
 #[derive(Debug, Default, Args)]
 pub(crate) struct CommonArgs {
     #[command(flatten)]
-    pub site: SiteArgs,
-    #[command(flatten)]
     pub options: OptionArgs,
+    #[command(flatten)]
+    pub site: SiteArgs,
     /// Print JSON
     #[arg(long, env = "GPURUN_JSON", value_parser = BoolishValueParser::new(), help_heading = "Output")]
     pub json: bool,
@@ -119,44 +122,43 @@ impl From<RankArgs> for Overrides {
 }
 
 #[derive(Clone, Debug, Default, Args)]
-#[command(next_help_heading = "Variables, directories, limits and tools")]
 pub(crate) struct OptionArgs {
+    #[command(flatten)]
+    placement: PlacementArgs,
     /// Turn a named set on; `gpurun profile list` shows them
-    #[arg(long, env = "GPURUN_WITH", value_name = "SET", value_delimiter = ',')]
+    #[arg(long, env = "GPURUN_WITH", help_heading = VARIABLES, value_name = "SET", value_delimiter = ',')]
     with: Vec<String>,
     /// Turn a named set off
-    #[arg(long, env = "GPURUN_WITHOUT", value_name = "SET", value_delimiter = ',')]
+    #[arg(long, env = "GPURUN_WITHOUT", help_heading = VARIABLES, value_name = "SET", value_delimiter = ',')]
     without: Vec<String>,
     /// Set a variable, whatever else says. Values may hold {rank}, {gpu}, {host} and the like
-    #[arg(short, long, env = "GPURUN_ENV", value_name = "K=V", value_parser = assignment())]
+    #[arg(short, long, env = "GPURUN_ENV", help_heading = VARIABLES, value_name = "K=V", value_parser = assignment())]
     env: Vec<Assignment>,
     /// Set a variable unless it is inherited
-    #[arg(long, env = "GPURUN_ENV_DEFAULT", value_name = "K=V", value_parser = assignment())]
+    #[arg(long, env = "GPURUN_ENV_DEFAULT", help_heading = VARIABLES, value_name = "K=V", value_parser = assignment())]
     env_default: Vec<Assignment>,
     /// Put V first in the path list K, once
-    #[arg(long, env = "GPURUN_PREPEND", value_name = "K=V", value_parser = assignment())]
+    #[arg(long, env = "GPURUN_PREPEND", help_heading = VARIABLES, value_name = "K=V", value_parser = assignment())]
     prepend: Vec<Assignment>,
     /// Remove a variable, whatever else says
-    #[arg(long, env = "GPURUN_UNSET", value_name = "K", value_delimiter = ',')]
+    #[arg(long, env = "GPURUN_UNSET", help_heading = VARIABLES, value_name = "K", value_delimiter = ',')]
     unset: Vec<Name>,
     /// Make a directory, private to the user
-    #[arg(long, env = "GPURUN_MKDIR", value_name = "PATH", value_parser = path())]
+    #[arg(long, env = "GPURUN_MKDIR", help_heading = VARIABLES, value_name = "PATH", value_parser = path())]
     mkdir: Vec<Template>,
     /// Set a soft resource limit: stack=unlimited, core=0, memlock=hard
-    #[arg(long, env = "GPURUN_LIMIT", value_name = "NAME=AMOUNT", value_delimiter = ',')]
+    #[arg(long, env = "GPURUN_LIMIT", help_heading = VARIABLES, value_name = "NAME=AMOUNT", value_delimiter = ',')]
     #[arg(value_parser = limit::parse_setting)]
     limit: Vec<(Limit, Amount)>,
     /// Run the program under this command. It is split into words as a shell would, but no shell runs
-    #[arg(long, env = "GPURUN_TOOL", value_name = "COMMAND")]
+    #[arg(long, env = "GPURUN_TOOL", help_heading = VARIABLES, value_name = "COMMAND")]
     tool: Option<Words>,
     /// The ranks that get the tool, such as 0-7,64, last:8 or local:0 [default: all]
-    #[arg(id = "tool-ranks", long = "tool-ranks", env = "GPURUN_TOOL_RANKS", value_name = "RANKS")]
+    #[arg(id = "tool-ranks", long = "tool-ranks", env = "GPURUN_TOOL_RANKS", help_heading = VARIABLES, value_name = "RANKS")]
     tool_ranks: Option<RankList>,
     /// Drop the warnings with this code, also under --strict
     #[arg(long, env = "GPURUN_SILENCE", value_name = "CODE", value_delimiter = ',', help_heading = "Output")]
     pub silence: Vec<Code>,
-    #[command(flatten)]
-    placement: PlacementArgs,
     /// The options as words, to pass on to the workers of torchrun.
     #[arg(skip)]
     pub as_typed: Vec<OsString>,

@@ -26,9 +26,9 @@ const FOUND_FAULT: u8 = 1;
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Preview every rank of one node: a profile's, a dump's, or this one
+    /// Preview every rank of a node, and print the line to launch it
     Plan(Box<PlanArgs>),
-    /// Print where this process is: CPUs, memory, GPUs, NIC and tuning variables. Changes nothing
+    /// Print this process's CPUs, memory, GPUs, NIC and tuning variables
     Where {
         /// Print JSON
         #[arg(long)]
@@ -41,7 +41,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         rank: RankArgs,
     },
-    /// Show what the ranks that run on this node are really doing, and what is wrong. Exits with 1 if anything is
+    /// Show what the ranks on this node are really doing
     Ranks {
         /// Look only at this process and its descendants [default: all of your ranks; for root, everybody's]
         #[arg(long, value_name = "PID")]
@@ -55,9 +55,9 @@ pub(crate) enum Command {
         #[command(flatten)]
         root: SysrootArg,
     },
-    /// Find placement faults in the lines of `where` or --report, and bad nodes in those of `doctor --report`
+    /// Find badly placed ranks and bad nodes in a job's reports
     Audit {
-        /// A job's output [default: standard input]
+        /// Output of `where`, --report or `doctor --report`, or files of --watch-log [default: standard input]
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
         /// Print JSON
@@ -75,7 +75,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         common: Box<CommonArgs>,
     },
-    /// Find known failures in a job's log, and say how to mend them
+    /// Find the first failure in a job's log, and say how to mend it
     Explain {
         /// The logs, which may be gzipped [default: standard input]
         #[arg(value_name = "FILE")]
@@ -86,7 +86,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         site: SiteArgs,
     },
-    /// Log free memory, the job's memory cgroup and the fabric's packet rates
+    /// Log the job's use of memory and of the fabric
     Watch {
         /// Seconds between lines
         #[arg(short, long, value_name = "SECONDS", default_value = "5")]

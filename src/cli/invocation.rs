@@ -8,7 +8,7 @@ use super::args::{LaunchArgs, RankArgs};
 use super::commands::Command;
 use super::helper::Helper;
 use super::words::{AS_DEFAULT, Words};
-use super::{Cli, worker};
+use super::{Cli, help, worker};
 use crate::model::{Environment, Error};
 use crate::render::exported;
 
@@ -117,6 +117,11 @@ fn matches(
     env: &Environment,
     is_ignored: impl Fn(&OsStr) -> bool,
 ) -> Result<clap::ArgMatches, clap::Error> {
+    let parser = if words.iter().take_while(|word| *word != "--").any(|word| word == "-h") {
+        help::shortened(parser)
+    } else {
+        parser
+    };
     let unread = option_variables(env).filter(|(name, value)| value.is_empty() || is_ignored(name));
     without_variables(parser, &Vec::from_iter(unread.map(|(name, _)| name)))
         .try_get_matches_from([OsStr::new("gpurun")].into_iter().chain(words.iter().map(OsString::as_os_str)))

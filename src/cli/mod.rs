@@ -3,6 +3,7 @@
 
 pub(crate) mod args;
 mod commands;
+mod help;
 mod helper;
 mod invocation;
 mod plan;
@@ -28,11 +29,9 @@ use crate::report::messages;
 /// Gives each rank of a parallel job its GPU, the cores, memory and NIC beside it, and the site's MPI settings,
 /// then becomes the program.
 #[derive(Debug, Parser)]
-#[command(name = "gpurun", version, args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+#[command(name = "gpurun", version = env!("GPURUN_VERSION"), args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 #[command(override_usage = "gpurun [OPTIONS] [--] PROGRAM [ARGS...]\n       gpurun COMMAND [OPTIONS]")]
-#[command(after_help = "GPURUN_OFF=1 makes gpurun a bare exec. GPURUN_PROFILE_PATH lists directories of profiles.\n\
-                        Exit status: 125 for gpurun's own errors, 126 cannot execute, 127 not found, else the \
-                        program's.")]
+#[command(help_template = help::LAYOUT, before_help = help::EXAMPLES, after_help = help::CLOSING)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,

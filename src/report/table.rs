@@ -50,11 +50,7 @@ pub(crate) fn render(launch: &Launch, notes: &[Note]) -> String {
 }
 
 fn launch_line(LaunchLine { text, is_guessed, is_partial, launcher, wanted }: &LaunchLine) -> String {
-    let gpus = if wanted.omits_idle_gpus {
-        format!(" on only the {} in use", count(wanted.gpus, "GPU"))
-    } else {
-        String::new()
-    };
+    let gpus = if wanted.omits_idle_gpus { " without the idle GPUs" } else { "" };
     let guess = if *is_guessed { " under Slurm (the profile names no launcher)" } else { "" };
     let caveat = if *is_partial { "; the launcher chooses which cores and GPUs" } else { "" };
     let advice = if *launcher == LauncherKind::Slurm && !wanted.is_whole_node && wanted.gpus > 0 {

@@ -225,3 +225,25 @@ fn pytorch_under_slurm() {
         ],
     );
 }
+
+#[test]
+fn the_short_help_fits_a_screen_and_opens_with_examples_that_parse() {
+    for command in ["", "plan", "doctor", "where", "profile init"] {
+        let ran = run(&format!("COLUMNS=80 gpurun {command} -h"));
+        assert!(ran.quiet().lines().count() <= 60, "{}", ran.out);
+    }
+    for help in ["-h", "--help"].map(|option| run(&format!("gpurun {option}")).out) {
+        let examples: Vec<_> = help.lines().take(15).filter(|line| line.contains(" # ")).collect();
+        assert!(examples.len() >= 3, "{help}");
+        for words in examples.iter().map(|line| shlex::split(line).unwrap()) {
+            gpurun::command().try_get_matches_from(words.iter().skip_while(|word| *word != "gpurun")).unwrap();
+        }
+    }
+}
+
+#[test]
+fn the_version_names_the_commit_of_a_checkout() {
+    let commit = run(r#"cd "$REPOSITORY"; [ ! -e .git ] || git rev-parse HEAD"#).out;
+    let commit = if commit.is_empty() { commit } else { format!(" ({commit:.7})") };
+    assert_has(run("gpurun --version").quiet(), &[&format!("gpurun {}{commit}", env!("CARGO_PKG_VERSION"))]);
+}

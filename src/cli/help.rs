@@ -1,0 +1,34 @@
+//! What the help adds to the options' own descriptions, and its short form.
+
+/// The examples stand in the place of `before-help`, so that they come before the options.
+pub(super) const LAYOUT: &str = "{about-with-newline}\n{usage-heading} {usage}\n\n{before-help}{all-args}{after-help}";
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  srun -n 8 --gpus-per-node=4 gpurun -- ./app       # an MPI code
+  srun -n 1 --gpus=4 gpurun -- torchrun train.py    # PyTorch
+  gpurun --claim -- ./simulate input                # take a free GPU
+  gpurun plan -p frontier -N 16 --script            # write a batch script
+  gpurun explain slurm-4711.out                     # why did it fail?";
+
+pub(super) const CLOSING: &str = "\
+GPURUN_OFF=1 makes gpurun a bare exec. GPURUN_PROFILE_PATH lists directories of profiles.
+Exit status: 125 for gpurun's own errors, 126 cannot execute, 127 not found, else the program's.";
+
+/// Of the options that several commands share, those that `-h` shows.
+const COMMON: [&str; 11] =
+    ["gpus-per-rank", "cores", "visible", "claim", "watch", "with", "env", "profile", "report", "strict", "json"];
+
+/// The command as `-h` shows it: one screen, with its own options and the common ones in one list.
+pub(super) fn shortened(command: clap::Command) -> clap::Command {
+    let is_shown = |option: &clap::Arg| {
+        option.get_help_heading().is_none() || option.get_long().is_some_and(|name| COMMON.contains(&name))
+    };
+    let omits_some = !command.get_arguments().all(is_shown);
+    let command = command.mut_args(|option| {
+        let is_hidden = !is_shown(&option);
+        option.hide(is_hidden).hide_env(true).help_heading(None)
+    });
+    let command = if omits_some { command.after_help("--help shows every option.") } else { command };
+    command.mut_subcommands(shortened)
+}
