@@ -61,7 +61,10 @@ impl<T: Id> IdSet<T> {
     }
 
     pub fn insert(&mut self, id: T) {
-        self.insert_range(id.get(), id.get());
+        match self.words.get_mut(id.get() / 64) {
+            Some(word) => *word |= 1 << (id.get() % 64),
+            None => self.insert_range(id.get(), id.get()),
+        }
     }
 
     fn insert_range(&mut self, first: usize, last: usize) {

@@ -10,6 +10,7 @@ use super::Preview;
 use super::machine::Machine;
 use crate::config::profile::Profile;
 use crate::config::profile::launch::LaunchKeys;
+use crate::discover::Siblings;
 use crate::discover::program::Program;
 use crate::discover::quota;
 use crate::launcher::{self, Overrides, Process};
@@ -61,8 +62,10 @@ impl Facts {
         if let Some((cpus, memory)) = before.and_then(|before| before.binding(&rank, &process.cpus, &process.memory)) {
             process.rebind(&cpus, memory);
         }
-        let machine = if purpose == Purpose::Launch { Machine::live } else { Machine::observed };
-        let machine = machine(&root, &process.env, &profile, warnings)?;
+        let machine = match purpose {
+            Purpose::Launch => Machine::live(&root, &process.env, &profile, Siblings::ByPattern, warnings)?,
+            Purpose::Diagnosis => Machine::observed(&root, &process.env, &profile, Siblings::ReadEach, warnings)?,
+        };
         let table = Table(&profile.programs);
         let program = Program::new(command, table, &process.env).on(&machine.hardware, table, &process.env);
         Ok(Self { root, process, job: Job::Launched(rank), profile, machine, program })
