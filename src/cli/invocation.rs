@@ -8,7 +8,7 @@ use super::args::{LaunchArgs, RankArgs};
 use super::commands::Command;
 use super::helper::Helper;
 use super::words::{AS_DEFAULT, Words};
-use super::{Cli, help, worker};
+use super::{Cli, help, usual, worker};
 use crate::model::{Environment, Error};
 use crate::render::exported;
 
@@ -46,14 +46,14 @@ impl Invocation {
         }
     }
 
-    fn of_users_line(mut words: Vec<OsString>, env: &Environment) -> Self {
-        // The usual launch has no option but a plugin's, and does not pay for building the parser.
-        let as_default = words.get(1).is_some_and(|word| word == AS_DEFAULT);
-        let separator = 1 + usize::from(as_default);
-        if words.get(separator).is_some_and(|word| word == "--") && option_variables(env).next().is_none() {
-            let command = words.split_off(separator + 1);
-            return Self::Launch(Box::new(LaunchArgs { command, as_default, ..LaunchArgs::default() }));
+    fn of_users_line(words: Vec<OsString>, env: &Environment) -> Self {
+        match usual::launch(words.get(1..).unwrap_or_default(), option_variables(env)) {
+            Some(args) => Self::Launch(Box::new(args)),
+            None => Self::by_parser(&words, env),
         }
+    }
+
+    pub(super) fn by_parser(words: &[OsString], env: &Environment) -> Self {
         let parser = Cli::command().args_override_self(true);
         let line = Words::split(words.get(1..).unwrap_or_default(), &parser);
         let is_command = |word: &OsString| word.to_str().is_some_and(Command::has_subcommand);

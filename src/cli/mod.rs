@@ -9,6 +9,7 @@ mod invocation;
 mod plan;
 #[cfg(test)]
 mod tests;
+mod usual;
 mod words;
 mod worker;
 

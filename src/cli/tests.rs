@@ -84,7 +84,7 @@ fn a_programs_own_words_are_never_gpuruns() {
 #[test]
 fn as_a_default_only_a_typed_option_keeps_the_program_from_running() {
     assert_meanings(&[
-        ("gpurun --as-default -- app", "default launch [] app"),
+        ("gpurun --as-default -- app", "default launch [--as-default] app"),
         ("gpurun --as-default --nosuch echo -- app", "unplaced app: unexpected argument '--nosuch'*"),
         ("gpurun --as-default nosuch -- app", "unplaced app: `nosuch` is no option*"),
         ("gpurun --as-default --smt true -- app", "unplaced app: `true` is no option*"),
@@ -109,4 +109,22 @@ fn torchruns_worker_is_a_launch_of_python_with_the_users_options() {
         ),
         ("gpurun -u train.py", "refused: *"),
     ]);
+}
+
+#[test]
+fn the_usual_launch_is_read_as_the_parser_reads_it() {
+    const WORDS: [&str; 10] =
+        ["-q", "--quiet", "-p", "--profile", "--sysroot", "--as-default", "--", "lumi", "", "plan"];
+    let mut agreed = 0;
+    for number in 0..10_000 {
+        let options = [1, 10, 100, 1000].map(|digit| WORDS[number / digit % 10]);
+        let words: Vec<_> = [&["gpurun"][..], &options, &["--", "app", "-q"]].concat().iter().map(Into::into).collect();
+        let Some(usual) = super::usual::launch(&words[1..], std::iter::empty()).filter(|_| number % 7 == 0) else {
+            continue;
+        };
+        let Invocation::Launch(parsed) = Invocation::by_parser(&words, &environment("")) else { panic!("{words:?}") };
+        assert_eq!(format!("{usual:?}"), format!("{parsed:?}"));
+        agreed += 1;
+    }
+    assert!(agreed > 100);
 }
