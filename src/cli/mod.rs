@@ -49,6 +49,7 @@ pub(crate) fn definition() -> clap::Command {
 
 /// Runs a command line and returns its exit status. A launch that succeeds does not return.
 pub(crate) fn run(words: Vec<OsString>) -> u8 {
+    sys::prefault_memory();
     let ours = sys::inherited_variables().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"GPURUN_"));
     let mut overrides = Overrides::default();
     let outcome = match Invocation::parse(words, &Environment::borrowing(ours)) {

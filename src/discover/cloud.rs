@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::dump::{self, nccl};
 use crate::model::pci::PciAddress;
-use crate::model::{Attachment, Code, Environment, Hardware, Scope, Warnings};
+use crate::model::{Attachment, Code, Environment, Fabric, Hardware, Scope, Warnings};
 use crate::os::sysroot::{Sysroot, field};
 
 const VARIABLE: &str = "NCCL_TOPO_FILE";
@@ -23,7 +23,8 @@ pub(super) fn complete(root: &Sysroot, env: &Environment, node: &mut Hardware, w
     let is_behind_a_bridge = |it: &Attachment| it.bridges.iter().any(|bridge| bridge.parse::<PciAddress>().is_ok());
     let gpus = || node.gpus.iter().map(|gpu| &gpu.attachment);
     let could_help = node.nics.len() > 1 || node.numa.len() > 1 && gpus().any(|it| it.near.is_empty());
-    if node.gpus.is_empty() || !could_help || gpus().any(is_behind_a_bridge) {
+    let is_cray = node.nics.iter().any(|nic| nic.fabric == Fabric::Slingshot);
+    if node.gpus.is_empty() || is_cray || !could_help || gpus().any(is_behind_a_bridge) {
         return;
     }
     let Some(path) = nccls_file(root, env) else { return };

@@ -228,3 +228,19 @@ mod tests {
         assert!((0..100).all(|_| variables.next().is_none()));
     }
 }
+
+/// Has the kernel map the heap and the stack that a launch is about to use, in two calls and not in some forty page faults.
+/// Kernels before 5.14 refuse, which costs nothing.
+pub(crate) fn prefault_memory() {
+    const HEAP: usize = 112 << 10;
+    const STACK: usize = 40 << 10;
+    const PAGE: usize = 4 << 10;
+    // This is the top of the heap. Once it is freed, malloc hands out the same pages again.
+    let heap = std::hint::black_box(Vec::<u8>::with_capacity(HEAP));
+    for (start, length) in [(heap.as_ptr().addr(), HEAP), (std::ptr::from_ref(&heap).addr() - STACK, STACK)] {
+        // SAFETY: this advice changes no contents and no mapping. It only faults in pages that are mapped already.
+        unsafe {
+            libc::madvise(std::ptr::without_provenance_mut(start / PAGE * PAGE), length, libc::MADV_POPULATE_WRITE)
+        };
+    }
+}
