@@ -113,9 +113,11 @@ fn a_rank_near_its_memory_limit_is_told() {
 #[test]
 fn the_program_keeps_its_pid_and_descriptors_and_has_no_child() {
     let sandbox = Sandbox::new();
+    // The shell reads its signal masks itself, as it blocks all signals while it starts a child.
     sandbox.script(
         "look",
-        "echo $$; read -r children </proc/$$/task/$$/children; echo \"[$children]\"; grep '^Sig[PBI]' /proc/$$/status; ls /proc/$$/fd; exit 7",
+        "echo $$; read -r children </proc/$$/task/$$/children; echo \"[$children]\"
+        while read -r line; do case $line in Sig[PBI]*) echo $line; esac; done </proc/$$/status; ls /proc/$$/fd; exit 7",
     );
     let seen = |options| {
         let ran = sandbox.run(&format!("exec 9</dev/null; trap '' USR1; gpurun {options} -- ./look >seen & wait $! || echo $?; sed s/^$!$/same/ seen"));
