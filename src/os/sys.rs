@@ -219,16 +219,6 @@ pub(crate) fn exec(path: &Path, arguments: &[OsString], env: &Environment) -> io
     cause
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn nothing_is_read_past_the_end_of_the_environment() {
-        let mut variables = super::inherited_variables();
-        assert_eq!(variables.by_ref().count(), std::env::vars_os().count());
-        assert!((0..100).all(|_| variables.next().is_none()));
-    }
-}
-
 /// Has the kernel map the heap and the stack that a launch is about to use, in two calls and not in some forty page faults.
 /// Kernels before 5.14 refuse, which costs nothing.
 pub(crate) fn prefault_memory() {
@@ -242,5 +232,15 @@ pub(crate) fn prefault_memory() {
         unsafe {
             libc::madvise(std::ptr::without_provenance_mut(start / PAGE * PAGE), length, libc::MADV_POPULATE_WRITE)
         };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn nothing_is_read_past_the_end_of_the_environment() {
+        let mut variables = super::inherited_variables();
+        assert_eq!(variables.by_ref().count(), std::env::vars_os().count());
+        assert!((0..100).all(|_| variables.next().is_none()));
     }
 }

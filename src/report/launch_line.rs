@@ -37,10 +37,11 @@ impl LaunchLine {
     pub(crate) fn of(launch: &Launch) -> Option<Self> {
         let Launch { setup, rank, .. } = launch;
         let Job::Previewed(preview) = &setup.job else { return None };
-        let (site, wanted) = (&setup.profile.launch, Wanted::of(launch, preview));
+        let site = &setup.profile.launch;
         let of_site = site.launcher.or_else(|| launcher::site_launcher(&setup.process.env)).map(LauncherKind::from);
         let known = preview.launcher.or(of_site);
         let kind = known.unwrap_or(SiteLauncher::Slurm.into());
+        let wanted = Wanted::of(launch, preview, kind);
         let (ranks, nodes) = (wanted.ranks, preview.nodes.unwrap_or(1));
         let (all, if_several) = (ranks * nodes, |flag: String| if nodes > 1 { flag } else { String::new() });
         let mut words = vec![match kind {
@@ -72,36 +73,41 @@ impl LaunchLine {
         words.extend(
             [vec!["gpurun".into()], quoted_all(&preview.options), vec!["--".into()], quoted_all(program)].concat(),
         );
-        let names_gpus = matches!(kind, LauncherKind::Slurm | LauncherKind::Flux);
         let asks_for_all = kind != LauncherKind::Slurm || wanted.is_even || wanted.is_by_the_gpu();
         Some(Self {
             text: words.join(" "),
             is_guessed: has_launcher && known.is_none(),
             is_partial: has_launcher && !(wanted.is_whole_node && asks_for_all),
             launcher: if has_launcher { kind } else { LauncherKind::None },
-            wanted: Wanted { omits_idle_gpus: wanted.omits_idle_gpus && has_launcher && names_gpus, ..wanted },
+            wanted,
         })
     }
 }
 
 impl Wanted {
-    fn of(Launch { setup, grant, plan, .. }: &Launch, preview: &Preview) -> Self {
-        let (node, placements) = (&setup.node, plan.known());
+    fn of(Launch { setup, grant, plan, .. }: &Launch, preview: &Preview, launcher: LauncherKind) -> Self {
+        let (node, options, placements) = (&setup.node, &setup.config.placement, plan.known());
+        // A table of GPUs or CPUs holds only if the launcher grants just those.
+        let may_ask_for_less = matches!(launcher, LauncherKind::Slurm | LauncherKind::Flux)
+            && options.gpu_map.is_none()
+            && options.cpu_map.is_none()
+            && !options.claims();
         let seen: GpuSet = placements.iter().flat_map(|placement| placement.seen(&grant.gpus)).collect();
-        let omits_idle_gpus = (1..grant.gpus.visible.len()).contains(&seen.len()) && !setup.config.placement.claims();
+        let omits_idle_gpus = may_ask_for_less && (1..grant.gpus.visible.len()).contains(&seen.len());
         let gpus = if omits_idle_gpus { seen.len() } else { grant.gpus.visible.len() };
-        // A job with only some of a node's GPUs shares the node, and has no right to all of its cores.
-        let used = CpuSet::union(placements.iter().map(|placement| &placement.cpus));
-        let is_shared = gpus < node.gpus.len() && preview.allowed_cpus.is_none();
-        let (ranks, cores) = (placements.len(), node.core_count(if is_shared { &used } else { &grant.cpus.step }));
-        Self {
-            ranks,
-            cores,
-            gpus: gpus.div_ceil(node.tiles_per_card()),
-            omits_idle_gpus,
-            is_even: placements.iter().all(|placement| node.core_count(&placement.cpus) * ranks == cores),
-            is_whole_node: cores >= node.core_count(&node.unreserved_cpus()) && gpus == node.gpus.len(),
+
+        let (ranks, all_cores) = (placements.len(), node.core_count(&node.unreserved_cpus()));
+        let mut cores = node.core_count(&grant.cpus.step);
+        let mut is_even = placements.iter().all(|placement| node.core_count(&placement.cpus) * ranks == cores);
+        // A job that has some of a node's GPUs asks for their share of its cores, unless the user has named a number.
+        if may_ask_for_less && (1..node.gpus.len()).contains(&gpus) && preview.allowed_cpus.is_none() {
+            let used = node.core_count(&CpuSet::union(placements.iter().map(|placement| &placement.cpus)));
+            cores =
+                if options.cores.is_some() { used } else { (all_cores / node.gpus.len() * gpus).max(ranks).min(used) };
+            is_even = cores.is_multiple_of(ranks);
         }
+        let is_whole_node = cores >= all_cores && gpus == node.gpus.len();
+        Self { ranks, cores, gpus: gpus.div_ceil(node.tiles_per_card()), omits_idle_gpus, is_even, is_whole_node }
     }
 
     /// With `-c`, gpurun gives each rank that many cores, near or not. So where cores stay idle or shares differ, the line

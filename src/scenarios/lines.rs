@@ -52,7 +52,9 @@ fn every_sites_line_gives_the_previewed_placement_and_no_other_warning() {
     let mut lines = 0;
     for profile in built_in::ALL.iter().filter(|it| !it.shared).map(|it| it.name) {
         for kind in Search::new(&Environment::default()).load(&[profile.into()]).unwrap().kinds.keys() {
-            for (ranks, options) in [(None, ""), (None, "--smt --cores 2"), (Some(3), ""), (Some(24), "--cores all")] {
+            for (ranks, options) in
+                [(None, ""), (None, "--smt --cores 2"), (Some(3), ""), (Some(13), ""), (Some(24), "--cores all")]
+            {
                 let site = Site { profiles: vec![profile.into()], sysroot: None };
                 let preview = Preview { ranks, node_kind: Some(kind.clone()), ..Preview::default() };
                 let (shown, warnings) = preview.decide(&site, &parse_options(options), &[]).unwrap();

@@ -84,10 +84,31 @@ fn a_part_of_a_node_is_asked_for_with_its_share_of_the_cores() {
         ("-p perlmutter --allowed-gpus 0", "srun --ntasks-per-node=1 --gpus-per-node=1 -c 32 "),
         ("-p perlmutter --allowed-gpus 0,1 -n 4", "srun --ntasks-per-node=4 --gpus-per-node=2 -c 16 "),
         ("-p perlmutter -n 1 --visible all", "srun --ntasks-per-node=1 --gpus-per-node=4 --cpus-per-gpu=32 "),
+        ("-p frontier -n 1", "srun --ntasks-per-node=1 --gpus-per-node=1 -c 7 "),
+        ("-p perlmutter -n 2 --gpu-map 0,3", "srun --ntasks-per-node=2 --gpus-per-node=4 "),
         ("-p tuolumne -n 2 -N 3", "flux run -N 3 --tasks-per-node=2 --cores=126 --gpus-per-node=2 "),
     ] {
         assert_has(run(&format!("gpurun plan {options}")).ok().lines().last().unwrap(), &[line]);
     }
     let far = run("gpurun plan -p perlmutter --allowed-gpus 0 --allowed-cpus 0-15");
     assert_has(&far.err, &["[gpu-far]", "--gres-flags=enforce-binding", "Cores= in the site's gres.conf"]);
+}
+
+#[test]
+fn on_grace_the_gpus_numa_nodes_take_no_ranks_and_no_memory_unless_named() {
+    for (sockets, cpus, homes, gpu_memory) in [
+        (4, "0-71 72-143 144-215 216-287", "0 1 2 3", "4 12 20 28"),
+        (2, "0-35 36-71 72-107 108-143", "0 0 1 1", "2,10 2,10 18,26 18,26"),
+    ] {
+        let sandbox = Sandbox::new();
+        Tree::at(sandbox.path("t")).grace(sockets);
+        let plan = |options: &str| sandbox.run(&format!("gpurun plan --json --strict {options}")).plan();
+        sandbox.run("gpurun profile init --sysroot t -o p.toml").quiet();
+        for node in ["--sysroot t", "-p p.toml"] {
+            let bound = plan(&format!("{node} --mem-bind bind"));
+            assert_eq!([bound.cpus(), bound.gpus(), bound.column("/memory/nodes")], [cpus, "0 1 2 3", homes]);
+            assert_eq!(plan(&format!("{node} --mem-bind bind:{sockets}-33")).column("/memory/nodes"), gpu_memory);
+        }
+        assert!(sandbox.run("gpurun doctor --report --sysroot t").quiet().len() < 700);
+    }
 }

@@ -14,21 +14,23 @@ pub(crate) fn profile(profile: &Profile, machine: &Machine, root: &Sysroot) -> V
     let name = &profile.name;
     // Without its driver, a GPU node would pass for one of the profile's CPU nodes.
     let cards = discover::gpus_without_driver(root, &machine.hardware);
-    if !cards.is_empty() && profile.kinds.values().any(|kind| !kind.gpus.is_empty()) {
-        return Status::Failed.because(format!(
-            "this node has {} on its PCI bus for which no driver has loaded ({}). Have the kernel's log checked",
-            count(cards.len(), "GPU"),
-            join(&cards, " ")
-        ));
-    }
+    let driverless = (!cards.is_empty() && profile.kinds.values().any(|kind| !kind.gpus.is_empty())).then(|| {
+        let (number, cards) = (count(cards.len(), "GPU"), join(&cards, " "));
+        format!("the PCI bus has {number} for which no driver has loaded ({cards}). Have the kernel's log checked")
+    });
     match &machine.profile_match {
         ProfileMatch::Undescribed => {
             Status::Irrelevant.because(format!("{name} describes no node; the hardware alone decides"))
         }
-        ProfileMatch::Mismatch(differences) => Status::Failed.because(format!(
-            "{name} does not fit this node: {differences}. Look for failed hardware, or give another --profile"
-        )),
+        ProfileMatch::Mismatch(differences) => {
+            let remedy = driverless
+                .map_or(". Look for failed hardware, or give another --profile".into(), |it| format!("; {it}"));
+            Status::Failed.because(format!("{name} does not fit this node: {differences}{remedy}"))
+        }
         ProfileMatch::Kind(kind) => {
+            if let Some(fault) = driverless {
+                return Status::Failed.because(fault);
+            }
             let model = profile.kinds[kind].hardware();
             let is_described = |nic: &&Nic| model.nics.iter().any(|it| it.fabric == nic.fabric);
             let (described, real) =

@@ -13,6 +13,10 @@ pub(crate) struct Tree {
 /// The NUMA nodes of the GCDs on Frontier's and LUMI's node.
 pub(crate) const GCD_HOMES: [i32; 8] = [3, 3, 1, 1, 0, 0, 2, 2];
 
+fn spaced(numbers: impl Iterator<Item = usize>) -> String {
+    numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(" ")
+}
+
 impl Tree {
     pub(crate) fn at(root: PathBuf) -> Self {
         Self { root, kfd_nodes: 0, render_minors: 0 }
@@ -152,6 +156,43 @@ impl Tree {
             self.slingshot(number, bus, GCD_HOMES[2 * number]);
         }
         self.cpus(&[16; 4], 8, 2)
+    }
+
+    /// Grace sockets of 72 cores, with four GPUs between them: four sockets for GH200, and two for GB200. Each GPU adds
+    /// eight NUMA nodes without CPUs, of which the first holds its memory and the others are empty.
+    pub(crate) fn grace(&mut self, sockets: usize) -> &mut Self {
+        const NODES: &str = "sys/devices/system/node";
+        let home = |id: usize| id.checked_sub(sockets).map_or(id, |of_gpus| of_gpus / 8 * sockets / 4);
+        let with_memory = |id: &usize| id.checked_sub(sockets).is_none_or(|of_gpus| of_gpus % 8 == 0);
+        let ids = 0..sockets + 32;
+        self.cpus(&[vec![72; sockets], vec![0; 32]].concat(), 72, 1);
+        self.file(&format!("{NODES}/has_memory"), spaced(ids.clone().filter(with_memory)).replace(' ', ","));
+        for id in ids.clone() {
+            let distance = |other| match (id.max(other) < sockets, home(id) == home(other)) {
+                _ if id == other => 10,
+                (true, _) => 40,
+                (false, is_near) => {
+                    if is_near {
+                        80
+                    } else {
+                        120
+                    }
+                }
+            };
+            self.file(&format!("{NODES}/node{id}/distance"), spaced(ids.clone().map(distance)));
+            if !with_memory(&id) {
+                self.file(
+                    &format!("{NODES}/node{id}/meminfo"),
+                    format!("Node {id} MemTotal: 0 kB\nNode {id} MemFree: 0 kB"),
+                );
+            }
+        }
+        for gpu in 0..4 {
+            let numa = (gpu * sockets / 4) as i32;
+            self.nvidia(&format!("00{gpu}9:00:00.0/00{gpu}9:01:00.0"), numa, gpu);
+            self.infiniband(&format!("mlx5_{gpu}"), &format!("00{gpu}0:00:00.0/00{gpu}0:01:00.0"), numa);
+        }
+        self
     }
 
     /// A node that real launches can bind on: `cpus` are this machine's. The first half of them is NUMA node 0, with
