@@ -3,7 +3,8 @@ Name:    gpurun
 Version: %{gpurun_version}
 Release: 1
 Summary: Launcher that places the ranks of GPU jobs
-License: MIT OR Apache-2.0
+# The others are those of what the executables link, and THIRD-PARTY-LICENSES has their texts.
+License: (MIT OR Apache-2.0) AND MIT AND ISC AND Zlib AND LGPL-2.1-or-later
 
 # The executables are stripped already, and the man pages compressed.
 %global __os_install_post %{nil}

@@ -3,12 +3,16 @@ whatis("Gives each rank its GPU, the cores, memory and NIC beside it, and the si
 help("srun gpurun -- ./program inputs\nSee `man gpurun`, and `gpurun plan` for a preview.")
 
 local prefix = require("posix").realpath(myFileName()):match("^(.*)/share/modulefiles/")
-local profiles = pathJoin(prefix, "etc/gpurun/profiles")
+-- The site's profiles lie beside the installation, so that every version finds them. One version may have its own too.
+local sites = pathJoin(prefix:match("^(.*)/") .. "/", "gpurun-profiles")
+local own = pathJoin(prefix, "etc/gpurun/profiles")
 
 prepend_path("PATH", pathJoin(prefix, "bin"))
 prepend_path("MANPATH", pathJoin(prefix, "share/man"))
-prepend_path("GPURUN_PROFILE_PATH", profiles)
--- The site's default. Without one, gpurun detects the site.
-if isFile(pathJoin(profiles, "site.toml")) then
-    setenv("GPURUN_PROFILE", "site")
+for _, profiles in ipairs({ sites, own }) do
+    prepend_path("GPURUN_PROFILE_PATH", profiles)
+    -- The site's default. Without one, gpurun detects the site.
+    if isFile(pathJoin(profiles, "site.toml")) then
+        setenv("GPURUN_PROFILE", "site")
+    end
 end

@@ -8,12 +8,16 @@ proc ModulesHelp {} {
 
 # `file normalize` follows every link but a path's last.
 set prefix [file normalize [file dirname [file normalize $ModulesCurrentModulefile/x]]/../../../../..]
-set profiles $prefix/etc/gpurun/profiles
+# The site's profiles lie beside the installation, so that every version finds them. One version may have its own too.
+set sites [file join [file dirname $prefix] gpurun-profiles]
+set own $prefix/etc/gpurun/profiles
 
 prepend-path PATH $prefix/bin
 prepend-path MANPATH $prefix/share/man
-prepend-path GPURUN_PROFILE_PATH $profiles
-# The site's default. Without one, gpurun detects the site.
-if {[file exists $profiles/site.toml]} {
-    setenv GPURUN_PROFILE site
+foreach profiles [list $sites $own] {
+    prepend-path GPURUN_PROFILE_PATH $profiles
+    # The site's default. Without one, gpurun detects the site.
+    if {[file exists $profiles/site.toml]} {
+        setenv GPURUN_PROFILE site
+    }
 }

@@ -1,6 +1,8 @@
 """A Spack recipe. Copy it to packages/gpurun in a repository of your own, and build with `spack dev-build gpurun@main`
 in a checkout."""
 
+import os
+
 from spack_repo.builtin.build_systems import cargo
 from spack_repo.builtin.build_systems.cargo import CargoPackage
 
@@ -30,6 +32,8 @@ class Gpurun(CargoPackage):
         install_tree(join_path("packaging", "plugins"), join_path(self.prefix.share, "gpurun", "plugins"))
 
     def setup_run_environment(self, env):
+        # The site's profiles lie beside the installation, so that every version finds them.
+        env.prepend_path("GPURUN_PROFILE_PATH", join_path(os.path.dirname(self.prefix), "gpurun-profiles"))
         env.prepend_path("GPURUN_PROFILE_PATH", join_path(self.prefix.etc, "gpurun", "profiles"))
 
 
