@@ -3,8 +3,8 @@
 use crate::launcher;
 use crate::model::{GpuSet, GpusPerRank, Grant, LauncherKind, Rank, Visibility};
 use crate::os::process::{Ancestor, ProcessId};
+use crate::peers::claims;
 use crate::peers::claims::board::Board;
-use crate::peers::claims::{self};
 use crate::pipeline::{Job, Setup};
 use crate::render::exported;
 

@@ -139,6 +139,27 @@ impl Taking<'_> {
         })
     }
 
+    /// Such a job must not wait: its other nodes would hold their GPUs meanwhile, and two jobs could each wait for the other's.
+    fn spans_nodes(&self) -> bool {
+        self.rank.size > self.rank.local_size && self.rank.local_size.is_some() && self.needs_other_ranks()
+    }
+
+    fn time_limit(&self) -> Option<Duration> {
+        if self.spans_nodes() { Some(Duration::ZERO) } else { self.setup.config.placement.claim_timeout.map(|it| it.0) }
+    }
+
+    fn refusal(&self, cause: io::Error) -> Error {
+        match self.time_limit().filter(|_| cause.kind() == ErrorKind::TimedOut) {
+            Some(_) if self.spans_nodes() => Error::Usage(
+                "this node's GPUs are claimed, and a job on several nodes cannot wait for them without risking a \
+                 deadlock. Start it when `gpurun claims` shows them free, or have a scheduler grant them"
+                    .into(),
+            ),
+            Some(limit) => Error::ClaimTimeout(limit.as_secs_f64()),
+            None => failed()(cause),
+        }
+    }
+
     fn take_for(&self, members: &[Member], warnings: &mut Warnings) -> Result<Vec<Part>> {
         self.with_claim(members, |claim| {
             let on_an_idle_node = self.refuse_if_never_served(claim)?;
@@ -149,25 +170,8 @@ impl Taking<'_> {
                     .and_then(|all| all.into_iter().next())
                     .unwrap_or(on_an_idle_node));
             };
-            // The other nodes would hold their GPUs meanwhile, and two jobs could each wait for the other's.
-            let spans_nodes =
-                self.rank.size > self.rank.local_size && self.rank.local_size.is_some() && self.needs_other_ranks();
-            let limit = if spans_nodes {
-                Some(Duration::ZERO)
-            } else {
-                self.setup.config.placement.claim_timeout.map(|it| it.0)
-            };
-            let (mut all, was_holder) = claim.take(limit, |why| say(self.setup, self.rank, why)).map_err(|cause| {
-                match limit {
-                Some(_) if cause.kind() == ErrorKind::TimedOut && spans_nodes => Error::Usage(
-                    "this node's GPUs are claimed, and a job on several nodes cannot wait for them without risking a \
-                     deadlock. Start it when `gpurun claims` shows them free, or have a scheduler grant them"
-                        .into(),
-                ),
-                Some(limit) if cause.kind() == ErrorKind::TimedOut => Error::ClaimTimeout(limit.as_secs_f64()),
-                _ => failed()(cause),
-            }
-            })?;
+            let (mut all, was_holder) =
+                claim.take(self.time_limit(), |why| say(self.setup, self.rank, why)).map_err(|it| self.refusal(it))?;
             if self.share.mebibytes() == 0 && discover::may_have_gpu_users(&self.setup.root, &self.setup.node) {
                 let holders = self.board.holders_at_any_depth();
                 let is_claimant =
