@@ -67,6 +67,10 @@ fn what_a_job_survives_is_no_failure() {
         "MaxError: 3e-07",
         "STEP  TIME  ERROR",
         "ERROR = 0",
+        "the L2 error in u is 3e-07",
+        "returned error code 0",
+        "assertions: 10 passed, 0 failed",
+        "log level: FATAL",
         "0 errors, 0 failures",
         "NCCL_ASYNC_ERROR_HANDLING=1",
         "UserWarning: CUDA error: out of memory was caught",
@@ -105,9 +109,16 @@ fn a_ranks_own_error_is_found_among_the_echoes() {
         ("terminate called after throwing an instance of 'x'\n  what():  no mesh\nAborted\n".into(), "2 - - 1 -"),
         ("Error in main\nTraceback (most recent call last):\n  File \"a\", line 1\nKeyError: 3\n".into(), "4 - - 1 -"),
         ("srun: error: n5: task 0: Out Of Memory\nsrun: error: n6: task 0: Out Of Memory\n".into(), "1 0 n5 1 -"),
+        ("gpurun: n4 rank 9: error: ./app: program not found\n".into(), "1 9 n4 1 -"),
         ("n7: rank 12 died from signal 11\n".into(), "1 12 n7 1 -"),
     ] {
         assert_eq!(first(&log), expected, "{log}");
         assert_eq!(first(&log.replace('\n', "\r\n")), expected, "{log}");
     }
+}
+
+#[test]
+fn a_failure_is_found_after_more_harmless_errors_than_are_examined() {
+    let ran = run("(yes 'Warning: error: x' | head -500001; echo 'KeyError: 3') | gpurun explain --json");
+    assert_eq!(ran.json()["first_failure"]["line"], 500_002);
 }

@@ -18,12 +18,14 @@ use self::sign::Sign;
 pub(super) use self::sign::words;
 use crate::config::profile::symptom::Role;
 use crate::diagnose::logs::{Hit, Line, Position};
-use crate::model::GlobalRank;
+use crate::model::{GlobalRank, hosts};
+use crate::report::whereabouts;
 
-/// An error was survived if this many lines without a sign of failure follow it: one of unknown kind, and a known one.
-const SURVIVED: [usize; 2] = [20, 200];
-/// No more lines with a sign are examined, so that a log of nothing else is read as fast as any.
-const EXAMINED_LIMIT: usize = 1_000_000;
+/// An error was survived if this many lines without a sign of failure follow it. A known one gets more.
+const SURVIVED: usize = 20;
+const SURVIVED_IF_KNOWN: usize = 200;
+/// After this many lines with a sign, only a first fatal one is looked for. A log of nothing else is then still read fast.
+const EXAMINED_LIMIT: usize = 500_000;
 
 /// What the catalogue says of a line. The least counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,7 +70,7 @@ pub(super) struct Failures<'a> {
     echo: Option<Failure<'a>>,
     /// The ranks whose first sign was an echo. Whatever else they print follows from that.
     echoing: BTreeSet<Labels>,
-    /// The line that a traceback leads up to, and that line's own sign is not to be judged again.
+    /// The last line of a traceback, if that was judged when the traceback began.
     judged: Option<Position<'a>>,
     nodes: Nodes,
     examined: usize,
@@ -76,16 +78,11 @@ pub(super) struct Failures<'a> {
 
 impl<'a> Failures<'a> {
     pub(super) fn add(&mut self, line: &Line<'_, 'a>, words: &[Hit], known: Option<Known>) {
-        let sign = match (known, sign::of_words(line.text, words)) {
-            (Some(Known::Harmless), _) => None,
-            (Some(Known::As(Role::Follows, place)), worded) if !matches!(worded, Some((Sign::Fatal, _))) => {
-                Some((Sign::Ended, place))
-            }
-            (Some(Known::As(Role::Follows, place)), _) => Some((Sign::Echo, place)),
-            (Some(Known::As(_, place)), None | Some((Sign::Ended | Sign::Opening, _))) => Some((Sign::Error, place)),
-            (_, worded) => worded,
-        };
-        if sign.is_none() && !sign::names_ranks(words) || self.examined == EXAMINED_LIMIT {
+        let sign = combined(known, sign::of_words(line.text, words));
+        let has_confirmed_error = self.error.as_ref().is_some_and(|it| it.unconfirmed_since.is_none());
+        let is_needed =
+            sign.is_some_and(|(sign, _)| sign != Sign::Error) && !has_confirmed_error && self.ending.is_none();
+        if sign.is_none() && !sign::names_ranks(words) || self.examined >= EXAMINED_LIMIT && !is_needed {
             return;
         }
         self.examined += 1;
@@ -110,9 +107,9 @@ impl<'a> Failures<'a> {
     /// Also notes where the rank ran, if the line says.
     fn source_of(&mut self, line: &Labelled<'_>) -> Source {
         let value = |key: &str| line.message.split(' ').find_map(|word| word.strip_prefix(key));
-        if line.message.contains(crate::report::whereabouts::MARK)
+        if line.message.contains(whereabouts::MARK)
             && let (Some(host), Some(Ok(rank))) = (value("host="), value("rank=").map(str::parse))
-            && crate::model::hosts::is_name(host)
+            && hosts::is_name(host)
         {
             self.nodes.add_task(rank, host);
         }
@@ -136,16 +133,13 @@ impl<'a> Failures<'a> {
         if sign == Sign::Echo && labels != Labels::default() && !has_failed {
             self.echoing.insert(labels);
         }
-        let (slot, quotation) = (
-            match sign {
-                _ if self.echoing.contains(&labels) => &mut self.echo,
-                Sign::Echo => &mut self.echo,
-                Sign::Ended => &mut self.ending,
-                Sign::Opening | Sign::Error | Sign::Fatal => &mut self.error,
-            },
-            context::text(line.text, place),
-        );
-        let is_new = slot.is_none();
+        let slot = match sign {
+            _ if self.echoing.contains(&labels) => &mut self.echo,
+            Sign::Echo => &mut self.echo,
+            Sign::Ended => &mut self.ending,
+            Sign::Opening | Sign::Error | Sign::Fatal => &mut self.error,
+        };
+        let (quotation, is_new) = (context::text(line.text, place), slot.is_none());
         let failure = slot.get_or_insert_with(|| Failure::new(line, &quotation, source, is_known));
         failure.count(&quotation, source);
         if is_new && sign == Sign::Error {
@@ -190,7 +184,8 @@ impl<'a> Failures<'a> {
 
     fn set_aside_if_survived(&mut self, line: usize) {
         let is_survived = |it: &mut Failure<'_>| {
-            it.unconfirmed_since.is_some_and(|since| line.saturating_sub(since) > SURVIVED[usize::from(it.is_known)])
+            let quiet_lines = if it.is_known { SURVIVED_IF_KNOWN } else { SURVIVED };
+            it.unconfirmed_since.is_some_and(|since| line.saturating_sub(since) > quiet_lines)
         };
         if let Some(error) = self.error.take_if(is_survived) {
             self.survived = self.survived.take().filter(|earlier| earlier.is_known).or(Some(error));
@@ -235,6 +230,17 @@ impl<'a> Failure<'a> {
             self.lines += 1;
             self.repeaters.insert(source);
         }
+    }
+}
+
+/// The sign of a line, and where in it that is, by the catalogue and by its wording.
+fn combined(known: Option<Known>, worded: Option<(Sign, usize)>) -> Option<(Sign, usize)> {
+    match (known, worded) {
+        (Some(Known::Harmless), _) => None,
+        (Some(Known::As(Role::Follows, place)), Some((Sign::Fatal, _))) => Some((Sign::Echo, place)),
+        (Some(Known::As(Role::Follows, place)), _) => Some((Sign::Ended, place)),
+        (Some(Known::As(_, place)), None | Some((Sign::Ended | Sign::Opening, _))) => Some((Sign::Error, place)),
+        (_, worded) => worded,
     }
 }
 

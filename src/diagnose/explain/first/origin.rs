@@ -43,7 +43,8 @@ impl<'t> Labelled<'t> {
         let after = |start: &&str| leading_rank(self.message.split_once(start)?.1);
         let of_petsc = || self.message.strip_prefix('[')?.split_once("]PETSC ERROR")?.0.parse().ok();
         let opening = || leading_rank(["rank ", "Rank "].iter().find_map(|it| self.message.strip_prefix(it))?);
-        BEFORE_A_RANK.iter().find_map(after).or_else(of_petsc).or_else(opening)
+        let of_gpurun = || leading_rank(self.gpuruns_origin()?.split_once(" rank ")?.1);
+        BEFORE_A_RANK.iter().find_map(after).or_else(of_petsc).or_else(opening).or_else(of_gpurun)
     }
 
     /// The host of a label, or of the `[host:pid]` of Open MPI and UCX, or the `host:pid:thread` of NCCL.
@@ -58,7 +59,13 @@ impl<'t> Labelled<'t> {
             let (brackets, _) = self.message.strip_prefix("MPICH ERROR [")?.split_once("] - ")?;
             Some(brackets.rsplit_once('[')?.1).filter(|host| is_host(host))
         };
-        self.host.or_else(|| self.message.split(' ').take(3).find_map(of_word)).or_else(of_cray)
+        let of_gpurun = || self.gpuruns_origin()?.split(' ').next().filter(|host| is_host(host));
+        self.host.or_else(|| self.message.split(' ').take(3).find_map(of_word)).or_else(of_cray).or_else(of_gpurun)
+    }
+
+    /// The `HOST rank 3` with which gpurun's own error begins.
+    fn gpuruns_origin(&self) -> Option<&'t str> {
+        Some(self.message.strip_prefix("gpurun: ")?.split_once(": error: ")?.0)
     }
 }
 

@@ -39,7 +39,7 @@ const WORDS: [(&str, Rule); 37] = {
         ("exception", Around(exception)),
         ("fatal", Around(fatal)),
         ("abort", Around(abort)),
-        ("assertion", Around(|_, _, after| holds(after, "fail").then_some(Fatal))),
+        ("assertion", Around(|_, _, after| (!after.starts_with(b"s") && holds(after, "fail")).then_some(Fatal))),
         (
             "killed",
             Around(|before, _, after| (is_blank(after) && before.trim_ascii_start().len() < 8).then_some(Ended)),
@@ -72,14 +72,15 @@ const WORDS: [(&str, Rule); 37] = {
         ("process rank", NamesRanks),
         ("process name:", NamesRanks),
         ("running at ", NamesRanks),
-        (": rank ", NamesRanks),
+        ("died from signal", Always(Ended)),
         ("rank      : ", NamesRanks),
         ("gpurun-where host=", NamesRanks),
     ]
 };
 
 /// A line with one of these tells of no failure, whatever else it holds.
-const HARMLESS: [&str; 26] = [
+const HARMLESS: [&str; 27] = [
+    "signal handlers",
     "warning",
     " warn ",
     "[warn",
@@ -109,7 +110,9 @@ const HARMLESS: [&str; 26] = [
 ];
 
 /// A line with one of these tells of another rank's failure.
-const ECHOES: [&str; 21] = [
+const ECHOES: [&str; 23] = [
+    "reset by remote",
+    "communication error with rank",
     "job step aborted",
     "closed by peer",
     "reset by peer",
@@ -229,11 +232,17 @@ fn error(before: &[u8], word: &[u8], after: &[u8]) -> Option<Sign> {
         ":", "]", "!", " : ", " in ", " at ", " on ", " while ", " when ", " during ", " occurred", " code",
         " detected", " #",
     ];
+    const MEASURES: [&str; 14] = [
+        "max ", "maximum ", "mean ", "average ", "relative ", "absolute ", "rms ", "l1 ", "l2 ", "squared ",
+        "standard ", "test ", "training ", "estimated ",
+    ];
     let is_shouted = word == b"ERROR" && after.iter().any(u8::is_ascii_lowercase);
     let opens_sentence =
         word == b"Error" && next == Some(b' ') && !before.trim_ascii_start().iter().any(u8::is_ascii_alphabetic);
     let is_message = is_shouted || opens_sentence || GOES_ON.iter().any(|it| after.starts_with(it.as_bytes()));
-    (is_message && !starts_with_figure(after)).then_some(Sign::Error)
+    let is_measure = || word != b"ERROR" && MEASURES.iter().any(|it| ends_with(before, it));
+    let is_success = after.trim_ascii_end() == b" code 0";
+    (is_message && !starts_with_figure(after) && !is_measure() && !is_success).then_some(Sign::Error)
 }
 
 fn exception(before: &[u8], word: &[u8], after: &[u8]) -> Option<Sign> {
@@ -251,8 +260,10 @@ fn fatal(before: &[u8], word: &[u8], after: &[u8]) -> Option<Sign> {
     let is_word_alone = !before.last().copied().is_some_and(is_word) && !after.first().copied().is_some_and(is_word);
     // git says this wherever a training script asks for its commit outside a repository.
     let is_gits = ["git repository", "dubious ownership"].iter().any(|it| holds(after, it));
-    (is_word_alone && !is_gits && (word == b"FATAL" || after.starts_with(b":") || holds(after, "error")))
-        .then_some(Sign::Fatal)
+    (is_word_alone
+        && !is_gits
+        && (word == b"FATAL" && !is_blank(after) || after.starts_with(b":") || holds(after, "error")))
+    .then_some(Sign::Fatal)
 }
 
 fn abort(before: &[u8], word: &[u8], after: &[u8]) -> Option<Sign> {
