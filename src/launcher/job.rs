@@ -64,10 +64,13 @@ impl JobNodes {
         let by_slurm = env.filled("SLURMD_NODENAME").filter(|_| launcher == LauncherKind::Slurm);
         let short = process.host.split_once('.').map(|(name, _domain)| name);
         let listed = short.filter(|name| env.text("SLURM_JOB_NODELIST").is_some_and(|it| hosts::contains(it, name)));
+        let all = of_kind(process, launcher).hosts(env);
+        // Flux lists a host once for each broker on it.
+        let distinct = all.as_deref().map(|list| hosts::expand(list).take(hosts::LIMIT).collect::<HashSet<_>>().len());
         Self {
             this: by_slurm.or(listed).unwrap_or(&process.host).into(),
-            all: of_kind(process, launcher).hosts(env),
-            count: job_shape(&rank, process).nodes,
+            count: distinct.or_else(|| job_shape(&rank, process).nodes),
+            all,
         }
     }
 }

@@ -110,6 +110,7 @@ fn a_ranks_own_error_is_found_among_the_echoes() {
         ("Error in main\nTraceback (most recent call last):\n  File \"a\", line 1\nKeyError: 3\n".into(), "4 - - 1 -"),
         ("srun: error: n5: task 0: Out Of Memory\nsrun: error: n6: task 0: Out Of Memory\n".into(), "1 0 n5 1 -"),
         ("gpurun: n4 rank 9: error: ./app: program not found\n".into(), "1 9 n4 1 -"),
+        ("no such mesh\n1.4s: flux-shell[0]: FATAL: app: task rank 3 on host n8 exited (Exit 3) and exit-timeout=1s has expired\n".into(), "1 3 n8 1 -"),
         ("n7: rank 12 died from signal 11\n".into(), "1 12 n7 1 -"),
     ] {
         assert_eq!(first(&log), expected, "{log}");

@@ -156,11 +156,16 @@ impl Ending {
         } else if let Some(host) = after(" RUNNING AT ") {
             // Only Intel's Hydra gives the rank, and it lists the ones that it killed too.
             Some(Self { host: host_in(host), by: by(!message.contains("RANK ")), ..Self::default() })
-        } else if let Some((rank, rest)) = after(": rank ").and_then(|rest| rest.split_once(' ')) {
-            let of_flux = rest.strip_prefix("on host ").filter(|it| it.contains(" exited")).map(host_in);
-            let of_pals = ["died from signal", "exited with code"].iter().any(|it| rest.starts_with(it));
-            let host = of_flux.or_else(|| of_pals.then(|| line.host.map(String::from).or_else(|| host_in(message))))?;
-            Some(one(rank.parse().ok()?, host, !rest.contains("signal 15")))
+        } else if let Some((start, rest)) = message.split_once(" on host ").filter(|_| message.contains("exit-timeout"))
+        {
+            // Flux.
+            Some(one(start.rsplit_once("rank ")?.1.parse().ok()?, host_in(rest), true))
+        } else if let Some(rest) =
+            after("rank ").filter(|it| it.contains("died from signal") || it.contains("exited with code"))
+        {
+            // PALS.
+            let host = line.host.map(String::from).or_else(|| host_in(message.split_once(": rank ")?.0));
+            Some(one(leading_rank(rest)?, host, !rest.contains("signal 15")))
         } else {
             let rank = leading_rank(after("rank      : ")?)?;
             let earlier: Vec<_> = earlier.take(4).collect();
