@@ -26,7 +26,7 @@ pub(crate) fn contains(list: &str, host: &str) -> bool {
     patterns(list).any(|pattern| matches(pattern, host))
 }
 
-/// The hosts of a list, in its order. A range that makes no sense has none.
+/// The hosts of a list, in its order. A range that makes no sense becomes `?`, so that each step yields a host.
 pub(crate) fn expand(list: &str) -> impl Iterator<Item = String> {
     patterns(list).filter(|pattern| !pattern.is_empty()).flat_map(expand_pattern)
 }
@@ -49,12 +49,15 @@ fn expand_pattern(pattern: &str) -> Box<dyn Iterator<Item = String> + '_> {
     let Some((stem, (ranges, rest))) = pattern.split_once('[').and_then(|(a, b)| Some((a, b.split_once(']')?))) else {
         return Box::new(std::iter::once(pattern.into()));
     };
-    let numbers = |range: &str| {
+    let numbers = |range: &str| -> Box<dyn Iterator<Item = String>> {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let width = first.len().min(u8::MAX.into());
-        Some((first.parse::<u32>().ok()?..=last.parse().ok()?).map(move |number| format!("{number:0width$}")))
+        match (first.parse::<u32>(), last.parse()) {
+            (Ok(first), Ok(last)) if first <= last => Box::new((first..=last).map(move |it| format!("{it:0width$}"))),
+            _ => Box::new(std::iter::once("?".into())),
+        }
     };
-    let numbers = ranges.split(',').filter_map(numbers).flatten();
+    let numbers = ranges.split(',').flat_map(numbers);
     Box::new(numbers.flat_map(move |number| expand_pattern(rest).map(move |end| format!("{stem}{number}{end}"))))
 }
 
@@ -104,7 +107,7 @@ mod tests {
     fn a_list_expands_in_its_order() {
         assert_eq!(
             join(expand("x,r[2-3]n[09-10]-ib,n[7,5],bad[z]"), " "),
-            "x r2n09-ib r2n10-ib r3n09-ib r3n10-ib n7 n5"
+            "x r2n09-ib r2n10-ib r3n09-ib r3n10-ib n7 n5 bad?"
         );
     }
 
