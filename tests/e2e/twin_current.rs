@@ -32,9 +32,10 @@ case_ cpu-rank srun $HELD --gres=gpu:4 -n5 gpurun --cpu-ranks last:1 -- gpurun w
 # The line that `plan` prints for this node, from a profile that gpurun has written here.
 srun $HELD --gres=gpu:4 gpurun profile init -o site.toml
 line() { gpurun plan --silence gpu-idle -p site.toml --json -n $2 -- $W >plan; case_ $1 sh -c "cat plan; ${3:-} $(grep -oP '"launch_line":"\K[^"]+' plan)"; }
-line line-in-job 3 SLURM_JOB_ID=${HELD#*=}
+line line-in-job 12 SLURM_JOB_ID=${HELD#*=}
 scancel "${HELD#*=}"
 line line-four 4
+line line-twelve 12
 line line-three 3
 
 case_ visible-all srun -n4 -c8 --gres=gpu:4 gpurun --visible all -- $W
@@ -146,7 +147,12 @@ fn every_grant_ends_well_placed_under_a_current_slurm() {
 
     ["mps", "mps-scancel", "mps-killed"].into_iter().for_each(|name| mps::assert_served(case[name], 8, 4));
 
-    ["line-in-job", "line-four", "line-three"].into_iter().for_each(|name| assert_as_previewed(case[name]));
+    ["line-in-job", "line-four", "line-twelve"].into_iter().for_each(|name| assert_as_previewed(case[name]));
+    // This line asks for three GPUs of the four, and Slurm chooses which.
+    assert_well_placed(case["line-three"], 3, &[1; 3]);
+    for witness in records(case["line-three"], "witness cpus=") {
+        assert_eq!((numbers(witness["cpus"]).len(), numbers(witness["devices"]).len()), (4, 3), "{witness:?}");
+    }
     assert_the_plugin_works(&case);
     assert_eq!(case["watch-signal"].matches("got USR1").count(), 2, "{}", case["watch-signal"]);
     assert_has(case["watch-signal"], &["status 7"]);
