@@ -9,11 +9,12 @@ use super::Hit;
 /// A window's length, where the strings are that long.
 const WINDOW: usize = size_of::<u64>();
 const SIEVE_BITS: u32 = 18;
+const BUCKETS: usize = 1 << 10;
 
 pub(crate) struct Matcher<'a> {
     needles: &'a [&'a str],
-    /// Each window that a search can meet first in a string, in ascending order.
-    windows: Vec<Window>,
+    /// Each window that a search can meet first in a string, in the bucket of its hash.
+    windows: Vec<Vec<Window>>,
     /// Whether any of those has this hash.
     sieve: Vec<bool>,
     /// The bytes of a word that make a window, and how far apart the search's windows are.
@@ -23,7 +24,7 @@ pub(crate) struct Matcher<'a> {
     folding: u64,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone)]
 struct Window {
     bytes: u64,
     needle: usize,
@@ -46,15 +47,14 @@ impl<'a> Matcher<'a> {
         let shortest = needles.iter().map(|needle| needle.len()).min().unwrap_or(window);
         let length = shortest.min(window);
         let (mask, stride) = (u64::MAX >> (8 * (WINDOW - length)), shortest - length + 1);
-        let (mut windows, mut sieve) = (Vec::new(), vec![false; 1 << SIEVE_BITS]);
+        let (mut windows, mut sieve) = (vec![Vec::new(); BUCKETS], vec![false; 1 << SIEVE_BITS]);
         for (needle, text) in needles.iter().enumerate() {
             for offset in 0..stride {
                 let bytes = (word(&text.as_bytes()[offset..]) | folding) & mask;
                 sieve[hash(bytes)] = true;
-                windows.push(Window { bytes, needle, offset });
+                windows[hash(bytes) % BUCKETS].push(Window { bytes, needle, offset });
             }
         }
-        windows.sort_unstable();
         Self { needles, windows, sieve, mask, stride, folding }
     }
 
@@ -74,14 +74,15 @@ impl<'a> Matcher<'a> {
 
     /// The strings that have the window `bytes`, which stands at `at`.
     fn hits_with(&self, bytes: u64, text: &[u8], at: usize) -> impl Iterator<Item = Hit> {
-        let first = self.windows.partition_point(|window| window.bytes < bytes);
-        let alike = self.windows[first..].iter().take_while(move |window| window.bytes == bytes);
+        let alike = self.windows[hash(bytes) % BUCKETS].iter().filter(move |window| window.bytes == bytes);
         let places =
             alike.filter_map(move |window| Some(Hit { start: at.checked_sub(window.offset)?, needle: window.needle }));
         places.filter(|hit| {
             let needle = self.needles[hit.needle].as_bytes();
             let found = text[hit.start..].get(..needle.len()).unwrap_or_default();
-            if self.folding == 0 { found == needle } else { found.eq_ignore_ascii_case(needle) }
+            // Many strings begin alike, so the last byte rules out most of them.
+            found.last().map(u8::to_ascii_lowercase) == needle.last().map(u8::to_ascii_lowercase)
+                && if self.folding == 0 { found == needle } else { found.eq_ignore_ascii_case(needle) }
         })
     }
 }
