@@ -79,6 +79,7 @@ impl<'a> Waiting<'a> {
         let are_settled = holders.iter().all(|holder| self.last_holders.contains(holder));
         match &look.predecessor {
             Some((predecessor, place)) => self.wait_behind(predecessor, *place, limit),
+            None if self.has_missed_a_holder(look)? => {}
             None => self.wait_for(
                 &holders,
                 &look.ahead,
@@ -119,6 +120,13 @@ impl<'a> Waiting<'a> {
             self.checked = (Instant::now(), look.able.clone(), holders.into());
         }
         self.ignored.len() > ignored
+    }
+
+    /// A task that is served during a look can show in it as neither a waiter nor a holder. Nothing would then wake this one
+    /// while that task runs, and it would not be counted among those that have passed.
+    fn has_missed_a_holder(&self, look: &Look) -> io::Result<bool> {
+        let board = self.claim.board;
+        Ok(board.holders(&board.entries()?).iter().any(|holder| !look.holders.contains(holder)))
     }
 
     /// Until the task before it leaves the line or is stopped. Reading the board takes as long as the line is, so the further

@@ -125,16 +125,20 @@ fn a_colleague_does_not_queue_behind_a_sweep_and_a_large_task_is_not_passed_for_
     );
     assert_eq!(run(&sweep), "1 colleague 2 3 4");
     // Root holds a GPU throughout, so the other user's tasks go first until root's is overdue. Each of them lasts until
-    // root's has woken, seen it and gone back to sleep, however busy the machine is.
+    // root's has woken, seen it and gone back to sleep, however busy the machine is. Root's looks at the board are
+    // slow, so the others are served in the middle of them.
+    let sandbox = Sandbox::with_gpus();
+    sandbox.build("cc -shared -fPIC", "slow_listing", "slow_listing.so");
     let passed = format!(
-        "{}; export CUDA_VISIBLE_DEVICES=0,1; hold a; started a >/dev/null; hold b; b=$!; started b >/dev/null; {} & mine=$!; waiting 1
+        "{}; export CUDA_VISIBLE_DEVICES=0,1; hold a; started a >/dev/null; hold b; b=$!; started b >/dev/null
+        LD_PRELOAD=$PWD/slow_listing.so {} & mine=$!; waiting 1
         seen=\"for look in 1 2 3; do sleep 0.1; until grep -q State:.S /proc/$mine/status; do sleep 0.01; done; done\"
         for n in {{2..15}}; do other gpurun -q --claim -- sh -c \"echo theirs >>log; $seen\" & waiting $n; done
         kill $b; wait $mine; grep -n mine log",
         two_users(),
         task("mine")
     );
-    assert_eq!(run(&passed), "11:mine");
+    assert_eq!(run_in(&sandbox, &passed).ok(), "11:mine");
 }
 
 #[test]
