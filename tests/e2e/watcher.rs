@@ -21,6 +21,20 @@ fn warnings(output: &str) -> String {
     spaced(output.split("warning [").skip(1).filter_map(|rest| rest.split(']').next()))
 }
 
+/// Runs `line`, whose program lasts until the file `enough` exists, and returns what it said. The watcher must warn of `code`
+/// once and of nothing else, or of nothing if that is empty. It gets four seconds, and on a busy machine up to a minute more.
+fn assert_warns(sandbox: &Sandbox, line: &str, code: &str) -> String {
+    let patience = if code.is_empty() { 0 } else { 600 };
+    let ran = sandbox.run(&format!(
+        "rm -f enough
+        (sleep 4; for _ in $(seq {patience}); do grep -qF '[{code}]' said && break; sleep 0.1; done; touch enough) &
+        trap 'cat said >&2' EXIT; ({line}) 2>said; {NONE_LEFT}"
+    ));
+    ran.ok();
+    assert_eq!(warnings(&ran.err), code, "{line}: {}", ran.err);
+    ran.err
+}
+
 #[test]
 fn gromacs_draws_a_finding_only_when_it_pins() {
     require!(needs::two_cpus(), needs::programs("gmx mpirun.openmpi"));
@@ -55,15 +69,14 @@ fn lammps_draws_none() {
 fn a_fault_of_every_rank_is_said_once_and_ends_nothing() {
     require!(needs::two_cpus(), needs::programs("mpirun.openmpi"));
     let sandbox = amd_node();
-    let run = |rest: &str| {
-        let ran =
-            sandbox.run(&format!("{MPIRUN} -n 2 gpurun --sysroot t --strict --cores 1 {WATCH} {rest}; {NONE_LEFT}"));
-        ran.ok();
-        warnings(&ran.err)
-    };
-    assert_eq!(run("-- env OMP_NUM_THREADS=6 ./use-gpu ./spin 5"), "threads-crowded");
-    assert_eq!(run("-- env ROCR_VISIBLE_DEVICES=0 ./use-gpu sleep 3"), "gpu-other");
-    assert_eq!(run("--silence gpu-other -- env ROCR_VISIBLE_DEVICES=0 ./use-gpu sleep 3"), "");
+    sandbox.script("rest", "until [ -e enough ]; do sleep 0.2; done");
+    for (rest, code) in [
+        ("-- env OMP_NUM_THREADS=6 ./use-gpu ./spin 90", "threads-crowded"),
+        ("-- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./rest", "gpu-other"),
+        ("--silence gpu-other -- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./rest", ""),
+    ] {
+        assert_warns(&sandbox, &format!("{MPIRUN} -n 2 gpurun --sysroot t --strict --cores 1 {WATCH} {rest}"), code);
+    }
 }
 
 #[test]
@@ -72,11 +85,10 @@ fn pythons_children_inherit_the_mask_of_a_thread_that_openmp_pinned() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "load.py",
-        "import ctypes, os, time\nctypes.CDLL('libgomp.so.1')\nend = time.time() + 4\nos.fork()\nos.fork()\nwhile time.time() < end: pass",
+        "import ctypes, os\nctypes.CDLL('libgomp.so.1')\nos.fork()\nos.fork()\nwhile not os.path.exists('enough'): pass",
     );
-    let ran = sandbox.run(&format!("OMP_PROC_BIND=true gpurun --cores all {WATCH} -- python3 load.py"));
-    assert_eq!(warnings(&ran.err), "threads-crowded");
-    assert_has(&ran.err, &["4 busy threads", "OMP_PROC_BIND"]);
+    let line = format!("OMP_PROC_BIND=true gpurun --cores all {WATCH} -- python3 load.py");
+    assert_has(&assert_warns(&sandbox, &line, "threads-crowded"), &["4 busy threads", "OMP_PROC_BIND"]);
 }
 
 #[test]
@@ -99,15 +111,13 @@ fn a_rank_near_its_memory_limit_is_told() {
     let Some(parent) = parent.filter(|parent| sandbox.run(&format!("test -w '{parent}'")).status == Some(0)) else {
         return needs::skip("a version 1 memory cgroup that it may write to");
     };
-    let run = |mebibytes| {
-        let ran = sandbox.run(&format!(
+    for (mebibytes, code) in [(370, "memory-low"), (100, "")] {
+        let line = format!(
             "c='{parent}'/gpurun-low-$$; mkdir $c; echo 400M >$c/memory.limit_in_bytes
-            (echo 0 >$c/cgroup.procs; exec gpurun --cores 1 {WATCH} -- ./spin 4 {mebibytes}); {NONE_LEFT}; rmdir $c"
-        ));
-        ran.ok();
-        warnings(&ran.err)
-    };
-    assert_eq!([run(370), run(100)], ["memory-low", ""]);
+            (echo 0 >$c/cgroup.procs; exec gpurun --cores 1 {WATCH} -- ./spin 90 {mebibytes}); {NONE_LEFT}; rmdir $c"
+        );
+        assert_warns(&sandbox, &line, code);
+    }
 }
 
 #[test]
@@ -161,14 +171,10 @@ fn the_watcher_ends_with_its_rank_while_nvml_hangs() {
 fn a_site_turns_it_on_and_a_user_turns_it_off() {
     let sandbox = amd_node();
     sandbox.write("site.toml", "[placement]\nwatch = true\nwatch-interval = 0.3\ncores = 1");
-    let run = |options| {
-        warnings(
-            &sandbox
-                .run(&format!("OMP_NUM_THREADS=8 gpurun -p site.toml --silence too-many-threads {options} -- ./spin 4"))
-                .err,
-        )
-    };
-    assert_eq!([run("--as-default"), run("--watch=false")], ["threads-crowded", ""]);
+    for (options, code) in [("--as-default", "threads-crowded"), ("--watch=false", "")] {
+        let line = format!("OMP_NUM_THREADS=8 gpurun -p site.toml --silence too-many-threads {options} -- ./spin 90");
+        assert_warns(&sandbox, &line, code);
+    }
     for options in ["--watch-interval 1", "--on-stall abort", "--stall-file out --watch-log ./out/log"] {
         assert_eq!(sandbox.run(&format!("gpurun {options} --dry-run --json")).plan().codes(), "options-conflict");
     }

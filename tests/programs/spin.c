@@ -1,5 +1,6 @@
 /* spin SECONDS [MEBIBYTES]: keeps that much memory, and OpenMP's threads busy. With -DWITH_MPI the ranks instead meet at a
- * barrier over and over, and rank 0 appends to the file `progress` each time. It prints each TERM and USR1 that it gets. */
+ * barrier over and over, and rank 0 appends to the file `progress` each time. It prints each TERM and USR1 that it gets.
+ * The time counts from when it has the memory. Without MPI it ends early once the file `enough` exists. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,9 +19,9 @@ static void note(int signal) {
 }
 
 int main(int count, char **words) {
-    time_t end = time(NULL) + atoi(words[1]);
     size_t bytes = count > 2 ? (size_t)atoi(words[2]) << 20 : 1;
     kept = memset(malloc(bytes), 1, bytes);
+    time_t end = time(NULL) + atoi(words[1]);
     signal(SIGTERM, note);
     signal(SIGUSR1, note);
 #ifdef WITH_MPI
@@ -39,7 +40,7 @@ int main(int count, char **words) {
     MPI_Finalize();
 #else
 #pragma omp parallel
-    while (time(NULL) < end) {}
+    while (time(NULL) < end && access("enough", F_OK) != 0) {}
 #endif
     return 0;
 }
