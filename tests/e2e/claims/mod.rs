@@ -97,9 +97,11 @@ fn no_file_and_no_stopped_task_blocks_the_line() {
     require!(needs::root());
     let script = r#"
         export CUDA_VISIBLE_DEVICES=0
-        hold a; a=$!; started a; board=$(ls /dev/shm/gpurun-claim.*.$a-* | cut -d. -f1,2)
+        # With its start time, since an earlier process of the same pid may have left entries.
+        process() { echo $1-$(cut -d' ' -f22 /proc/$1/stat); }
+        hold a; a=$!; started a; board=$(ls /dev/shm/gpurun-claim.*.$(process $a).* | cut -d. -f1,2)
         hold stopped; waiting 1; kill -STOP $!
-        sleep 600 & idle=$!-$(cut -d' ' -f22 /proc/$!/stat)
+        sleep 600 & idle=$(process $!)
         files="$board.$idle.1.holds.0.0 $board.$idle.1.waits.0.1.0 $board.1-0.1.holds.0.0 $board.nonsense"
         trap "rm -f $files; kill -KILL $! $(jobs -p | xargs) 2>/dev/null || true" EXIT
         set -- $files; ln -s victim $1; chown -h 65534 $1; touch $2; mkfifo $3 $4
