@@ -120,6 +120,11 @@ impl Board {
         entries.iter().filter_map(holder).collect()
     }
 
+    /// The holders that a new reading of the board shows.
+    pub(super) fn holders_now(&self) -> io::Result<Vec<Holder>> {
+        Ok(self.holders(&self.entries()?))
+    }
+
     /// The holders on the node's board and on all boards within it. Where there is no board, there are none.
     pub(crate) fn holders_at_any_depth(&self) -> Vec<Holder> {
         let names = Sysroot::new(Some(DIRECTORY.as_ref())).list("");

@@ -204,7 +204,7 @@ impl Claim<'_> {
             matches!(self.share, GpuShare::OneOf(_)) && other.share == self.share && other.part != part
         };
         let conflicts = |other: &Holder| taken.iter().any(|&(gpu, part)| other.gpu == gpu && !can_share(other, part));
-        let is_held = !self.board.holders(&self.board.entries()?).iter().filter(is_new).any(conflicts);
+        let is_held = !self.board.holders_now()?.iter().filter(is_new).any(conflicts);
         posted.into_iter().filter(|_| is_held).for_each(board::Posted::keep);
         Ok(is_held)
     }
@@ -217,7 +217,7 @@ impl Member {
 
     /// The parts that the board shows it holding.
     pub(crate) fn parts_on(&self, board: &Board) -> io::Result<Vec<Part>> {
-        let held = board.holders(&board.entries()?).into_iter().filter(|holder| holder.process == self.process);
+        let held = board.holders_now()?.into_iter().filter(|holder| holder.process == self.process);
         let part = |holder: Holder| {
             Some(Part { gpu: self.granted.iter().find(|it| it.1 == holder.gpu)?.0, number: holder.part })
         };

@@ -125,8 +125,7 @@ impl<'a> Waiting<'a> {
     /// A task that is served during a look can show in it as neither a waiter nor a holder. Nothing would then wake this one
     /// while that task runs, and it would not be counted among those that have passed.
     fn has_missed_a_holder(&self, look: &Look) -> io::Result<bool> {
-        let board = self.claim.board;
-        Ok(board.holders(&board.entries()?).iter().any(|holder| !look.holders.contains(holder)))
+        Ok(self.claim.board.holders_now()?.iter().any(|holder| !look.holders.contains(holder)))
     }
 
     /// Until the task before it leaves the line or is stopped. Reading the board takes as long as the line is, so the further
