@@ -69,11 +69,11 @@ fn lammps_draws_none() {
 fn a_fault_of_every_rank_is_said_once_and_ends_nothing() {
     require!(needs::two_cpus(), needs::programs("mpirun.openmpi"));
     let sandbox = amd_node();
-    sandbox.script("rest", "until [ -e enough ]; do sleep 0.2; done");
+    sandbox.script("idle", "until [ -e enough ]; do sleep 0.2; done");
     for (rest, code) in [
         ("-- env OMP_NUM_THREADS=6 ./use-gpu ./spin 90", "threads-crowded"),
-        ("-- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./rest", "gpu-other"),
-        ("--silence gpu-other -- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./rest", ""),
+        ("-- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./idle", "gpu-other"),
+        ("--silence gpu-other -- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./idle", ""),
     ] {
         assert_warns(&sandbox, &format!("{MPIRUN} -n 2 gpurun --sysroot t --strict --cores 1 {WATCH} {rest}"), code);
     }
