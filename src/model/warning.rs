@@ -15,10 +15,8 @@ pub enum Code {
     BindFailed,
     ClaimLost,
     CoresLeft,
-    #[strum(serialize = "cores-oversubscribed")]
+    CoresOversubscribed,
     CoresShared,
-    #[strum(serialize = "cores-shared")]
-    CoresContended,
     CpusUnknown,
     DeviceStale,
     GpuAssumed,

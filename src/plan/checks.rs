@@ -57,7 +57,7 @@ impl Planner<'_> {
             (Code::GpuFar, scope, self.far_gpus(plan)),
             (Code::GpuShared, scope, crowded),
             (Code::GpuIdle, scope, idle),
-            (Code::CoresShared, scope, self.shared_cores(plan)),
+            (Code::CoresOversubscribed, scope, self.shared_cores(plan)),
         ];
         for (code, scope, message) in findings {
             message.into_iter().for_each(|message| warnings.add(code, scope, message));

@@ -100,7 +100,7 @@ impl Shares {
                 count(parts / wanted, "task"),
                 count(cores.cores(), "core")
             );
-            warnings.add(Code::CoresShared, Scope::Rank, message);
+            warnings.add(Code::CoresOversubscribed, Scope::Rank, message);
         }
         let groups =
             gpus.iter().flat_map(|&gpu| std::iter::repeat_n(GpuGroup::new(node, &[gpu]), parts_each)).collect();

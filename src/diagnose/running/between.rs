@@ -28,7 +28,7 @@ pub(super) fn shared_cores(launch: &[&Sample]) -> Option<Finding> {
                 format!("{} have {} between them on CPUs {mask}", names(&ranks), count(threads, "busy thread"));
             let remedy = "Launch through gpurun, ask for at least a core for each thread (Slurm: -c), and turn the \
                           program's own pinning off.";
-            Finding::new(Code::CoresContended, &ranks, message, remedy)
+            Finding::new(Code::CoresShared, &ranks, message, remedy)
         })
     })
 }
