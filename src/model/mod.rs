@@ -56,4 +56,4 @@ pub(crate) use self::rank_list::RankList;
 pub(crate) use self::request::{AmdSelect, Cores, CpuBind, GpusPerRank, Meet, OnStall, Order, Request, Visibility};
 pub use self::set::CpuSet;
 pub(crate) use self::set::{GpuSet, IdSet, NumaSet, ranges};
-pub(crate) use self::warning::{Code, Note, NoteCode, Scope, Warning, Warnings};
+pub(crate) use self::warning::{Code, Note, Scope, Warning, Warnings};

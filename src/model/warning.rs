@@ -12,6 +12,7 @@ use crate::model::parse::deserialize_by_parsing;
 #[strum(serialize_all = "kebab-case", parse_err_ty = String, parse_err_fn = Self::unknown)]
 #[serde(into = "&str")]
 pub enum Code {
+    // Warnings.
     BindFailed,
     ClaimLost,
     CoresLeft,
@@ -56,6 +57,21 @@ pub enum Code {
     TooManyThreads,
     TopologyUnread,
     VisibleUnmet,
+
+    // Notes.
+    CoresBorrowed,
+    CoresIdle,
+    GpuUnlocated,
+    LauncherInside,
+    MpsUnused,
+    NicUnapplied,
+    ProfileLeftOut,
+    ProgramPins,
+    PythonPinned,
+    ThreadsInherited,
+    TopologyPartial,
+    VisibleOverruled,
+    WorkersFar,
 }
 
 impl Code {
@@ -90,29 +106,8 @@ pub struct Warning {
 #[derive(Clone, Debug, Serialize, derive_more::Display)]
 #[display("note [{code}]: {message}")]
 pub(crate) struct Note {
-    pub code: NoteCode,
+    pub code: Code,
     pub message: String,
-}
-
-/// docs/warnings.md explains each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[derive(strum::Display, strum::IntoStaticStr, strum::VariantNames)]
-#[strum(serialize_all = "kebab-case")]
-#[serde(into = "&str")]
-pub(crate) enum NoteCode {
-    CoresBorrowed,
-    CoresIdle,
-    GpuUnlocated,
-    LauncherInside,
-    MpsUnused,
-    NicUnapplied,
-    ProfileLeftOut,
-    ProgramPins,
-    PythonPinned,
-    ThreadsInherited,
-    TopologyPartial,
-    VisibleOverruled,
-    WorkersFar,
 }
 
 /// The warnings and the notes of one launch.
@@ -127,7 +122,7 @@ impl Warnings {
         self.warnings.push(Warning { code, message: message.into(), scope });
     }
 
-    pub(crate) fn note(&mut self, code: NoteCode, message: String) {
+    pub(crate) fn note(&mut self, code: Code, message: String) {
         self.notes.push(Note { code, message });
     }
 
@@ -145,6 +140,7 @@ impl Warnings {
 
     pub(crate) fn silence(&mut self, codes: &[Code]) {
         self.warnings.retain(|warning| !codes.contains(&warning.code));
+        self.notes.retain(|note| !codes.contains(&note.code));
     }
 
     /// Makes the first warning an error, if `is_strict`.
@@ -169,15 +165,27 @@ mod tests {
     fn notes_are_merged_like_warnings() {
         let (mut all, mut one) = (Warnings::default(), Warnings::default());
         one.add(Code::GpuFar, Scope::Rank, "far");
-        one.note(NoteCode::CoresIdle, "idle".into());
+        one.note(Code::CoresIdle, "idle".into());
         all.add_all(one.clone());
         all.add_new_kinds(one);
         assert_eq!((all.iter().count(), all.notes().len()), (1, 1));
     }
 
     #[test]
+    fn silencing_drops_the_warnings_and_notes_with_those_codes() {
+        let mut all = Warnings::default();
+        all.add(Code::GpuFar, Scope::Rank, "far");
+        all.add(Code::GpuIdle, Scope::Node, "idle");
+        all.note(Code::CoresIdle, "idle".into());
+        all.note(Code::MpsUnused, "unused".into());
+        all.silence(&[Code::GpuFar, Code::CoresIdle]);
+        assert_eq!(Vec::from_iter(all.iter().map(|warning| warning.code)), [Code::GpuIdle]);
+        assert_eq!(Vec::from_iter(all.notes().iter().map(|note| note.code)), [Code::MpsUnused]);
+    }
+
+    #[test]
     fn the_manual_has_one_entry_for_each_code() {
         let entries = crate::testing::manual_entries("warnings.md");
-        assert_eq!(entries, [Code::VARIANTS, NoteCode::VARIANTS].concat());
+        assert_eq!(entries, Code::VARIANTS);
     }
 }

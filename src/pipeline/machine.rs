@@ -6,7 +6,7 @@ use crate::config::profile::Profile;
 use crate::config::profile::compare::{self, ProfileMatch};
 use crate::discover::dump::Dump;
 use crate::discover::{self, Siblings};
-use crate::model::{Code, Environment, GpuQuirks, Hardware, Nic, NoteCode, PortSpeeds, Result, Scope, Warnings};
+use crate::model::{Code, Environment, GpuQuirks, Hardware, Nic, PortSpeeds, Result, Scope, Warnings};
 use crate::os::sysroot::Sysroot;
 
 #[derive(Debug)]
@@ -62,7 +62,7 @@ impl Machine {
 
     pub(crate) fn dumped(dump: &Path, profile: &Profile, warnings: &mut Warnings) -> Result<Self> {
         let Dump { hardware, speeds, gaps } = discover::dump::read(dump)?;
-        gaps.into_iter().for_each(|gap| warnings.note(NoteCode::TopologyPartial, gap));
+        gaps.into_iter().for_each(|gap| warnings.note(Code::TopologyPartial, gap));
         Ok(Self::new(hardware, &speeds, profile))
     }
 

@@ -9,7 +9,7 @@ use crate::launcher;
 use crate::model::text::join as joined;
 use crate::model::variables::MPS_DIRECTORY;
 use crate::model::{
-    Code, Error, GpuIndex, GpuSet, Grant, LocalRank, NoteCode, Placement, Plan, Rank, Result, Scope, Vendor, Warnings,
+    Code, Error, GpuIndex, GpuSet, Grant, LocalRank, Placement, Plan, Rank, Result, Scope, Vendor, Warnings,
 };
 use crate::peers::mps::{self, CONTROL, Daemon};
 
@@ -59,7 +59,7 @@ pub(super) fn arrange(
             let message = format!(
                 "up to {most} ranks share a GPU, and will take turns on it. Give --mps to run them side by side"
             );
-            warnings.note(NoteCode::MpsUnused, message);
+            warnings.note(Code::MpsUnused, message);
         }
         return Ok(Vec::new());
     }

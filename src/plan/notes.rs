@@ -2,7 +2,7 @@
 
 use super::Planner;
 use crate::model::text::count;
-use crate::model::{CpuSet, GpuSet, IdSet, LocalRank, NoteCode, Placement, Plan, Warnings};
+use crate::model::{Code, CpuSet, GpuSet, IdSet, LocalRank, Placement, Plan, Warnings};
 
 /// Idle cores draw a note from one in this many on. Equal shares always leave a few over.
 const IDLE_FRACTION: usize = 4;
@@ -21,7 +21,7 @@ impl Planner<'_> {
                 "nothing says on which NUMA node GPUs {unlocated} sit, so their ranks' cores are a guess and may be far. \
                  If you know, give --cpu-map and --gpu-map, or describe the node in a profile"
             );
-            warnings.note(NoteCode::GpuUnlocated, message);
+            warnings.note(Code::GpuUnlocated, message);
         }
     }
 
@@ -45,7 +45,7 @@ impl Planner<'_> {
                  If the program has a use for more threads, give --cores all",
                 count(all, "granted core")
             );
-            warnings.note(NoteCode::CoresIdle, message);
+            warnings.note(Code::CoresIdle, message);
         }
 
         let helped: IdSet<_> =
@@ -55,7 +55,7 @@ impl Planner<'_> {
                 "the grant has few cores beside the GPUs of local ranks {helped}, so they also get far ones, \
                  up to a quarter of the largest share. Give --cores N for equal counts"
             );
-            warnings.note(NoteCode::CoresBorrowed, message);
+            warnings.note(Code::CoresBorrowed, message);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::cray_mpich::{self, NumaPolicy};
 use crate::config::resolve::Config;
-use crate::model::{Environment, Node, NoteCode, Plan, Warnings};
+use crate::model::{Code, Environment, Node, Plan, Warnings};
 
 const VERBS_DEVICE: &str = "FI_VERBS_DEVICE_NAME";
 
@@ -24,7 +24,7 @@ pub(crate) fn note_unapplied_nics(
     if node.active_nics().count() > 1 && !plan.mine().nics.is_empty() && !is_applied() {
         let message = "no variable ties ranks to the NICs shown, so their library chooses. NCCL chooses well; for UCX \
                        and libfabric, give --with nic";
-        warnings.note(NoteCode::NicUnapplied, message.into());
+        warnings.note(Code::NicUnapplied, message.into());
     } else if config.outline.has(VERBS_DEVICE) {
         note_verbs_prefix(node, plan, warnings);
     }
@@ -39,6 +39,6 @@ fn note_verbs_prefix(node: &Node, plan: &Plan, warnings: &mut Warnings) {
             "{VERBS_DEVICE}={nic} also admits {other}, so a rank that uses libfabric's verbs provider may take that port. \
              UCX is not affected. For libfabric, have the devices renamed, as rdma-core's udev rules do"
         );
-        warnings.note(NoteCode::NicUnapplied, message);
+        warnings.note(Code::NicUnapplied, message);
     }
 }

@@ -4,7 +4,7 @@ use super::{Context, places};
 use crate::config::changes::Changes;
 use crate::model::text::count;
 use crate::model::variables::OMP_THREADS;
-use crate::model::{Code, Environment, NoteCode, Placement, Scope, Warnings, variables};
+use crate::model::{Code, Environment, Placement, Scope, Warnings, variables};
 
 const PLACES: [&str; 3] = ["OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"];
 
@@ -54,7 +54,7 @@ fn note_other_thread_counts(changes: &Changes, env: &Environment, placement: &Pl
             let message = format!(
                 "{name}={threads}, but local rank {local} has {cpus}. Unset it, and the library follows {OMP_THREADS}"
             );
-            warnings.note(NoteCode::ThreadsInherited, message);
+            warnings.note(Code::ThreadsInherited, message);
         }
     }
 }
@@ -69,7 +69,7 @@ fn note_pinned_python(context: &Context<'_>, placement: &Placement, changes: &Ch
             "{name} makes OpenMP bind Python's main thread to one core, and the processes that it starts, such as a \
              DataLoader's workers, all stay on that core. Give --unset {name}"
         );
-        warnings.note(NoteCode::PythonPinned, message);
+        warnings.note(Code::PythonPinned, message);
     }
 }
 

@@ -7,7 +7,7 @@ use crate::config::template::Placeholder;
 use crate::config::workers::Workers;
 use crate::model::text::count;
 use crate::model::variables::{OMP_THREADS, ROCR};
-use crate::model::{Code, CpuSet, GpuSet, NoteCode, Scope, Vendor, Warnings};
+use crate::model::{Code, CpuSet, GpuSet, Scope, Vendor, Warnings};
 use crate::program::OmpDefault;
 
 const JAX_DEVICES: &str = "JAX_LOCAL_DEVICE_IDS";
@@ -23,9 +23,9 @@ pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &
     faults.into_iter().flatten().for_each(|message| warnings.add(Code::ProgramStops, Scope::Rank, message));
     replaced_list(placed).into_iter().for_each(|message| warnings.add(Code::GpuOverridden, Scope::Rank, message));
     let notes = [
-        (NoteCode::LauncherInside, launcher_inside(placed.context)),
-        (NoteCode::ProgramPins, pins_itself(placed.context)),
-        (NoteCode::WorkersFar, workers_far(placed)),
+        (Code::LauncherInside, launcher_inside(placed.context)),
+        (Code::ProgramPins, pins_itself(placed.context)),
+        (Code::WorkersFar, workers_far(placed)),
     ];
     for (code, message) in notes {
         message.into_iter().for_each(|message| warnings.note(code, message));

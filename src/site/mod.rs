@@ -9,7 +9,7 @@ use self::detect::Host;
 use self::search::Search;
 use crate::config::profile::Profile;
 use crate::launcher::Process;
-use crate::model::{NoteCode, Result, Warnings};
+use crate::model::{Code, Result, Warnings};
 use crate::os::sysroot::Sysroot;
 
 /// Where the profile and the hardware are to be found.
@@ -42,7 +42,7 @@ impl Site {
                  first, or write extends = [\"auto\"]",
                 profile.name
             );
-            warnings.note(NoteCode::ProfileLeftOut, message);
+            warnings.note(Code::ProfileLeftOut, message);
         }
     }
 }

@@ -12,8 +12,8 @@ use super::{Neighbours, Share};
 use crate::discover;
 use crate::model::text::bytes;
 use crate::model::{
-    ClaimKey, Code, CpuControl, Error, GpuSharing, GpusPerRank, Grant, Grants, Id, LocalRank, NoteCode, Part, Rank,
-    Request, Result, Room, Scope, Visibility, Warnings,
+    ClaimKey, Code, CpuControl, Error, GpuSharing, GpusPerRank, Grant, Grants, Id, LocalRank, Part, Rank, Request,
+    Result, Room, Scope, Visibility, Warnings,
 };
 use crate::os::process::ProcessId;
 use crate::peers::claims::board::Board;
@@ -90,7 +90,7 @@ fn check_options(Setup { config, program, process, .. }: &Setup, warnings: &mut 
     if let Some(visible) = options.visible.filter(|&visible| visible != Visibility::Own) {
         let visible: &str = visible.into();
         let message = format!("--claim overrules --visible {visible}: a task sees only the GPUs that it has claimed");
-        warnings.note(NoteCode::VisibleOverruled, message);
+        warnings.note(Code::VisibleOverruled, message);
     }
     if let Some(flag) = program.known.command.missing_foreground_flag() {
         let name = &program.known.command.name;
