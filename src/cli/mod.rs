@@ -21,8 +21,8 @@ use self::args::LaunchArgs;
 use self::commands::Command;
 use self::invocation::Invocation;
 use crate::launcher::Overrides;
-use crate::model::{Environment, OWN_ERROR};
-use crate::os::sys;
+use crate::model::OWN_ERROR;
+use crate::os::process;
 use crate::pipeline::{as_default, launch};
 use crate::report::console::Console;
 use crate::report::messages;
@@ -49,10 +49,10 @@ pub(crate) fn definition() -> clap::Command {
 
 /// Runs a command line and returns its exit status. A launch that succeeds does not return.
 pub(crate) fn run(words: Vec<OsString>) -> u8 {
-    sys::prefault_memory();
-    let ours = sys::inherited_variables().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"GPURUN_"));
+    let mut variables = process::environment();
+    variables.retain(|name| name.as_encoded_bytes().starts_with(b"GPURUN_"));
     let mut overrides = Overrides::default();
-    let outcome = match Invocation::parse(words, &Environment::borrowing(ours)) {
+    let outcome = match Invocation::parse(words, &variables) {
         Invocation::Launch(args) if args.as_default => {
             let (request, console) = (*args).into();
             as_default::run(request, console)

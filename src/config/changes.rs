@@ -69,7 +69,7 @@ pub(crate) struct Change {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Changes(IndexMap<String, Change, foldhash::fast::FixedState>);
+pub(crate) struct Changes(IndexMap<String, Change>);
 
 impl Changes {
     pub(crate) fn of(

@@ -1,6 +1,5 @@
 //! A process's environment as a plain value: bytes, in the order inherited.
 
-use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::path::Path;
@@ -8,24 +7,12 @@ use std::str::FromStr;
 
 use super::error::{Error, Result};
 
-/// Inherited text is borrowed from where the kernel put it: a site's modules can export hundreds of long variables.
-type Text = Cow<'static, OsStr>;
-
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Environment(Vec<(Text, Text)>);
+pub(crate) struct Environment(Vec<(OsString, OsString)>);
 
 impl Environment {
-    pub(crate) fn borrowing(variables: impl Iterator<Item = (&'static OsStr, &'static OsStr)>) -> Self {
-        Self(variables.map(|(name, value)| (name.into(), value.into())).collect())
-    }
-
     pub(crate) fn get(&self, name: &str) -> Option<&OsStr> {
-        for (key, value) in &self.0 {
-            if key.as_encoded_bytes() == name.as_bytes() {
-                return Some(value);
-            }
-        }
-        None
+        self.iter().find(|&(key, _)| key == name).map(|(_, value)| value)
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {
@@ -65,7 +52,7 @@ impl Environment {
 
     /// Adds a variable that is not set.
     pub(crate) fn push(&mut self, name: &str, value: impl Into<OsString>) {
-        self.0.push((OsString::from(name).into(), value.into().into()));
+        self.0.push((name.into(), value.into()));
     }
 
     pub(crate) fn retain(&mut self, keeps: impl Fn(&OsStr) -> bool) {
@@ -83,6 +70,6 @@ impl Environment {
 
 impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(key, value)| (Cow::Owned(key.into()), Cow::Owned(value.into()))).collect())
+        Self(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
     }
 }

@@ -19,7 +19,7 @@ use super::{child, sys};
 use crate::model::{CpuSet, Environment};
 
 pub(crate) fn environment() -> Environment {
-    Environment::borrowing(sys::inherited_variables())
+    std::env::vars_os().collect()
 }
 
 pub(crate) fn host() -> String {

@@ -1,7 +1,7 @@
 //! Every `unsafe` block in the library: CPU masks, memory policies, descriptors, signals and `exec`.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, OsStr, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -185,24 +185,6 @@ impl Drop for SignalGuard {
     }
 }
 
-/// The variables that this process started with, without a copy. An entry that is no `NAME=VALUE` is left out.
-pub(crate) fn inherited_variables() -> impl Iterator<Item = (&'static OsStr, &'static OsStr)> {
-    unsafe extern "C" {
-        static environ: *const *const libc::c_char;
-    }
-    // SAFETY: `environ` is null, or an array of strings that a null pointer ends. gpurun never changes its own environment,
-    // and in Rust nobody else may while it is being read, so the strings last as long as the process.
-    let entry = |place: usize| unsafe {
-        let entry = *environ.as_ref().map(|_| environ.add(place))?;
-        (!entry.is_null()).then(|| CStr::from_ptr(entry).to_bytes())
-    };
-    // Without `fuse`, a call after the end would read the place behind the null pointer.
-    (0..).map_while(entry).fuse().filter_map(|entry| {
-        let end = 1 + memchr::memchr(b'=', entry.get(1..)?)?;
-        Some((OsStr::from_bytes(&entry[..end]), OsStr::from_bytes(&entry[end + 1..])))
-    })
-}
-
 /// Becomes the program, or returns why not. `Command::exec` would reset SIGPIPE and the signal mask.
 pub(crate) fn exec(path: &Path, arguments: &[OsString], env: &Environment) -> io::Error {
     let run = || -> io::Result<std::convert::Infallible> {
@@ -217,30 +199,4 @@ pub(crate) fn exec(path: &Path, arguments: &[OsString], env: &Environment) -> io
     };
     let Err(cause) = run();
     cause
-}
-
-/// Has the kernel map the heap and the stack that a launch is about to use, in two calls and not in some forty page faults.
-/// Kernels before 5.14 refuse, which costs nothing.
-pub(crate) fn prefault_memory() {
-    const HEAP: usize = 112 << 10;
-    const STACK: usize = 40 << 10;
-    const PAGE: usize = 4 << 10;
-    // This is the top of the heap. Once it is freed, malloc hands out the same pages again.
-    let heap = std::hint::black_box(Vec::<u8>::with_capacity(HEAP));
-    for (start, length) in [(heap.as_ptr().addr(), HEAP), (std::ptr::from_ref(&heap).addr() - STACK, STACK)] {
-        // SAFETY: this advice changes no contents and no mapping. It only faults in pages that are mapped already.
-        unsafe {
-            libc::madvise(std::ptr::without_provenance_mut(start / PAGE * PAGE), length, libc::MADV_POPULATE_WRITE)
-        };
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn nothing_is_read_past_the_end_of_the_environment() {
-        let mut variables = super::inherited_variables();
-        assert_eq!(variables.by_ref().count(), std::env::vars_os().count());
-        assert!((0..100).all(|_| variables.next().is_none()));
-    }
 }

@@ -47,8 +47,7 @@ impl Sysroot {
     }
 
     pub(crate) fn exists(&self, relative: &str) -> bool {
-        // `Path::exists` would first test the kernel for statx, at the cost of two page faults.
-        access(&self.path(relative), AccessFlags::F_OK).is_ok()
+        self.path(relative).exists()
     }
 
     /// The names in a directory, sorted. A missing directory has none.
