@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use super::doctor::{self, Status};
 use crate::config::profile::{Profile, mistakes};
-use crate::discover::Siblings;
 use crate::launcher::Process;
 use crate::model::text::printable;
 use crate::model::{Result, Warnings};
@@ -64,12 +63,7 @@ impl ProfileCheck {
         }
         let (root, ignored) = (self.site.root(), &mut Warnings::default());
         if self.topologies.is_empty() {
-            return judge(
-                profile,
-                &Machine::observed(&root, &process.env, profile, Siblings::ReadEach, ignored)?,
-                &root,
-                "",
-            );
+            return judge(profile, &Machine::observed(&root, &process.env, profile, ignored)?, &root, "");
         }
         let mut is_sound = true;
         for dump in &self.topologies {

@@ -44,14 +44,8 @@ impl Watch {
         let open = |path| File::options().create(true).append(true).open(path).map_err(Error::io("open", path));
         let mut file = self.output.as_ref().map(open).transpose()?.zip(self.output.as_ref());
         let kills = cgroup.as_mut().and_then(|it| it.usage()?.kills);
-        let mut watcher = Watcher {
-            node: discover::without_gpus(&root, discover::Siblings::ByPattern)?,
-            root,
-            cgroup,
-            kills,
-            packets: Vec::new(),
-            taken: None,
-        };
+        let mut watcher =
+            Watcher { node: discover::without_gpus(&root)?, root, cgroup, kills, packets: Vec::new(), taken: None };
 
         for written in 1.. {
             let is_over =

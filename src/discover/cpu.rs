@@ -2,50 +2,20 @@
 
 use std::io;
 
-use crate::model::{Cpu, CpuIndex, CpuSet, Error, Hardware, Numa, NumaId, NumaSet, Result};
+use crate::model::{Cpu, CpuSet, Error, Hardware, Numa, NumaId, NumaSet, Result};
 use crate::os::sysroot::Sysroot;
 
 const CPUS: &str = "sys/devices/system/cpu";
 const NODES: &str = "sys/devices/system/node";
 
-/// A node of no more CPUs is always read core by core. Laptops and desktops have cores of several sorts.
-const FEW_CPUS: usize = 32;
-
-/// How to find out which CPUs are the threads of one core. The kernel has a file for each core.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Siblings {
-    ReadEach,
-    /// For a launch, in which those files would take longer than all others: see [`cores_by_pattern`].
-    ByPattern,
-}
-
-pub(crate) fn read(root: &Sysroot, siblings: Siblings) -> Result<Hardware> {
+pub(crate) fn read(root: &Sysroot) -> Result<Hardware> {
     let online = online(root)?;
-    let mut node = Hardware { l3: l3(root, &online), numa: numa(root, &online), ..Hardware::default() };
-    let core_of = |cpu| root.value(&format!("{CPUS}/cpu{cpu}/topology/thread_siblings_list"));
-    let by_pattern = (siblings == Siblings::ByPattern).then(|| cores_by_pattern(&node, &online, core_of)).flatten();
-    node.cores = by_pattern.unwrap_or_else(|| groups(&online, |cpu| core_of(cpu).or_else(|| Some(CpuSet::default()))));
-    Ok(node)
-}
-
-/// The cores, if all are numbered like the first. That is believed only if no CPU is offline, every L3 group and NUMA node
-/// then consists of whole cores, and the kernel confirms each NUMA node's first core and its last.
-fn cores_by_pattern(node: &Hardware, online: &CpuSet, core_of: impl Fn(Cpu) -> Option<CpuSet>) -> Option<Vec<CpuSet>> {
-    let all = online.len();
-    if all <= FEW_CPUS || online.iter().last() != Some(Cpu(all - 1)) {
-        return None;
-    }
-    let first = core_of(Cpu(0))?;
-    let cores = groups(online, |cpu| first.iter().map(|thread| Cpu::try_from(cpu.0 + thread.0).ok()).collect());
-    if cores.len() * first.len() != all {
-        return None;
-    }
-    let index = CpuIndex::new(&cores);
-    let homes = || node.numa.iter().map(|numa| &numa.cpus).filter(|cpus| !cpus.is_empty());
-    let are_whole = node.l3.iter().chain(homes()).all(|cpus| index.whole(&cores, cpus) == *cpus);
-    let mut ends = homes().flat_map(|cpus| [cpus.first(), cpus.iter().last()]).flatten().filter(|&cpu| cpu != Cpu(0));
-    let is_confirmed = |cpu| index.of(cpu).is_some_and(|place| core_of(cpu).as_ref() == Some(&cores[place]));
-    (are_whole && ends.all(is_confirmed)).then_some(cores)
+    Ok(Hardware {
+        cores: cores(root, &online),
+        l3: l3(root, &online),
+        numa: numa(root, &online),
+        ..Hardware::default()
+    })
 }
 
 fn online(root: &Sysroot) -> Result<CpuSet> {
@@ -59,7 +29,10 @@ fn online(root: &Sysroot) -> Result<CpuSet> {
 fn groups(online: &CpuSet, members: impl Fn(Cpu) -> Option<CpuSet>) -> Vec<CpuSet> {
     let (mut groups, mut seen) = (Vec::new(), CpuSet::default());
     for cpu in online.iter() {
-        if let Some(mut group) = (!seen.contains(cpu)).then(|| members(cpu)).flatten() {
+        if seen.contains(cpu) {
+            continue;
+        }
+        if let Some(mut group) = members(cpu) {
             group.insert(cpu);
             let group = &(&group & online) - &seen;
             group.iter().for_each(|cpu| seen.insert(cpu));
@@ -67,6 +40,14 @@ fn groups(online: &CpuSet, members: impl Fn(Cpu) -> Option<CpuSet>) -> Vec<CpuSe
         }
     }
     groups
+}
+
+/// A CPU whose siblings the kernel does not tell is a core by itself.
+fn cores(root: &Sysroot, online: &CpuSet) -> Vec<CpuSet> {
+    groups(online, |cpu| {
+        let siblings = root.value(&format!("{CPUS}/cpu{cpu}/topology/thread_siblings_list"));
+        Some(siblings.unwrap_or_default())
+    })
 }
 
 fn l3(root: &Sysroot, online: &CpuSet) -> Vec<CpuSet> {
@@ -118,52 +99,32 @@ pub(crate) fn memory_figures(root: &Sysroot, id: NumaId) -> Option<impl Fn(&str)
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
+    use std::fs;
 
     use super::*;
     use crate::testing::set;
 
-    /// What the pattern makes of a node with these cores and NUMA nodes, and how many files it reads for that.
-    fn by_pattern(cores: &[CpuSet], numa: &[&str]) -> (Option<Vec<CpuSet>>, usize) {
-        let numa = numa.iter().enumerate().map(|(id, cpus)| Numa::new(NumaId(id), set(cpus))).collect();
-        let (node, reads) = (Hardware { numa, ..Hardware::default() }, Cell::new(0));
-        let core_of = |cpu| {
-            reads.set(reads.get() + 1);
-            cores.iter().find(|core| core.contains(cpu)).cloned()
+    /// Thread n + 32 is the sibling of thread n, except in two cores in the middle of the node.
+    #[test]
+    fn cores_are_as_the_kernel_lists_them_however_they_are_numbered() {
+        let sibling = |first: usize| match first {
+            5 => 38,
+            6 => 37,
+            _ => first + 32,
         };
-        (cores_by_pattern(&node, &CpuSet::union(cores), core_of), reads.get())
-    }
+        let cores: Vec<CpuSet> = (0..32).map(|first| set(&format!("{first},{}", sibling(first)))).collect();
 
-    fn cores(firsts: impl Iterator<Item = usize>, offsets: &[usize]) -> Vec<CpuSet> {
-        firsts.map(|first| offsets.iter().map(|offset| Cpu(first + offset)).collect()).collect()
-    }
-
-    #[test]
-    fn a_regular_node_takes_two_reads_for_each_numa_node() {
-        for (cores, numa) in [
-            (cores(0..64, &[0, 64]), ["0-31,64-95", "32-63,96-127"]),
-            (cores((0..128).step_by(2), &[0, 1]), ["0-63", "64-127"]),
-            (cores((0..160).step_by(4), &[0, 1, 2, 3]), ["0-79", "80-159"]),
-            (cores(0..144, &[0]), ["0-71", "72-143"]),
-        ] {
-            assert_eq!(by_pattern(&cores, &numa), (Some(cores), 4));
+        let tree = tempfile::tempdir().unwrap();
+        let cpus = tree.path().join(CPUS);
+        for core in &cores {
+            for cpu in core.iter() {
+                let topology = cpus.join(format!("cpu{cpu}/topology"));
+                fs::create_dir_all(&topology).unwrap();
+                fs::write(topology.join("thread_siblings_list"), core.to_string()).unwrap();
+            }
         }
-    }
+        fs::write(cpus.join("online"), "0-63").unwrap();
 
-    #[test]
-    fn an_irregular_node_is_left_to_be_read_core_by_core() {
-        let paired = |firsts: std::ops::Range<usize>| cores(firsts.step_by(2), &[0, 1]);
-        for (what, cores, numa) in [
-            ("efficiency cores", [paired(0..32), cores(32..48, &[0])], &["0-47"][..]),
-            (
-                "a thread that is offline",
-                [cores(0..5, &[0, 32]), [cores(5..6, &[0]), cores(6..32, &[0, 32])].concat()],
-                &["0-36,38-63"],
-            ),
-            ("the last threads offline", [cores(0..24, &[0, 32]), cores(24..32, &[0])], &["0-55"]),
-            ("each socket numbered by itself", [cores(0..16, &[0, 16]), paired(32..64)], &["0-31", "32-63"]),
-        ] {
-            assert_eq!(by_pattern(&cores.concat(), numa).0, None, "{what}");
-        }
+        assert_eq!(read(&Sysroot::new(Some(tree.path()))).unwrap().cores, cores);
     }
 }

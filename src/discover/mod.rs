@@ -18,7 +18,7 @@ pub(crate) mod quota;
 
 use nix::unistd::Pid;
 
-pub(crate) use self::cpu::{Siblings, read as cpus_and_memory};
+pub(crate) use self::cpu::read as cpus_and_memory;
 pub(crate) use self::nic::speeds as port_speeds;
 pub(crate) use self::pci::gpus_without_driver;
 use crate::model::pci::is_apu;
@@ -30,17 +30,16 @@ use crate::os::sysroot::Sysroot;
 
 /// The hardware as the kernel's files have it, with the GPUs of every vendor.
 pub(crate) fn hardware(root: &Sysroot, env: &Environment, warnings: &mut Warnings) -> Result<Hardware> {
-    Ok(with_integrated(root, env, Siblings::ReadEach, warnings)?.0)
+    Ok(with_integrated(root, env, warnings)?.0)
 }
 
 /// The same, and what makes the runtime's numbers differ from those of the usual node.
 pub(crate) fn hardware_and_quirks(
     root: &Sysroot,
     env: &Environment,
-    siblings: Siblings,
     warnings: &mut Warnings,
 ) -> Result<(Hardware, GpuQuirks)> {
-    let (hardware, amd_integrated) = with_integrated(root, env, siblings, warnings)?;
+    let (hardware, amd_integrated) = with_integrated(root, env, warnings)?;
     let has = |kind| hardware.gpus.iter().any(|gpu| gpu.kind == kind);
     // Slurm's lists are in PCI order, though it does not tell CUDA so.
     let is_pci_order = nvidia::counts_in_pci_order(env) || env.has("SLURM_GPUS_ON_NODE");
@@ -54,13 +53,8 @@ pub(crate) fn hardware_and_quirks(
 }
 
 /// The hardware, and which of its AMD GPUs are integrated graphics.
-fn with_integrated(
-    root: &Sysroot,
-    env: &Environment,
-    siblings: Siblings,
-    warnings: &mut Warnings,
-) -> Result<(Hardware, GpuSet)> {
-    let hardware = match without_gpus(root, siblings) {
+fn with_integrated(root: &Sysroot, env: &Environment, warnings: &mut Warnings) -> Result<(Hardware, GpuSet)> {
+    let hardware = match without_gpus(root) {
         Err(cause) if root.is_real() => {
             let message = "/sys does not show this node's cores, so ranks keep the CPUs that \
                            they came with. Mount /sys in the container";
@@ -78,8 +72,8 @@ fn with_integrated(
     Ok((hardware, integrated))
 }
 
-pub(crate) fn without_gpus(root: &Sysroot, siblings: Siblings) -> Result<Hardware> {
-    let mut hardware = cpu::read(root, siblings)?;
+pub(crate) fn without_gpus(root: &Sysroot) -> Result<Hardware> {
+    let mut hardware = cpu::read(root)?;
     hardware.nics = nic::read(root, &hardware);
     hardware.sort_nics();
     Ok(hardware)

@@ -10,7 +10,6 @@ use super::Preview;
 use super::machine::Machine;
 use crate::config::profile::Profile;
 use crate::config::profile::launch::LaunchKeys;
-use crate::discover::Siblings;
 use crate::discover::program::Program;
 use crate::discover::quota;
 use crate::launcher::{self, Overrides, Process};
@@ -63,8 +62,8 @@ impl Facts {
             process.rebind(&cpus, memory);
         }
         let machine = match purpose {
-            Purpose::Launch => Machine::live(&root, &process.env, &profile, Siblings::ByPattern, warnings)?,
-            Purpose::Diagnosis => Machine::observed(&root, &process.env, &profile, Siblings::ReadEach, warnings)?,
+            Purpose::Launch => Machine::live(&root, &process.env, &profile, warnings)?,
+            Purpose::Diagnosis => Machine::observed(&root, &process.env, &profile, warnings)?,
         };
         let table = Table(&profile.programs);
         let program = Program::new(command, table, &process.env).on(&machine.hardware, table, &process.env);

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use crate::config::profile::Profile;
 use crate::config::profile::compare::{self, ProfileMatch};
+use crate::discover;
 use crate::discover::dump::Dump;
-use crate::discover::{self, Siblings};
 use crate::model::{Code, Environment, GpuQuirks, Hardware, Nic, PortSpeeds, Result, Scope, Warnings};
 use crate::os::sysroot::Sysroot;
 
@@ -26,23 +26,16 @@ impl Machine {
         root: &Sysroot,
         env: &Environment,
         profile: &Profile,
-        siblings: Siblings,
         warnings: &mut Warnings,
     ) -> Result<Self> {
-        let (hardware, quirks) = discover::hardware_and_quirks(root, env, siblings, warnings)?;
+        let (hardware, quirks) = discover::hardware_and_quirks(root, env, warnings)?;
         let speeds = discover::port_speeds(root, &hardware);
         Ok(Self { quirks, ..Self::new(hardware, &speeds, profile) })
     }
 
     /// The node that a launch plans for.
-    pub(crate) fn live(
-        root: &Sysroot,
-        env: &Environment,
-        profile: &Profile,
-        siblings: Siblings,
-        warnings: &mut Warnings,
-    ) -> Result<Self> {
-        let mut machine = Self::observed(root, env, profile, siblings, warnings)?;
+    pub(crate) fn live(root: &Sysroot, env: &Environment, profile: &Profile, warnings: &mut Warnings) -> Result<Self> {
+        let mut machine = Self::observed(root, env, profile, warnings)?;
         let lacks_driver = matches!(machine.profile_match, ProfileMatch::Mismatch(_))
             && machine.hardware.gpus.is_empty()
             && !discover::has_gpu_driver(root);

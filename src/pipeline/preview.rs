@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::machine::Machine;
 use super::{Facts, Job, Launch, Neighbours, Setup};
 use crate::config::options::Options;
+use crate::discover;
 use crate::discover::program::{self, Program};
-use crate::discover::{self, Siblings};
 use crate::launcher::{self, Process};
 use crate::model::variables::GPU_FILTERS;
 use crate::model::{
@@ -54,7 +54,7 @@ impl Preview {
             (Some(dump), _) => (Machine::dumped(dump, &profile, warnings)?, false),
             (None, Some(kind)) if kind != "this" => (Machine::described(kind, &profile)?, false),
             (None, _) => {
-                let mut machine = Machine::live(&root, &process.env, &profile, Siblings::ReadEach, warnings)?;
+                let mut machine = Machine::live(&root, &process.env, &profile, warnings)?;
                 discover::add_memory_sizes(&root, &mut machine.hardware);
                 (machine, true)
             }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::discover::processes::{self, ProcessTable};
-use crate::discover::{self, Siblings, health};
+use crate::discover::{self, health};
 use crate::launcher::{self, JobNodes, Process};
 use crate::model::{Defect, Health, Numa, Result, hosts};
 use crate::os::process;
@@ -20,7 +20,7 @@ const BUSY_PERCENT: u64 = 50;
 const FOLLOWING: usize = 64;
 
 pub(crate) fn run(root: &Sysroot) -> Result<()> {
-    let (cpus, job) = (discover::cpus_and_memory(root, Siblings::ReadEach)?, JobNodes::of(&Process::this(root)?));
+    let (cpus, job) = (discover::cpus_and_memory(root)?, JobNodes::of(&Process::this(root)?));
     let mebibytes = |bytes: u64| u32::try_from(bytes >> 20).unwrap_or(u32::MAX);
     let memory = |&Numa { id, .. }: &Numa| {
         let (available, total) = discover::available_memory(root, id).filter(|&(_, total)| total > 0)?;

@@ -3,7 +3,7 @@
 use super::{Status, Verdict};
 use crate::config::profile::Profile;
 use crate::config::profile::compare::ProfileMatch;
-use crate::discover::{self, Siblings, nvidia, probe};
+use crate::discover::{self, nvidia, probe};
 use crate::model::text::{count, join};
 use crate::model::{CpuSet, Gpu, Hardware, Nic, Vendor};
 use crate::os::sysroot::Sysroot;
@@ -47,13 +47,6 @@ pub(crate) fn profile(profile: &Profile, machine: &Machine, root: &Sysroot) -> V
 }
 
 pub(crate) fn hwloc(root: &Sysroot, ours: &Hardware) -> Verdict {
-    let at_launch = discover::cpus_and_memory(root, Siblings::ByPattern).map(|it| it.cores).unwrap_or_default();
-    if let Some(core) = at_launch.iter().find(|core| !ours.cores.contains(core)) {
-        return Status::Failed.because(format!(
-            "a launch takes CPUs {core} for one core, as it goes by the numbering of the others, and they are not. \
-             Give --cpu-map on this node, and please report it"
-        ));
-    }
     let theirs = match probe::hwloc(root) {
         Ok(node) => node,
         Err(why) => return Status::Unchecked.because(why.to_string()),
