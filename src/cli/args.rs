@@ -33,7 +33,7 @@ macro_rules! same_fields {
     };
 }
 
-#[derive(Debug, Default, Args)]
+#[derive(Debug, Args)]
 pub(crate) struct LaunchArgs {
     /// The program and its arguments, passed on untouched
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
@@ -67,7 +67,7 @@ impl From<LaunchArgs> for (LaunchRequest, Console) {
 }
 
 // What a launch shares with its previews. clap would take a doc comment here for the command's description.
-#[derive(Debug, Default, Args)]
+#[derive(Debug, Args)]
 pub(crate) struct CommonArgs {
     #[command(flatten)]
     pub options: OptionArgs,

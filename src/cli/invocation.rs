@@ -8,7 +8,7 @@ use super::args::{LaunchArgs, RankArgs};
 use super::commands::Command;
 use super::helper::Helper;
 use super::words::{AS_DEFAULT, Words};
-use super::{Cli, help, usual, worker};
+use super::{Cli, help, worker};
 use crate::model::{Environment, Error};
 use crate::render::exported;
 
@@ -38,22 +38,15 @@ impl Invocation {
         if let Some(helper) = Helper::named_by(&words) {
             return Self::Helper(helper);
         }
-        match worker::launch_of(&words, env).map(|words| Self::of_users_line(words, env)) {
+        match worker::launch_of(&words, env).map(|words| Self::of_users_line(&words, env)) {
             // What the user said of the launcher was meant for torchrun itself.
             Some(Self::Launch(args)) => Self::Launch(Box::new(LaunchArgs { rank: RankArgs::default(), ..*args })),
             Some(other) => other,
-            None => Self::of_users_line(words, env),
+            None => Self::of_users_line(&words, env),
         }
     }
 
-    fn of_users_line(words: Vec<OsString>, env: &Environment) -> Self {
-        match usual::launch(words.get(1..).unwrap_or_default(), option_variables(env)) {
-            Some(args) => Self::Launch(Box::new(args)),
-            None => Self::by_parser(&words, env),
-        }
-    }
-
-    pub(super) fn by_parser(words: &[OsString], env: &Environment) -> Self {
+    fn of_users_line(words: &[OsString], env: &Environment) -> Self {
         let parser = Cli::command().args_override_self(true);
         let line = Words::split(words.get(1..).unwrap_or_default(), &parser);
         let is_command = |word: &OsString| word.to_str().is_some_and(Command::has_subcommand);
@@ -97,12 +90,14 @@ impl Invocation {
             (Ok(_), None) if is_off => return Self::Bare(line.program),
             (Ok(args), None) if args.dry_run && must_run => stops("--dry-run"),
             (Ok(mut args), None) => {
-                (args.command, args.common.options.as_typed, args.as_default) =
-                    (line.program, line.options, as_default);
+                args.command = line.program;
+                args.common.options.as_typed = line.options;
+                args.as_default = as_default;
                 return Self::Launch(Box::new(args));
             }
         };
-        if must_run { Self::Unplaced(line.program, Some(usage(&mistake))) } else { Self::Refused(usage(&mistake)) }
+        let error = usage(&mistake);
+        if must_run { Self::Unplaced(line.program, Some(error)) } else { Self::Refused(error) }
     }
 
     fn of_clap_error(error: clap::Error) -> Self {

@@ -9,7 +9,6 @@ mod invocation;
 mod plan;
 #[cfg(test)]
 mod tests;
-mod usual;
 mod words;
 mod worker;
 

@@ -110,21 +110,3 @@ fn torchruns_worker_is_a_launch_of_python_with_the_users_options() {
         ("gpurun -u train.py", "refused: *"),
     ]);
 }
-
-#[test]
-fn the_usual_launch_is_read_as_the_parser_reads_it() {
-    const WORDS: [&str; 10] =
-        ["-q", "--quiet", "-p", "--profile", "--sysroot", "--as-default", "--", "lumi", "", "plan"];
-    let mut agreed = 0;
-    for number in 0..10_000 {
-        let options = [1, 10, 100, 1000].map(|digit| WORDS[number / digit % 10]);
-        let words: Vec<_> = [&["gpurun"][..], &options, &["--", "app", "-q"]].concat().iter().map(Into::into).collect();
-        let Some(usual) = super::usual::launch(&words[1..], std::iter::empty()).filter(|_| number % 7 == 0) else {
-            continue;
-        };
-        let Invocation::Launch(parsed) = Invocation::by_parser(&words, &environment("")) else { panic!("{words:?}") };
-        assert_eq!(format!("{usual:?}"), format!("{parsed:?}"));
-        agreed += 1;
-    }
-    assert!(agreed > 100);
-}
