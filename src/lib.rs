@@ -27,23 +27,10 @@ use std::ffi::OsString;
 /// The values that `gpurun-probe` hands to `gpurun`.
 #[doc(hidden)]
 pub mod hardware {
-    use crate::model::GpuIndex;
     pub use crate::model::pci::{PciAddress, is_apu, is_gpu_class, is_intel_integrated};
     pub use crate::model::{
-        Attachment, CardHealth, CardUse, Cpu, CpuSet, Fabric, Gpu, GpuKind, Hardware as Node, Nic, Numa, NumaId, Vendor,
+        Attachment, CardHealth, CardUse, Cpu, CpuSet, Fabric, Gpu, GpuKind, Hardware, Nic, Numa, NumaId, Vendor,
     };
-
-    impl Node {
-        #[deprecated = "use `gpus`: among several vendors' GPUs, a place in the list is not the runtime's index"]
-        pub fn gpu(&self, index: GpuIndex) -> &Gpu {
-            &self.gpus[index.0]
-        }
-
-        #[deprecated = "use `gpus`: among several vendors' GPUs, a place in the list is not the runtime's index"]
-        pub fn gpu_indices(&self) -> impl Iterator<Item = GpuIndex> + use<> {
-            (0..self.gpus.len()).map(GpuIndex)
-        }
-    }
 }
 
 /// The definition of the command line, for generating man pages and completions.

@@ -1,6 +1,6 @@
 //! NVIDIA's GPUs through NVML, which is loaded at run time.
 
-use gpurun::hardware::{Attachment, CardHealth, CardUse, Gpu, GpuKind, Node, PciAddress, Vendor};
+use gpurun::hardware::{Attachment, CardHealth, CardUse, Gpu, GpuKind, Hardware, PciAddress, Vendor};
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::enums::device::{SampleValue, UsedGpuMemory};
@@ -14,14 +14,14 @@ use nvml_wrapper::{Device, Nvml};
 
 use crate::Result;
 
-pub(crate) fn read() -> Result<Node> {
+pub(crate) fn read() -> Result<Hardware> {
     let nvml = Nvml::init()?;
     let mut gpus = Vec::new();
     for card in usable_cards(&nvml)? {
         gpus.extend(devices(&card)?);
     }
     gpus.sort_by_key(|gpu| gpu.attachment.pci);
-    Ok(Node { gpus, ..Node::default() })
+    Ok(Hardware { gpus, ..Hardware::default() })
 }
 
 pub(crate) fn cards_in_use() -> Result<Vec<PciAddress>> {

@@ -1,7 +1,7 @@
 //! GPUs and fabric NICs among hwloc's PCI devices.
 
 use gpurun::hardware::{
-    Attachment, CpuSet, Fabric, Gpu, Nic, Node, PciAddress, Vendor, is_apu, is_gpu_class, is_intel_integrated,
+    Attachment, CpuSet, Fabric, Gpu, Hardware, Nic, PciAddress, Vendor, is_apu, is_gpu_class, is_intel_integrated,
 };
 use hwlocality::Topology;
 use hwlocality::object::TopologyObject;
@@ -13,7 +13,7 @@ use crate::Result;
 const ATI_CONSOLES: [(u16, u16); 3] = [(0x1002, 0x4752), (0x1002, 0x5159), (0x1002, 0x515e)];
 const CASSINI: [(u16, u16); 2] = [(0x17db, 0x0501), (0x1590, 0x0371)];
 
-pub(super) fn add(topology: &Topology, node: &mut Node) -> Result<()> {
+pub(super) fn add(topology: &Topology, node: &mut Hardware) -> Result<()> {
     let mut gpus = Vec::new();
     for device in topology.pci_devices() {
         let Some(ObjectAttributes::PCIDevice(ids)) = device.attributes() else { continue };
@@ -86,7 +86,7 @@ fn address(ids: &PCIDeviceAttributes) -> PciAddress {
     PciAddress { domain: ids.domain().into(), bus: ids.bus_id(), device: ids.bus_device(), function: ids.function() }
 }
 
-fn attachment(device: &TopologyObject, ids: &PCIDeviceAttributes, node: &Node) -> Result<Attachment> {
+fn attachment(device: &TopologyObject, ids: &PCIDeviceAttributes, node: &Hardware) -> Result<Attachment> {
     let pci = address(ids);
     let local = device.first_non_io_ancestor().map(super::cpus).transpose()?.unwrap_or_default();
     // A device that hangs on the whole of a node with several NUMA nodes is one whose place is unknown.

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use gpurun::hardware::{Cpu, CpuSet, Node, Numa, NumaId};
+use gpurun::hardware::{Cpu, CpuSet, Hardware, Numa, NumaId};
 use hwlocality::Topology;
 use hwlocality::object::TopologyObject;
 use hwlocality::object::attributes::ObjectAttributes;
@@ -28,7 +28,7 @@ fn read_text(file: Option<&Path>) -> io::Result<String> {
     if text.len() as u64 > DUMP_LIMIT { Err(io::Error::other("it is over the limit of 64 MiB")) } else { Ok(text) }
 }
 
-pub(crate) fn read(dump: Option<&Path>) -> Result<Node> {
+pub(crate) fn read(dump: Option<&Path>) -> Result<Hardware> {
     let builder = Topology::builder().with_io_type_filter(TypeFilter::KeepAll)?;
     let topology = match dump {
         // gpurun reads the whole node whatever its cpuset, and so must the second opinion.
@@ -56,7 +56,7 @@ pub(crate) fn read(dump: Option<&Path>) -> Result<Node> {
     }
     let mut l3 = groups(ObjectType::L3Cache)?;
     [&mut cores, &mut l3].into_iter().for_each(|groups| groups.retain(|group| !group.is_empty()));
-    let mut node = Node { cores, l3, numa: numa(&topology, dump.is_some())?, ..Node::default() }.sorted();
+    let mut node = Hardware { cores, l3, numa: numa(&topology, dump.is_some())?, ..Hardware::default() }.sorted();
     devices::add(&topology, &mut node)?;
     Ok(node)
 }
