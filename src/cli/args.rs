@@ -8,8 +8,9 @@ use clap::{Args, ValueEnum};
 use strum::{EnumMessage, VariantArray};
 
 use crate::config::limit::{self, Amount, Limit};
+use crate::config::maps::{CpuMap, GpuMap};
 use crate::config::options::Options;
-use crate::config::placement::{CpuMap, GpuMap, PlacementOptions};
+use crate::config::placement::PlacementOptions;
 use crate::config::rule::{Assignment, Name};
 use crate::config::template::Template;
 use crate::config::tool::{Tool, Words};

@@ -2,8 +2,9 @@
 
 use std::path::{Component, Path};
 
+use super::maps::{CpuMap, GpuMap};
 use super::options::Options;
-use super::placement::{CpuMap, GpuMap, PlacementOptions};
+use super::placement::PlacementOptions;
 use super::profile::mistakes;
 use super::resolve::Config;
 use super::template::Template;

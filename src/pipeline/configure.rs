@@ -4,6 +4,7 @@ use super::gather::CostlyFacts;
 use super::machine::Machine;
 use super::{Facts, Job};
 use crate::config::condition::ConditionFacts;
+use crate::config::cray_mpich::NumaPolicy;
 use crate::config::options::Options;
 use crate::config::profile::compare::ProfileMatch;
 use crate::config::profile::{Profile, mistakes};
@@ -13,7 +14,6 @@ use crate::discover::program::Program;
 use crate::launcher::{self, Process};
 use crate::model::{Code, Grant, LauncherKind, Node, OnDemand, Rank, Result, Scope, Warnings};
 use crate::os::sysroot::Sysroot;
-use crate::render::cray_mpich::NumaPolicy;
 
 /// The process, the node and the configuration: all that is known before the grant is read.
 pub(crate) struct Setup {

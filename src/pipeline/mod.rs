@@ -20,13 +20,13 @@ pub(crate) use self::program::Adjustment;
 use self::share::Share;
 pub(crate) use self::share::{Exchange, Neighbours};
 use crate::config::conflicts;
+use crate::config::cray_mpich::NumaPolicy;
 use crate::config::options::Options;
 use crate::model::{
     ByRank, Environment, GlobalRank, Grant, LocalRank, Placement, Plan, Rank, Request, Result, Warnings,
 };
 use crate::peers::mps::Daemon;
 use crate::plan::{self, Problem};
-use crate::render::cray_mpich::NumaPolicy;
 use crate::render::{self, LaunchSpec};
 
 /// Everything that was decided. Only applying it is left.

@@ -2,7 +2,6 @@
 
 pub(crate) mod before;
 mod container;
-pub(crate) mod cray_mpich;
 mod devices;
 mod directory;
 pub(crate) mod exported;
@@ -20,11 +19,11 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 
-use self::cray_mpich::NumaPolicy;
 pub(crate) use self::directory::Directory;
 pub(crate) use self::nic::note_unapplied_nics;
 use self::placeholders::PlacedRank;
 use crate::config::changes::Changes;
+use crate::config::cray_mpich::NumaPolicy;
 use crate::config::limit::{Amount, Limit};
 use crate::config::resolve::Config;
 use crate::config::template::Template;

@@ -1,6 +1,6 @@
 //! gpurun chooses each rank's NICs, but only a library's variable makes the rank use them.
 
-use super::cray_mpich::{self, NumaPolicy};
+use crate::config::cray_mpich::{self, NumaPolicy};
 use crate::config::resolve::Config;
 use crate::model::{Code, Environment, Node, Plan, Warnings};
 

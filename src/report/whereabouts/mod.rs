@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::line::{MARK, pair};
 use super::json::shown_changes;
 use super::program::Recognised;
+use crate::config::cray_mpich;
 use crate::model::pci::PciAddress;
 use crate::model::{
     CpuSet, Environment, Fabric, GlobalRank, GpuIndex, Grant, LocalRank, Memory, Nic, Node, NumaSet, Rank, variables,
 };
 use crate::pipeline::{Launch, Setup};
 use crate::plan::{self, nic};
-use crate::render::cray_mpich;
 use crate::render::exported::OuterPlacement;
 use crate::render::gpu::{self, Reading};
 

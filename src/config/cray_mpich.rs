@@ -3,8 +3,8 @@
 //! The policy must be the same on all ranks, so it is changed only on grounds that the whole job shares:
 //! the options, or the plan of a job that has one node.
 
-use crate::config::changes::Changes;
-use crate::config::placement::PlacementOptions;
+use super::changes::Changes;
+use super::placement::PlacementOptions;
 use crate::model::{Code, Cores, CpuSet, Environment, Error, GpusPerRank, Node, Plan, Rank, Result, Scope, Warnings};
 
 pub(crate) const VARIABLE: &str = "MPICH_OFI_NIC_POLICY";
