@@ -7,10 +7,10 @@ use clap::builder::{BoolishValueParser, OsStringValueParser, PossibleValue, Type
 use clap::{Args, ValueEnum};
 use strum::{EnumMessage, VariantArray};
 
+use crate::config::intent::{Choices, PlacementChoices, SharingChoices, WatchChoices};
 use crate::config::limit::{self, Amount, Limit};
 use crate::config::maps::{CpuMap, GpuMap};
 use crate::config::options::Options;
-use crate::config::placement::PlacementOptions;
 use crate::config::rule::{Assignment, Name};
 use crate::config::template::Template;
 use crate::config::tool::{Tool, Words};
@@ -26,13 +26,6 @@ use crate::site::Site;
 
 const VARIABLES: &str = "Variables, directories, limits and tools";
 const FOR_PLUGINS: &str = "For a site's plugin";
-
-/// A struct with the fields in braces, and with those after them moved over from the fields of the same names in `args`.
-macro_rules! same_fields {
-    ($args:ident => Self { $($own:ident: $value:expr),+ }, $($field:ident),+) => {
-        Self { $($own: $value,)+ $($field: $args.$field,)+ }
-    };
-}
 
 #[derive(Debug, Args)]
 pub(crate) struct LaunchArgs {
@@ -167,9 +160,21 @@ pub(crate) struct OptionArgs {
 
 impl From<OptionArgs> for Options {
     fn from(args: OptionArgs) -> Self {
-        let (tool, placement) = (Tool { command: args.tool, ranks: args.tool_ranks }, args.placement.into());
-        same_fields! { args => Self { tool: tool, placement: placement, as_default: false },
-        with, without, env, env_default, prepend, unset, mkdir, limit, silence, as_typed }
+        Self {
+            with: args.with,
+            without: args.without,
+            env: args.env,
+            env_default: args.env_default,
+            prepend: args.prepend,
+            unset: args.unset,
+            mkdir: args.mkdir,
+            limit: args.limit,
+            tool: Tool { command: args.tool, ranks: args.tool_ranks },
+            silence: args.silence,
+            choices: args.placement.into(),
+            as_typed: args.as_typed,
+            as_default: false,
+        }
     }
 }
 
@@ -268,11 +273,42 @@ struct PlacementArgs {
     on_stall: Option<OnStall>,
 }
 
-impl From<PlacementArgs> for PlacementOptions {
+impl From<PlacementArgs> for Choices {
     fn from(args: PlacementArgs) -> Self {
-        same_fields! { args => Self { workers: None, indexes_list: None }, visible, gpus_per_rank, cores, smt, order, cpu_bind, mem_bind, gpu_map,
-        cpu_map, cpu_ranks, cpu_rank_cores, meet, meet_timeout, claim, claims_per_gpu, claim_memory, claim_timeout, mps, vendor, amd_select,
-        watch, watch_interval, watch_log, stall_file, stall_timeout, on_stall }
+        let placement = PlacementChoices {
+            visible: args.visible.into(),
+            gpus_per_rank: args.gpus_per_rank.into(),
+            cores: args.cores.into(),
+            smt: args.smt.into(),
+            order: args.order.into(),
+            cpu_bind: args.cpu_bind.into(),
+            mem_bind: args.mem_bind.into(),
+            gpu_map: args.gpu_map.into(),
+            cpu_map: args.cpu_map.into(),
+            cpu_ranks: args.cpu_ranks.into(),
+            cpu_rank_cores: args.cpu_rank_cores.into(),
+            mps: args.mps.into(),
+            vendor: args.vendor.into(),
+            amd_select: args.amd_select.into(),
+            ..PlacementChoices::default()
+        };
+        let sharing = SharingChoices {
+            meet: args.meet,
+            meet_timeout: args.meet_timeout,
+            claim: args.claim,
+            claims_per_gpu: args.claims_per_gpu,
+            claim_memory: args.claim_memory,
+            claim_timeout: args.claim_timeout,
+        };
+        let watch = WatchChoices {
+            watch: args.watch,
+            interval: args.watch_interval,
+            log: args.watch_log,
+            stall_file: args.stall_file,
+            stall_timeout: args.stall_timeout,
+            on_stall: args.on_stall,
+        };
+        Self { placement, sharing, watch, ..Self::default() }
     }
 }
 

@@ -75,9 +75,9 @@ impl PlanArgs {
             svg::save(path, &picture::draw(&launch)).map_err(Error::io("write", path))?;
         }
         match (self.script, common.json) {
-            (true, _) => output::print(&batch_script::write(&launch, nodes.unwrap_or(1))?)?,
-            (false, true) => return output::print(&json::document(&launch, &warnings)?),
-            (false, false) => output::print(&table::render(&launch, warnings.notes()))?,
+            (true, _) => output::print(&batch_script::write(&launch, &preview)?)?,
+            (false, true) => return output::print(&json::of_preview(&launch, &preview, &warnings)?),
+            (false, false) => output::print(&table::render(&launch, &preview, warnings.notes()))?,
         }
         if !common.quiet {
             messages::warn_all(&warnings);

@@ -40,14 +40,16 @@ pub(crate) struct Condition {
 pub(crate) struct ConditionFacts<'a> {
     pub inherited: &'a Environment,
     pub node: &'a Hardware,
+    /// False if the profile describes nodes, and this is none of them.
+    pub fits_profile: bool,
     pub on_demand: &'a dyn OnDemand,
-    /// `None` in a preview, which stands for any launcher.
+    /// `None` stands for any launcher.
     pub launcher: Option<LauncherKind>,
     /// Whether the launcher's programs choose their GPU by their local rank.
     pub picks_by_rank: bool,
     /// Whether the rank is the only one on its node.
     pub is_alone: bool,
-    /// `None` in a preview, which stands for a job of several nodes.
+    /// `None` stands for a job of several nodes.
     pub rank: Option<&'a Rank>,
     pub program: &'a KnownProgram,
 }

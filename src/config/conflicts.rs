@@ -1,82 +1,104 @@
-//! Warnings about options that contradict each other. Only the command line's count, as they may override a profile's.
+//! Options that contradict each other. Only the command line's count, as they may override a profile's.
 
 use std::path::{Component, Path};
 
+use super::intent::{PlacementChoices, Sources};
 use super::maps::{CpuMap, GpuMap};
 use super::options::Options;
-use super::placement::PlacementOptions;
 use super::profile::mistakes;
 use super::resolve::Config;
 use super::template::Template;
-use crate::model::{Code, Cores, CpuBind, GpusPerRank, Hardware, Rank, Scope, Warnings};
+use crate::model::{Code, Cores, CpuBind, Error, GpusPerRank, Hardware, JobExtent, Rank, Result, Scope, Warnings};
 
-/// `is_preview` says that `rank`'s job is only one node of the real one.
+/// Refuses options that cannot both be followed.
+pub(super) fn refuse(options: &Options, sources: &Sources) -> Result<()> {
+    if let Some(name) = options.unset.iter().find(|&name| options.env.iter().any(|set| set.0 == *name)) {
+        return Err(Error::Usage(format!("both --env and --unset name {}. Drop one", name.as_str())));
+    }
+    let sharing = &sources.user.sharing;
+    if sharing.switch() == Some(true) && sharing.claim_memory.is_some() && sharing.claims_per_gpu.is_some() {
+        return Err(Error::Usage("--claim-memory and --claims-per-gpu are two ways to share a GPU. Drop one".into()));
+    }
+    Ok(())
+}
+
+/// Warns of options that another one overrules, or that do nothing.
 pub(crate) fn check(
     options: &Options,
     config: &Config,
     node: &Hardware,
-    (rank, is_preview): (&Rank, bool),
+    rank: &Rank,
+    extent: JobExtent,
     warnings: &mut Warnings,
 ) {
-    let (PlacementOptions { cores, gpus_per_rank, cpu_bind, cpu_map, gpu_map, cpu_ranks, .. }, all) =
-        (&options.placement, &config.placement);
-    let other_cores =
-        |(CpuMap(map), cores): (&CpuMap, Cores)| map.iter().any(|cpus| cores != Cores::Count(node.core_count(cpus)));
-    let other_gpus = |(GpuMap(map), each): (&GpuMap, GpusPerRank)| {
-        each != GpusPerRank::All && map.iter().any(|gpus| !gpus.is_empty() && each != GpusPerRank::Count(gpus.len()))
-    };
-    let is_for_claims = options.placement.claims_per_gpu.is_some() || options.placement.claim_timeout.is_some();
-    let conflicts = [
-        (
-            cpu_map.as_ref().zip(*cores).is_some_and(other_cores),
-            "--cpu-map overrules --cores, which gives another count. Drop one",
-        ),
-        (
-            gpu_map.as_ref().zip(*gpus_per_rank).is_some_and(other_gpus),
-            "--gpu-map and --gpus-per-rank give different counts. Drop one",
-        ),
-        (cpu_map.is_some() && *cpu_bind == Some(CpuBind::Keep), "--cpu-map overrules --cpu-bind keep. Drop one"),
-        (
-            options.tool.ranks.is_some() && config.tool.command.is_none() && config.workers.is_none(),
-            "--tool-ranks does nothing without a tool. Give --tool",
-        ),
-        (
-            options.placement.cpu_rank_cores.is_some() && !all.has_cpu_ranks() && config.workers.is_none(),
-            "--cpu-rank-cores does nothing without CPU ranks. Give --cpu-ranks",
-        ),
-        (
-            is_for_claims && all.claim.is_none() && !all.claims(),
-            "--claims-per-gpu and --claim-timeout do nothing without --claim. Give it too",
-        ),
-        (
-            options.placement.watch_interval.is_some() && all.watch.is_none() && !all.watches(),
-            "--watch-interval does nothing without --watch. Give it too",
-        ),
-        (
-            (options.placement.stall_timeout.is_some() || options.placement.on_stall.is_some())
-                && all.stall_file.is_none(),
-            "--stall-timeout and --on-stall do nothing without --stall-file. Give it too",
-        ),
-        (
-            all.watch_log.as_ref().zip(all.stall_file.as_ref()).is_some_and(|(log, stall)| lies_in(log, stall)),
-            "--watch-log writes into --stall-file, so no stall would be noticed. Put the log elsewhere",
-        ),
-    ];
-    for (_, message) in conflicts.into_iter().filter(|&(holds, _)| holds) {
+    let placement = &options.choices.placement;
+    for message in overruled(placement, node).into_iter().chain(without_effect(options, config)) {
         warnings.add(Code::OptionsConflict, Scope::Job, message);
     }
-    for (option, list) in [("--tool-ranks", &options.tool.ranks), ("--cpu-ranks", cpu_ranks)] {
-        if config.workers.is_none() && list.as_ref().is_some_and(|list| list.goes_beyond(rank, is_preview)) {
-            let message = format!(
-                "{option} names ranks that the job, of size {}, does not have. Correct it",
-                rank.size.unwrap_or(0)
-            );
-            warnings.add(Code::OptionsConflict, Scope::Job, message);
+    // The lists of a program that starts workers name those, and not this job's ranks.
+    if config.intent().workers.is_none() {
+        let lists = [("--tool-ranks", options.tool.ranks.as_ref()), ("--cpu-ranks", placement.cpu_ranks.value())];
+        for (option, list) in lists {
+            if list.is_some_and(|list| list.goes_beyond(rank, extent)) {
+                let size = rank.size.unwrap_or(0);
+                let message = format!("{option} names ranks that the job, of size {size}, does not have. Correct it");
+                warnings.add(Code::OptionsConflict, Scope::Job, message);
+            }
         }
     }
     for mistake in options.mkdir.iter().filter_map(mistakes::of_directory) {
         warnings.add(Code::SuspectSetting, Scope::Job, mistake);
     }
+}
+
+/// The options that a table overrules.
+fn overruled(typed: &PlacementChoices, node: &Hardware) -> Vec<&'static str> {
+    let mut messages = Vec::new();
+    if let (Some(CpuMap(map)), Some(&cores)) = (typed.cpu_map.value(), typed.cores.value())
+        && map.iter().any(|cpus| cores != Cores::Count(node.core_count(cpus)))
+    {
+        messages.push("--cpu-map overrules --cores, which gives another count. Drop one");
+    }
+    if let (Some(GpuMap(map)), Some(&GpusPerRank::Count(each))) = (typed.gpu_map.value(), typed.gpus_per_rank.value())
+        && map.iter().any(|gpus| !gpus.is_empty() && gpus.len() != each)
+    {
+        messages.push("--gpu-map and --gpus-per-rank give different counts. Drop one");
+    }
+    if typed.cpu_map.value().is_some() && typed.cpu_bind.value() == Some(&CpuBind::Keep) {
+        messages.push("--cpu-map overrules --cpu-bind keep. Drop one");
+    }
+    messages
+}
+
+/// The options that adjust something which is not on. Whoever turned it off on purpose is not told.
+fn without_effect(options: &Options, config: &Config) -> Vec<&'static str> {
+    let (typed, all, intent) = (&options.choices, config.sources.combined(), config.intent());
+    let mut messages = Vec::new();
+    if intent.workers.is_none() {
+        if options.tool.ranks.is_some() && config.settings.tool.command.is_none() {
+            messages.push("--tool-ranks does nothing without a tool. Give --tool");
+        }
+        if !typed.placement.cpu_rank_cores.is_open() && !intent.placement.has_cpu_ranks() {
+            messages.push("--cpu-rank-cores does nothing without CPU ranks. Give --cpu-ranks");
+        }
+    }
+    let adjusts_claim = typed.sharing.claims_per_gpu.is_some() || typed.sharing.claim_timeout.is_some();
+    if adjusts_claim && all.sharing.switch().is_none() {
+        messages.push("--claims-per-gpu and --claim-timeout do nothing without --claim. Give it too");
+    }
+    if typed.watch.interval.is_some() && all.watch.switch().is_none() {
+        messages.push("--watch-interval does nothing without --watch. Give it too");
+    }
+    let adjusts_stall_guard = typed.watch.stall_timeout.is_some() || typed.watch.on_stall.is_some();
+    if adjusts_stall_guard && all.watch.stall_file.is_none() {
+        messages.push("--stall-timeout and --on-stall do nothing without --stall-file. Give it too");
+    }
+    if let (Some(log), Some(stall_file)) = (&all.watch.log, &all.watch.stall_file)
+        && lies_in(log, stall_file)
+    {
+        messages.push("--watch-log writes into --stall-file, so no stall would be noticed. Put the log elsewhere");
+    }
+    messages
 }
 
 /// Whether a path is, by its spelling, `outer` or something inside that.

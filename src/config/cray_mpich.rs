@@ -4,7 +4,7 @@
 //! the options, or the plan of a job that has one node.
 
 use super::changes::Changes;
-use super::placement::PlacementOptions;
+use super::requests::Sizing;
 use crate::model::{Code, Cores, CpuSet, Environment, Error, GpusPerRank, Node, Plan, Rank, Result, Scope, Warnings};
 
 pub(crate) const VARIABLE: &str = "MPICH_OFI_NIC_POLICY";
@@ -37,21 +37,21 @@ impl NumaPolicy {
         !matches!(self, Self::Off | Self::Replaced)
     }
 
-    /// Changes the policy to BLOCK if the options ask for ranks wider than a NUMA node.
-    pub(crate) fn before_planning(self, node: &Node, options: &PlacementOptions, warnings: &mut Warnings) -> Self {
+    /// Changes the policy to BLOCK if the `sizing` is for ranks wider than a NUMA node.
+    pub(crate) fn before_planning(self, node: &Node, sizing: &Sizing, warnings: &mut Warnings) -> Self {
         if !self.requires_one_numa() || node.numa_of(&node.cpus()).len() < 2 {
             return self;
         }
         let most = |count: &dyn Fn(&_) -> usize| node.numa.iter().map(|numa| count(&numa.cpus)).max().unwrap_or(0);
-        let many_cores = options.cores.is_some_and(|cores| match cores {
+        let many_cores = sizing.cores.is_some_and(|cores| match cores {
             Cores::Count(count) => count > most(&|cpus| node.core_count(&(cpus - &node.reserved))),
             Cores::All => {
                 let near_gpus = CpuSet::union(node.gpu_indices().map(|gpu| node.numa_cpus(gpu)));
                 !near_gpus.is_empty() && !node.cpus().is_subset(&near_gpus)
             }
         });
-        let wide_map = options.cpu_map.iter().flat_map(|map| &map.0).any(|cpus| node.numa_of(cpus).len() > 1);
-        let many_gpus = options.gpus_per_rank.is_some_and(|each| match each {
+        let wide_map = sizing.cpu_map.iter().flat_map(|map| &map.0).any(|cpus| node.numa_of(cpus).len() > 1);
+        let many_gpus = sizing.gpus.is_some_and(|each| match each {
             GpusPerRank::All => true,
             GpusPerRank::Count(each) => {
                 each > most(&|cpus| node.gpus.iter().filter(|it| it.attachment.near.overlaps(cpus)).count())
@@ -70,7 +70,7 @@ impl NumaPolicy {
         node: &Node,
         plan: &Plan,
         rank: &Rank,
-        options: &PlacementOptions,
+        sizing: &Sizing,
         warnings: &mut Warnings,
     ) -> Result<Self> {
         if !self.requires_one_numa() {
@@ -88,7 +88,7 @@ impl NumaPolicy {
             wide.local_rank,
             node.numa_of(&wide.cpus)
         );
-        if wide.is_rebound && (options.cores.is_some() || options.cpu_map.is_some()) {
+        if wide.is_rebound && (sizing.cores.is_some() || sizing.cpu_map.is_some()) {
             return Err(Error::Usage(message));
         }
         warnings.add(Code::NicPolicy, if knows_all { Scope::Node } else { Scope::Rank }, message);

@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
+use super::intent::Choices;
 use super::limit::{Amount, Limit};
-use super::placement::PlacementOptions;
 use super::rule::{Assignment, Name};
 use super::template::Template;
 use super::tool::Tool;
@@ -22,7 +22,7 @@ pub(crate) struct Options {
     pub limit: Vec<(Limit, Amount)>,
     pub tool: Tool,
     pub silence: Vec<Code>,
-    pub placement: PlacementOptions,
+    pub choices: Choices,
     /// The words that these came from.
     pub as_typed: Vec<OsString>,
     /// Whether a site's plugin put gpurun before the program, which may not expect it.

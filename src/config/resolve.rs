@@ -3,18 +3,19 @@
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::changes::{Changes, Source, Step};
+use super::changes::{Changes, Source};
 use super::condition::{Condition, ConditionFacts, Evaluator, PlacementFacts};
+use super::conflicts;
+use super::intent::{Choice, Choices, Intent, Sources, Subject, Workers};
 use super::limit::{Amount, Limit};
 use super::options::Options;
-use super::placement::PlacementOptions;
 use super::profile::Profile;
-use super::rule::{Action, Assignment, Name, Rules};
+use super::rule::{Name, Rules};
+use super::settings::Settings;
 use super::template::{Placeholder, Template};
 use super::tool::Tool;
-use super::workers::Workers;
 use crate::model::one_or_many::OneOrMany;
-use crate::model::{Code, Error, Result};
+use crate::model::{Code, Error, LauncherKind, Result};
 use crate::program::entry::Starts;
 
 /// How long a chain of variables may be in which each is conditional on the one before.
@@ -34,135 +35,141 @@ pub(crate) struct Set {
     pub unless: Condition,
     pub with: OneOrMany<String>,
     pub silence: OneOrMany<Code>,
-    pub placement: PlacementOptions,
+    pub placement: Choices,
     pub env: IndexMap<Name, Rules>,
     pub mkdir: OneOrMany<Template>,
     pub limit: IndexMap<Limit, Amount>,
     pub tool: Tool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Config {
     /// The sets that are on.
     pub sets: Vec<String>,
-    pub placement: PlacementOptions,
-    /// The part of `placement` that the user chose, by options and by sets. A program's needs yield to it.
-    pub chosen: PlacementOptions,
-    /// Weakest first.
-    pub steps: Vec<Step>,
-    /// What the steps come to, with placeholders left as they are.
+    /// Private, so that no later stage can change it.
+    intent: Intent,
+    /// What the intent was made from, for the warnings about options that conflict.
+    pub(super) sources: Sources,
+    pub settings: Settings,
+    /// What the settings make of the variables, with placeholders left as they are.
     pub outline: Changes,
-    pub directories: Vec<Template>,
-    pub limits: IndexMap<Limit, Amount>,
-    pub tool: Tool,
-    pub silenced: Vec<Code>,
-    /// Set if the program starts workers of its own.
-    pub workers: Option<Workers>,
-    /// `--as-default`.
-    pub is_site_default: bool,
 }
 
 impl Config {
-    /// Drops the profile's tables of CPUs and GPUs, which were written for other hardware, but not the user's.
-    pub(crate) fn drop_profiles_maps(&mut self, options: &Options) {
-        self.placement.cpu_map.clone_from(&options.placement.cpu_map);
-        self.placement.gpu_map.clone_from(&options.placement.gpu_map);
-    }
-
     /// A condition sees the values that variables will end with, so the rules are run until nothing changes.
     pub(crate) fn resolve(profile: &Profile, options: &Options, facts: ConditionFacts<'_>) -> Result<Self> {
-        if let Some(name) = options.unset.iter().find(|&name| options.env.iter().any(|set| set.0 == *name)) {
-            return Err(Error::Usage(format!("both --env and --unset name {}. Drop one", name.as_str())));
-        }
-        let (mut seen, mut placed) = (Changes::default(), PlacementFacts::default());
+        let mut seen = Changes::default();
+        let mut placed = PlacementFacts::default();
         for _ in 0..MAX_PASSES {
             let config = Self::pass(profile, options, &Evaluator { facts, changes: &seen, placed })?;
-            let now = PlacementFacts {
-                visible: config.placement.visibility(facts.picks_by_rank),
-                has_cpu_ranks: config.placement.has_cpu_ranks(),
-            };
+            let placement = &config.intent.placement;
+            let now = PlacementFacts { visible: placement.visible, has_cpu_ranks: placement.has_cpu_ranks() };
             if config.outline == seen && now == placed {
                 return Ok(config);
             }
-            (placed, seen) = (now, config.outline);
+            placed = now;
+            seen = config.outline;
         }
         let problem = "its `when` and `unless` never settle: variables switch each other on and off. Break the circle";
         Err(Error::Profile { origin: profile.name.clone(), problem: problem.into() })
     }
 
+    pub(crate) fn intent(&self) -> &Intent {
+        &self.intent
+    }
+
     fn pass(profile: &Profile, options: &Options, evaluator: &Evaluator<'_>) -> Result<Self> {
+        let facts = &evaluator.facts;
+        let SetsInForce { automatic, asked } = SetsInForce::of(profile, options, evaluator)?;
+
+        let mut settings = Settings::default();
+        settings.add_set(&profile.base, &Source::Profile, evaluator);
+        let mut of_profile = profile.base.choices(facts);
+        for &name in &automatic {
+            for set in profile.definitions(name)? {
+                settings.add_set(set, &Source::AutomaticSet(name.into()), evaluator);
+                of_profile = set.choices(facts).or(of_profile);
+            }
+        }
+        settings.add_users_defaults(options);
+        let mut of_asked_sets = Choices::default();
+        for &name in &asked {
+            for set in profile.definitions(name)? {
+                settings.add_set(set, &Source::AskedSet(name.into()), evaluator);
+                of_asked_sets = set.choices(facts).or(of_asked_sets);
+            }
+        }
+        settings.add_options(options);
+
+        let subject = Subject {
+            program: facts.program,
+            is_alone: facts.is_alone,
+            picks_by_rank: facts.picks_by_rank,
+            is_worker: facts.launcher == Some(LauncherKind::Torchrun),
+            as_default: options.as_default,
+            as_typed: &options.as_typed,
+        };
+        let sources = Sources::new(options.choices.clone().or(of_asked_sets), of_profile, &subject);
+        conflicts::refuse(options, &sources)?;
+        let intent = Intent::of(&sources);
+
+        if options.as_default {
+            settings.spare_unsuspecting_program();
+        } else if facts.program.is_launcher() {
+            settings.drop_per_rank_defaults();
+        }
+        match intent.workers {
+            Some(Workers::ThroughGpurun { .. }) => {
+                settings.drop_per_rank_defaults();
+                // The tool is for each worker.
+                settings.tool = Tool::default();
+            }
+            Some(Workers::Unseen | Workers::AsTyped) => settings.drop_default_thread_count(),
+            None => {}
+        }
+        let outline = Changes::of(&settings.steps, facts.inherited, &Placeholder::unexpanded)?;
+        let sets = automatic.into_iter().chain(asked).map(String::from).collect();
+        Ok(Self { sets, intent, sources, settings, outline })
+    }
+}
+
+impl Set {
+    /// Its choices on this node. Its tables of CPUs and GPUs do not apply to hardware that the profile does not describe.
+    fn choices(&self, facts: &ConditionFacts<'_>) -> Choices {
+        let mut choices = self.placement.clone();
+        if !facts.fits_profile {
+            choices.placement.cpu_map = Choice::Open;
+            choices.placement.gpu_map = Choice::Open;
+        }
+        choices
+    }
+}
+
+/// The names of the sets that are on, each list in the order in which they apply.
+struct SetsInForce<'a> {
+    /// Those that the profile, their own conditions or the table of programs turn on.
+    automatic: Vec<&'a str>,
+    /// Those that the user asked for.
+    asked: Vec<&'a str>,
+}
+
+impl<'a> SetsInForce<'a> {
+    fn of(profile: &'a Profile, options: &Options, evaluator: &Evaluator<'_>) -> Result<Self> {
         let refused = profile.set_names(&options.without)?;
         let asked = profile.with_included(profile.set_names(&options.with)?, &refused)?;
-        let turns_itself_on =
-            |set: &Set| set.when.as_ref().is_some_and(|when| evaluator.allows(when, &set.unless, None));
+
         let mut automatic = profile.set_names(&profile.base.with)?;
-        automatic.extend(profile.sets.iter().filter(|(_, set)| turns_itself_on(set)).map(|(name, _)| name.as_str()));
-        if evaluator.facts.program.command.entry.starts.is_some_and(|it| it != Starts::Ranks) {
+        for (name, set) in &profile.sets {
+            if set.when.as_ref().is_some_and(|when| evaluator.allows(when, &set.unless, None)) {
+                automatic.push(name);
+            }
+        }
+        if evaluator.facts.program.command.entry.starts.is_some_and(|starts| starts != Starts::Ranks) {
             automatic.push(WORKERS);
         }
-        let automatic = profile.with_included(automatic, &[refused, profile.set_names(&profile.without)?].concat())?;
-
-        let mut config = Self::default();
-        config.add(&profile.base, &Source::Profile, evaluator);
-        for &name in automatic.iter().filter(|name| !asked.contains(name)) {
-            config.add_named(profile, name, &Source::AutomaticSet(name.into()), evaluator)?;
-        }
-        if options.as_default {
-            config.apply_plugin_defaults(options.placement.clone().or(config.placement.clone()).claims());
-        }
-        let of_site = std::mem::take(&mut config.placement);
-        config.add_assignments(&options.env_default, Action::Value);
-        for &name in &asked {
-            config.add_named(profile, name, &Source::AskedSet(name.into()), evaluator)?;
-        }
-        config.steps.extend(options.unset.iter().map(|name| Step::from_command_line(name, Action::Unset)));
-        config.add_assignments(&options.env, Action::Force);
-        config.add_assignments(&options.prepend, Action::Prepend);
-        config.chosen = options.placement.clone().or(config.placement);
-        config.placement = config.chosen.clone().or(of_site);
-        config.apply_programs_needs(&evaluator.facts);
-        config.add_others(&options.mkdir, options.limit.iter().copied(), &options.tool, &options.silence);
-
-        config.workers = Workers::of(&config.placement, options, &evaluator.facts);
-        config.placement.workers = Some(config.workers.is_some());
-        if config.workers.is_some() {
-            config.apply_worker_defaults();
-        }
-        config.outline = Changes::of(&config.steps, evaluator.facts.inherited, &Placeholder::unexpanded)?;
-        Ok(config)
-    }
-
-    fn add_named(&mut self, profile: &Profile, name: &str, source: &Source, evaluator: &Evaluator<'_>) -> Result<()> {
-        self.sets.push(name.into());
-        profile.definitions(name)?.for_each(|set| self.add(set, source, evaluator));
-        Ok(())
-    }
-
-    fn add(&mut self, set: &Set, source: &Source, evaluator: &Evaluator<'_>) {
-        for (name, rules) in &set.env {
-            let allowed = rules.0.iter().filter(|rule| evaluator.allows(&rule.when, &rule.unless, Some(name)));
-            let alternatives = allowed.map(|rule| rule.action.clone()).collect();
-            self.steps.push(Step { name: name.clone(), alternatives, source: source.clone() });
-        }
-        self.placement = set.placement.clone().or(std::mem::take(&mut self.placement));
-        self.add_others(&set.mkdir, set.limit.iter().map(|(&limit, &amount)| (limit, amount)), &set.tool, &set.silence);
-    }
-
-    fn add_assignments(&mut self, assignments: &[Assignment], action: fn(Template) -> Action) {
-        let step = |Assignment(name, value): &Assignment| Step::from_command_line(name, action(value.clone()));
-        self.steps.extend(assignments.iter().map(step));
-    }
-
-    fn add_others(
-        &mut self,
-        mkdir: &[Template],
-        limits: impl Iterator<Item = (Limit, Amount)>,
-        tool: &Tool,
-        silence: &[Code],
-    ) {
-        self.directories.extend_from_slice(mkdir);
-        self.limits.extend(limits);
-        self.tool = tool.clone().or(std::mem::take(&mut self.tool));
-        self.silenced.extend(silence);
+        let never_automatic = [refused, profile.set_names(&profile.without)?].concat();
+        let mut automatic = profile.with_included(automatic, &never_automatic)?;
+        automatic.retain(|name| !asked.contains(name));
+        Ok(Self { automatic, asked })
     }
 }

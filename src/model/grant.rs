@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::gpu::VisibleGpu;
-use super::{ByRank, GpuIndex, LocalRank};
+use super::{ByRank, GpuIndex, GpuShare, LocalRank};
 use crate::model::{CpuSet, GpuSet};
 
 #[derive(Clone, Debug)]
@@ -14,8 +14,15 @@ pub(crate) struct Grant {
     pub gpus_of_step: Option<usize>,
     /// Whether an outer gpurun has already placed this rank, so that the grant is that placement.
     pub is_nested: bool,
-    /// Under `--claim`, the process that holds the claim, as `PID-STARTTIME`.
-    pub claim: Option<String>,
+    /// The claim by which the task holds these GPUs.
+    pub claim: Option<Claimed>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Claimed {
+    /// The process that holds the claim, as `PID-STARTTIME`.
+    pub holder: String,
+    pub share: GpuShare,
 }
 
 impl Grant {
@@ -23,13 +30,15 @@ impl Grant {
         Self { cpus, gpus, gpus_of_step, is_nested: false, claim: None }
     }
 
-    /// The grant of a task that is alone on the `gpus` which the process `holder` has claimed.
-    pub(crate) fn narrowed_to_claim(mut self, gpus: GpuSet, holder: String) -> Self {
+    /// The grant of a task that is alone on the `gpus` which it has claimed.
+    pub(crate) fn narrowed_to_claim(mut self, gpus: GpuSet, claim: Claimed) -> Self {
         let count = Some(gpus.len());
         self.gpus.visible.retain(|visible| gpus.contains(visible.gpu));
-        (self.gpus.sharing, self.gpus.per_task, self.gpus.on_node) = (GpuSharing::Common, count, count);
+        self.gpus.sharing = GpuSharing::Common;
+        self.gpus.per_task = count;
+        self.gpus.on_node = count;
         self.cpus.masks = None;
-        Self { gpus_of_step: count, claim: Some(holder), ..self }
+        Self { gpus_of_step: count, claim: Some(claim), ..self }
     }
 
     /// The grant with only these of its GPUs.

@@ -15,15 +15,24 @@ pub(crate) enum RankList {
     Local(IdSet<LocalRank>),
 }
 
+/// What a job's size stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum JobExtent {
+    Whole,
+    /// The job that will be run may have more nodes.
+    Part,
+}
+
 impl RankList {
-    /// Whether it names a rank that the job lacks. A preview shows one node of several, so there all must be lacking.
-    pub(crate) fn goes_beyond(&self, rank: &Rank, is_preview: bool) -> bool {
+    /// Whether it names a rank that the job lacks. Of a job that may be larger, it must name only such ranks.
+    pub(crate) fn goes_beyond(&self, rank: &Rank, extent: JobExtent) -> bool {
         let Some(size) = rank.size else { return false };
-        match self {
-            Self::Global(ranks) if is_preview => ranks.first().is_some_and(|first| first.0 >= size),
-            Self::Global(ranks) => ranks.last().is_some_and(|last| last.0 >= size),
-            Self::Last(count) => *count > size && !is_preview,
-            Self::Local(ranks) => rank.is_one_node_job() && ranks.first().is_some_and(|first| first.0 >= size),
+        match (self, extent) {
+            (Self::Global(ranks), JobExtent::Whole) => ranks.last().is_some_and(|last| last.0 >= size),
+            (Self::Global(ranks), JobExtent::Part) => ranks.first().is_some_and(|first| first.0 >= size),
+            (Self::Last(count), JobExtent::Whole) => *count > size,
+            (Self::Last(_), JobExtent::Part) => false,
+            (Self::Local(ranks), _) => rank.is_one_node_job() && ranks.first().is_some_and(|first| first.0 >= size),
         }
     }
 

@@ -124,6 +124,16 @@ pub(crate) enum GpusPerRank {
     All,
 }
 
+impl GpusPerRank {
+    /// How many GPUs a rank takes, when deciding how many ranks to start. Under `all` there can be one for each GPU.
+    pub(crate) fn at_least_one(self) -> usize {
+        match self {
+            Self::Count(count) => count.max(1),
+            Self::All => 1,
+        }
+    }
+}
+
 impl FromStr for GpusPerRank {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {

@@ -7,11 +7,12 @@ use indexmap::IndexMap;
 use nix::unistd::getpid;
 
 use super::apply::Exec;
-use super::launch::{self, LaunchRequest, Reporter};
+use super::launch::{self, Gathered, LaunchRequest, Reporter};
 use crate::discover::program::{self, Program};
 use crate::launcher;
 use crate::model::{Error, Result};
 use crate::os::{process, sys};
+use crate::peers::MeetingKind;
 use crate::program::{Command, Table};
 
 /// Returns only from a dry run, or if the program itself cannot be run.
@@ -21,7 +22,15 @@ pub(crate) fn run(request: LaunchRequest, reporter: impl Reporter) -> Result<()>
         return launch::run(&request, reporter);
     }
     run_bare_if_it_fails(&request.command, reporter, || {
-        if places_its_own_ranks(&request.command) { Ok(()) } else { launch::run(&request, reporter) }
+        if places_its_own_ranks(&request.command) {
+            return Ok(());
+        }
+        let gathered = Gathered::new(&request)?;
+        // The profile may know more launchers.
+        if gathered.facts.program.known.is_launcher() {
+            return Ok(());
+        }
+        gathered.launch(MeetingKind::SiteDefault, reporter)
     })
 }
 

@@ -6,29 +6,51 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd;
 
-use super::Preview;
 use super::machine::Machine;
 use crate::config::profile::Profile;
 use crate::config::profile::launch::LaunchKeys;
 use crate::discover::program::Program;
 use crate::discover::quota;
 use crate::launcher::{self, Overrides, Process};
-use crate::model::{Flags, Hardware, JobShape, LauncherKind, Lookup, OnDemand, Rank, Result, Warnings};
+use crate::model::{Flags, Hardware, JobExtent, JobShape, LauncherKind, Lookup, OnDemand, Rank, Result, Warnings};
 use crate::os::sysroot::Sysroot;
 use crate::program::Table;
 use crate::render::before::Before;
 use crate::site::Site;
 
-pub(crate) enum Job {
-    /// This process is a rank.
-    Launched(Rank),
-    Previewed(Preview),
+/// What is known of the job before its grant is read.
+pub(crate) struct JobFacts {
+    /// `None` stands for any launcher.
+    pub launcher: Option<LauncherKind>,
+    /// Whether the launcher's programs choose their GPU by their local rank.
+    pub picks_by_rank: bool,
+    /// Whether the rank is the only one on its node.
+    pub is_alone: bool,
+    /// A rank from which the job's nodes can be counted. `None` stands for a job of several nodes.
+    pub rank: Option<Rank>,
+    /// The host of rank 0, if the launcher is not to be asked for it.
+    pub first_host: Option<String>,
+    pub extent: JobExtent,
+}
+
+impl JobFacts {
+    /// For the job of which this process is a rank.
+    pub(crate) fn of(rank: &Rank) -> Self {
+        Self {
+            launcher: Some(rank.launcher),
+            picks_by_rank: rank.device_variable.is_some(),
+            is_alone: rank.is_alone(),
+            rank: Some(rank.clone()),
+            first_host: None,
+            extent: JobExtent::Whole,
+        }
+    }
 }
 
 pub(crate) struct Facts {
     pub root: Sysroot,
     pub process: Process,
-    pub job: Job,
+    pub job: JobFacts,
     pub profile: Profile,
     pub machine: Machine,
     pub program: Program,
@@ -44,13 +66,14 @@ pub(crate) enum Purpose {
 }
 
 impl Facts {
+    /// The facts of the job of which this process is a rank, and that rank.
     pub(crate) fn gather(
         purpose: Purpose,
         site: &Site,
         overrides: &Overrides,
         command: &[OsString],
         warnings: &mut Warnings,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Rank)> {
         let root = site.root();
         let mut process = Process::this(&root)?;
         let before = if purpose == Purpose::Launch { Before::take_from(&mut process.env) } else { None };
@@ -67,7 +90,7 @@ impl Facts {
         };
         let table = Table(&profile.programs);
         let program = Program::new(command, table, &process.env).on(&machine.hardware, table, &process.env);
-        Ok(Self { root, process, job: Job::Launched(rank), profile, machine, program })
+        Ok((Self { root, process, job: JobFacts::of(&rank), profile, machine, program }, rank))
     }
 }
 
@@ -77,7 +100,7 @@ pub(crate) struct CostlyFacts<'a> {
     program: &'a Program,
     profile: &'a Profile,
     root: &'a Sysroot,
-    /// `None` while the configuration is resolved, which does not depend on the rank.
+    /// `None` where the job has no rank to ask about.
     rank: Option<&'a Rank>,
     first_host: OnceCell<Option<String>>,
     cpu_quota: OnceCell<Option<usize>>,
@@ -94,9 +117,9 @@ impl<'a> CostlyFacts<'a> {
         Self { root, process, program, profile, rank, first_host: OnceCell::new(), cpu_quota: OnceCell::new() }
     }
 
-    /// For a previewed job of several nodes, which has no list of hosts.
-    pub(super) fn with_this_host_first(self) -> Self {
-        Self { first_host: Some(self.process.host.clone()).into(), ..self }
+    /// With `host` as the host of rank 0, whatever the launcher would say.
+    pub(super) fn with_first_host(self, host: &str) -> Self {
+        Self { first_host: Some(host.to_owned()).into(), ..self }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::apply::{self, Exec};
-use super::{Exchange, Facts, Launch, Neighbours, Purpose, Setup, mps, watcher};
+use super::{Exchange, Facts, Launch, Live, Purpose, Setup, mps, watcher};
 use crate::config::options::Options;
 use crate::launcher::Overrides;
 use crate::model::{Error, Rank, Result, Warnings};
@@ -23,14 +23,17 @@ pub(crate) struct LaunchRequest {
 
 /// Prints what the user is to hear of a launch. A panic hook keeps a copy, hence the bounds.
 pub(crate) trait Reporter: Copy + Send + Sync + 'static {
-    /// Whether the placement and the notes will be printed even if this is no dry run.
+    /// Whether the placement and the notes are printed before the program starts.
     fn shows_placement(self) -> bool;
 
     fn is_quiet(self) -> bool;
 
     fn waiting_for_gpus(self, setup: &Setup, rank: &Rank, why: Obstacle);
 
-    fn decided(self, launch: &Launch, warnings: &Warnings, is_dry_run: bool) -> Result<()>;
+    /// The rank is placed, and is about to become the program.
+    fn launching(self, launch: &Launch, warnings: &Warnings) -> Result<()>;
+
+    fn dry_run(self, launch: &Launch, warnings: &Warnings) -> Result<()>;
 
     /// The watcher could not be started. That stops no launch, not even under `--strict`.
     fn not_watched(self, launch: &Launch, cause: &std::io::Error);
@@ -39,48 +42,79 @@ pub(crate) trait Reporter: Copy + Send + Sync + 'static {
     fn not_placed(self, cause: &Error);
 }
 
-/// Returns only with an error, from a dry run, or under `--as-default` for a launcher, which is to run unplaced.
+/// A launch whose facts are known, and of which nothing has been decided yet.
+pub(super) struct Gathered<'a> {
+    request: &'a LaunchRequest,
+    pub facts: Facts,
+    rank: Rank,
+    warnings: Warnings,
+}
+
+/// Returns only with an error, or from a dry run.
 pub(crate) fn run(request: &LaunchRequest, reporter: impl Reporter) -> Result<()> {
-    let &LaunchRequest { ref site, ref overrides, ref options, ref command, strict, dry_run } = request;
-    if command.is_empty() && !dry_run {
+    if request.dry_run {
+        return Gathered::new(request)?.dry_run(reporter);
+    }
+    if request.command.is_empty() {
         return Err(Error::NoProgram);
     }
-    let warnings = &mut Warnings::default();
-    let facts = Facts::gather(Purpose::Launch, site, overrides, command, warnings)?;
-    if options.as_default && !dry_run && facts.program.known.is_launcher() {
-        return Ok(());
-    }
-    let on_waiting = |setup: &Setup, rank: &Rank, why| reporter.waiting_for_gpus(setup, rank, why);
-    let meeting_kind = if options.as_default { MeetingKind::SiteDefault } else { MeetingKind::Launch };
-    let exchange: Exchange<'_> =
-        &|rank, process, message, limit| peers::meet(meeting_kind, rank, process, message, limit);
-    let neighbours =
-        if dry_run { Neighbours::READ_ONLY } else { Neighbours { exchange, on_waiting: Some(&on_waiting) } };
-    let mut launch = super::decide(facts, options, neighbours, warnings)?;
-    if !dry_run {
-        mps::agree_on_directory(&mut launch);
-    }
-    let exec = Exec::of(&launch)?;
-    apply::check(&launch, &exec, strict, warnings)?;
-    if !dry_run {
-        apply::bind(&mut launch, warnings);
-        mps::join(&launch, warnings)?;
+    Gathered::new(request)?.launch(MeetingKind::Launch, reporter)
+}
+
+impl<'a> Gathered<'a> {
+    pub(super) fn new(request: &'a LaunchRequest) -> Result<Self> {
+        let LaunchRequest { site, overrides, command, .. } = request;
+        let mut warnings = Warnings::default();
+        let (facts, rank) = Facts::gather(Purpose::Launch, site, overrides, command, &mut warnings)?;
+        Ok(Self { request, facts, rank, warnings })
     }
 
-    if dry_run || reporter.shows_placement() {
-        site.note_omitted_profile(&launch.setup.process, &launch.setup.profile, warnings);
+    /// Places this process and becomes the program. Returns only with an error.
+    pub(super) fn launch(self, meeting_kind: MeetingKind, reporter: impl Reporter) -> Result<()> {
+        let Self { request, facts, rank, mut warnings } = self;
+        let exchange: Exchange<'_> =
+            &|rank, process, message, limit| peers::meet(meeting_kind, rank, process, message, limit);
+        let on_waiting = |setup: &Setup, rank: &Rank, why| reporter.waiting_for_gpus(setup, rank, why);
+        let surroundings = Live { rank, exchange, on_waiting: Some(&on_waiting) };
+        let mut launch = super::decide(facts, &request.options, &surroundings, &mut warnings)?;
+        mps::agree_on_directory(&mut launch);
+        let exec = Exec::of(&launch)?;
+        apply::check(&launch, &exec, request.strict, &mut warnings)?;
+
+        apply::bind(&mut launch, &mut warnings);
+        mps::join(&launch, &mut warnings)?;
+        request.finish_warnings(&launch, reporter.shows_placement(), &mut warnings)?;
+        reporter.launching(&launch, &warnings)?;
+        if let Err(cause) = watcher::start(&launch, reporter.is_quiet()) {
+            reporter.not_watched(&launch, &cause);
+        }
+        let _limits = apply::prepare(&launch.mine().1)?;
+        Err(exec.run())
     }
-    warnings.silence(&launch.setup.config.silenced);
-    warnings.enforce(strict)?;
-    reporter.decided(&launch, warnings, dry_run)?;
-    if dry_run {
-        return Ok(());
+
+    /// Decides as a launch does, and changes nothing.
+    fn dry_run(self, reporter: impl Reporter) -> Result<()> {
+        let Self { request, facts, rank, mut warnings } = self;
+        let exchange: Exchange<'_> =
+            &|rank, process, message, limit| peers::meet(MeetingKind::Launch, rank, process, message, limit);
+        let surroundings = Live { rank, exchange, on_waiting: None };
+        let launch = super::decide(facts, &request.options, &surroundings, &mut warnings)?;
+        apply::check(&launch, &Exec::of(&launch)?, request.strict, &mut warnings)?;
+        request.finish_warnings(&launch, true, &mut warnings)?;
+        reporter.dry_run(&launch, &warnings)
     }
-    if let Err(cause) = watcher::start(&launch, reporter.is_quiet()) {
-        reporter.not_watched(&launch, &cause);
+}
+
+impl LaunchRequest {
+    /// Drops the warnings that are silenced, and fails on any other under `--strict`.
+    fn finish_warnings(&self, launch: &Launch, shows_notes: bool, warnings: &mut Warnings) -> Result<()> {
+        let Setup { process, profile, config, .. } = &launch.setup;
+        if shows_notes {
+            self.site.note_omitted_profile(process, profile, warnings);
+        }
+        warnings.silence(&config.settings.silenced);
+        warnings.enforce(self.strict)
     }
-    let _limits = apply::prepare(&launch.mine().1)?;
-    Err(exec.run())
 }
 
 /// Runs the program and changes nothing, as `GPURUN_OFF` asks. Returns only with an error.

@@ -3,18 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{Job, Launch, Setup};
-use crate::discover::{nvidia, probe, program};
+use super::{Launch, Setup, Surroundings};
+use crate::discover::{nvidia, program};
 use crate::launcher;
 use crate::model::text::join as joined;
 use crate::model::variables::MPS_DIRECTORY;
 use crate::model::{
-    Code, Error, GpuIndex, GpuSet, Grant, LocalRank, Placement, Plan, Rank, Result, Scope, Vendor, Warnings,
+    Code, Error, GpuIndex, GpuSet, GpuShare, Grant, LocalRank, Placement, Plan, Rank, Result, Scope, Vendor, Warnings,
 };
-use crate::peers::mps::{self, CONTROL, Daemon};
+use crate::peers::mps::{CONTROL, Daemon};
 
-/// Where clients look for a daemon if no variable names one.
-const DEFAULT_DIRECTORY: &str = "/tmp/nvidia-mps";
 /// Each client takes this many of a GPU's channels, by default two.
 const CONNECTIONS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
 
@@ -22,28 +20,25 @@ const CONNECTIONS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
 /// would count within the daemon's list.
 pub(super) fn arrange(
     setup: &Setup,
+    surroundings: &dyn Surroundings,
     rank: &Rank,
     grant: &mut Grant,
     plan: &Plan,
     warnings: &mut Warnings,
-) -> Result<Vec<(LocalRank, Daemon)>> {
-    let Setup { process, config, node, job, .. } = setup;
+) -> Result<BTreeMap<LocalRank, Daemon>> {
+    let Setup { process, config, node, .. } = setup;
     if node.vendor() != Some(Vendor::Nvidia) {
-        return Ok(Vec::new());
+        return Ok(BTreeMap::new());
     }
-    let (is_asked, is_launch, env) =
-        (config.placement.mps == Some(true), matches!(job, Job::Launched(_)), &process.env);
-    let loads = loads(setup, rank, grant, plan);
-    let shown = |placement: &Placement| placement.seen(&grant.gpus);
-    let shares = |placement: &&Placement| {
-        !placement.gpus.is_empty() && shown(placement).iter().any(|gpu| loads.get(gpu) > Some(&1))
-    };
-    let placements = if is_launch { std::slice::from_ref(plan.mine()) } else { plan.known() };
+    let is_asked = config.intent().placement.mps;
+    let loads = loads(rank, grant, plan);
     let most = loads.values().copied().max().unwrap_or(0);
-    let inherited = config.outline.get(MPS_DIRECTORY, env).map(Path::new);
-    let by_default = || Some(Path::new(DEFAULT_DIRECTORY)).filter(|&it| is_launch && mps::has_trusted_daemon(it));
-    if let Some(directory) = inherited.or_else(by_default) {
-        if is_asked && most > 1 && is_launch && !directory.join("control").exists() {
+    let placements: Vec<_> = surroundings.wanted(plan, rank).into_iter().map(|(placement, _)| placement).collect();
+    let shown = |placement: &Placement| GpuSet::from_iter(placement.seen(&grant.gpus));
+
+    let inherited = config.outline.get(MPS_DIRECTORY, &process.env).map(Path::new);
+    if let Some(directory) = inherited.or_else(|| surroundings.default_mps_daemon()) {
+        if is_asked && most > 1 && surroundings.lacks_mps_daemon(directory) {
             let message = format!(
                 "the inherited {MPS_DIRECTORY} stands for a daemon in {}, but there is none, so ranks run without \
                  MPS. Unset it, and gpurun starts its own",
@@ -51,8 +46,9 @@ pub(super) fn arrange(
             );
             warnings.add(Code::MpsUnavailable, Scope::Node, message);
         }
-        name_by_uuid(setup, placements.iter().flat_map(shown).collect(), grant);
-        return Ok(Vec::new());
+        let gpus = GpuSet::union(&Vec::from_iter(placements.into_iter().map(shown)));
+        surroundings.name_by_uuid(setup, &gpus, grant);
+        return Ok(BTreeMap::new());
     }
     if !is_asked {
         if most > 1 {
@@ -61,47 +57,67 @@ pub(super) fn arrange(
             );
             warnings.note(Code::MpsUnused, message);
         }
-        return Ok(Vec::new());
+        return Ok(BTreeMap::new());
     }
+
     check_clients(setup, most, warnings)?;
-    let clients: Vec<(_, GpuSet)> =
-        placements.iter().filter(shares).map(|it| (it.local_rank, shown(it).into_iter().collect())).collect();
-    if !name_by_uuid(setup, GpuSet::union(clients.iter().map(|(_, gpus)| gpus)), grant) && is_launch {
+    let mut clients = BTreeMap::new();
+    for placement in placements {
+        let gpus = shown(placement);
+        if !placement.gpus.is_empty() && gpus.iter().any(|gpu| loads.get(&gpu) > Some(&1)) {
+            clients.insert(placement.local_rank, gpus);
+        }
+    }
+    if !surroundings.name_by_uuid(setup, &GpuSet::union(clients.values()), grant) {
         return Err(Error::Mps(
             "neither the driver's files nor NVML give the GPUs' UUIDs. Have the driver checked".into(),
         ));
     }
+    Ok(daemons(setup, rank, grant, clients))
+}
+
+/// The daemon of each of the `clients`, which are given with the GPUs that they see.
+fn daemons(
+    Setup { process, .. }: &Setup,
+    rank: &Rank,
+    grant: &Grant,
+    clients: BTreeMap<LocalRank, GpuSet>,
+) -> BTreeMap<LocalRank, Daemon> {
     // Ranks share a daemon within their launch. Independent tasks have none in common, so all of one user's share it, but only
     // within a scheduler's step: that kills the daemon when it ends.
-    let launchers = launcher::daemon(rank, process).map(|daemon| (daemon.pid, daemon.started));
-    let launch = (grant.claim.is_none() && !rank.is_independent).then_some((launchers, &rank.job, &rank.step));
-    let step =
-        (launch, ["SLURM_JOB_ID", "SLURM_STEP_ID", "FLUX_JOB_ID", "PBS_JOBID", "LSB_JOBID"].map(|name| env.get(name)));
+    let launchers_process = launcher::daemon(rank, process).map(|daemon| (daemon.pid, daemon.started));
+    let launch = is_rank_of_a_launch(rank, grant).then_some((launchers_process, &rank.job, &rank.step));
+    let schedulers_step =
+        ["SLURM_JOB_ID", "SLURM_STEP_ID", "FLUX_JOB_ID", "PBS_JOBID", "LSB_JOBID"].map(|name| process.env.get(name));
     let daemon = |(local, gpus): (LocalRank, GpuSet)| {
         let names = gpus.iter().filter_map(|gpu| grant.gpus.visible.iter().find(|it| it.gpu == gpu)).map(|it| &it.name);
-        (local, Daemon::new(env, step, joined(names, ",")))
+        (local, Daemon::new(&process.env, (launch, schedulers_step), joined(names, ",")))
     };
-    Ok(clients.into_iter().map(daemon).collect())
+    clients.into_iter().map(daemon).collect()
+}
+
+/// Otherwise it is an independent task.
+fn is_rank_of_a_launch(rank: &Rank, grant: &Grant) -> bool {
+    grant.claim.is_none() && !rank.is_independent
 }
 
 /// How many ranks each GPU has, or may have where this rank knows only its own.
-fn loads(setup: &Setup, rank: &Rank, grant: &Grant, plan: &Plan) -> BTreeMap<GpuIndex, usize> {
+fn loads(rank: &Rank, grant: &Grant, plan: &Plan) -> BTreeMap<GpuIndex, usize> {
     let own = &plan.mine().gpus;
-    let each = match plan {
+    let each = match (grant.claim.as_ref().map(|claim| claim.share), plan) {
         // Claims by memory may be any number, of which only the fact that they share is known.
-        _ if grant.claim.is_some() && setup.config.placement.claim_memory.is_some() => 2,
-        _ if grant.claim.is_some() => setup.config.placement.parts_per_gpu(),
-        Plan::AllRanks { placements, .. } => {
-            let mut loads = BTreeMap::new();
-            placements
-                .iter()
-                .flat_map(|placement| &placement.gpus)
-                .for_each(|&gpu| *loads.entry(gpu).or_insert(0) += 1);
-            return loads;
-        }
-        Plan::ThisRank(_) => {
+        (Some(GpuShare::Mebibytes(_)), _) => 2,
+        (Some(GpuShare::OneOf(parts)), _) => parts,
+        (None, Plan::ThisRank(_)) => {
             let gpus = grant.gpus_of_step.unwrap_or(grant.gpus.visible.len()).max(1);
             (rank.local_size.unwrap_or(1) * own.len()).div_ceil(gpus)
+        }
+        (None, Plan::AllRanks { placements, .. }) => {
+            let mut loads = BTreeMap::new();
+            for &gpu in placements.iter().flat_map(|placement| &placement.gpus) {
+                *loads.entry(gpu).or_insert(0) += 1;
+            }
+            return loads;
         }
     };
     own.iter().map(|&gpu| (gpu, each)).collect()
@@ -128,27 +144,23 @@ fn check_clients(setup: &Setup, ranks: usize, warnings: &mut Warnings) -> Result
     Ok(())
 }
 
-/// Returns whether all of `gpus` have one.
-fn name_by_uuid(setup: &Setup, gpus: GpuSet, grant: &mut Grant) -> bool {
-    let (mut seen_by_nvml, mut has_all) = (None, true);
+/// Has `grant` name `gpus` by the UUIDs in the driver's files. Returns those that have none there.
+pub(super) fn name_by_drivers_files(setup: &Setup, gpus: &GpuSet, grant: &mut Grant) -> GpuSet {
+    let mut unnamed = GpuSet::default();
     for index in gpus.iter() {
-        let gpu = setup.node.gpu(index);
-        let by_nvml = || {
-            let Job::Launched(_) = setup.job else { return None };
-            let seen = &seen_by_nvml.get_or_insert_with(|| probe::nvml().unwrap_or_default()).gpus;
-            seen.iter().find(|it| it.attachment.pci == gpu.attachment.pci)?.uuid.clone()
-        };
-        match nvidia::uuid(&setup.root, gpu).or_else(by_nvml) {
+        match nvidia::uuid(&setup.root, setup.node.gpu(index)) {
             Some(uuid) => grant.gpus.name_by_uuid(index, &uuid),
-            None => has_all = false,
+            None => unnamed.insert(index),
         }
     }
-    has_all
+    unnamed
 }
 
 /// Has the ranks of a launch use one directory, even if each has a TMPDIR of its own.
 pub(crate) fn agree_on_directory(launch: &mut Launch) {
-    if let Some(daemon) = launch.mps.as_mut().filter(|_| launch.grant.claim.is_none() && !launch.rank.is_independent) {
+    if let Some(daemon) = &mut launch.mps
+        && is_rank_of_a_launch(&launch.rank, &launch.grant)
+    {
         daemon.follow_first_rank();
         launch.ranks[0].1.changes.set_for_placement(MPS_DIRECTORY, Some(daemon.directory.clone().into()));
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Launch;
-use crate::config::watch::WatchSpec;
+use crate::config::intent::WatchSpec;
 use crate::launcher;
 use crate::model::{Code, LocalRank};
 use crate::os::process::ProcessId;
@@ -34,22 +34,17 @@ pub(crate) struct Orders {
 
 /// Starts the watcher, if one was asked for.
 pub(super) fn start(launch: &Launch, is_quiet: bool) -> io::Result<()> {
-    let (Launch { setup, rank, .. }, Some(mut spec)) = (launch, launch.mine().1.watch.clone()) else { return Ok(()) };
+    let Launch { setup, rank, .. } = launch;
+    let Some(spec) = &launch.mine().1.watch else { return Ok(()) };
     if detach::adopts_orphans() {
         return Err(io::Error::other(
             "the watcher would become the program's child, as under a container's first process",
         ));
     }
     // The watcher leaves the working directory, so as not to keep it busy.
-    let mut sysroot = setup.root.path("").into_os_string();
-    for path in spec.log.iter_mut().chain(spec.stall.as_mut().map(|stall| &mut stall.path)).chain([&mut sysroot]) {
-        *path = std::path::absolute(&*path)?.into();
-    }
-    let mut silenced = setup.config.silenced.clone();
-    if setup.config.is_site_default {
-        // The program may want no GPU, or choose among them by rules of its own.
-        silenced.extend([Code::GpuUnused, Code::GpuOther]);
-    }
+    let spec = spec.with_paths(|path, _| std::path::absolute(path).map(OsString::from))?;
+    let sysroot = std::path::absolute(setup.root.path(""))?.into();
+    let silenced = setup.config.settings.silenced.clone();
     let daemon =
         (rank.local_size != Some(1)).then(|| launcher::daemon(rank, &setup.process)).flatten().map(|it| it.id());
     let compares_ranks = rank.local == LocalRank(0);

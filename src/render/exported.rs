@@ -34,8 +34,8 @@ pub(super) fn export(placed: &PlacedRank<'_>, changes: &mut Changes) {
         export("CPU_RANK", placed.placement.is_cpu_rank.then(|| "1".into()));
         export("FAR_CORES", placed.placement.has_extra_far_cores.then(|| "1".into()));
     }
-    if let Some(holder) = &grant.claim {
-        export("CLAIM", Some(holder.into()));
+    if let Some(claim) = &grant.claim {
+        export("CLAIM", Some(claim.holder.clone().into()));
     }
     export("NODE_GPUS", grant.gpus_of_step.map(|count| count.to_string().into()));
 }

@@ -24,10 +24,10 @@ pub(crate) use self::nic::note_unapplied_nics;
 use self::placeholders::PlacedRank;
 use crate::config::changes::Changes;
 use crate::config::cray_mpich::NumaPolicy;
+use crate::config::intent::WatchSpec;
 use crate::config::limit::{Amount, Limit};
 use crate::config::resolve::Config;
 use crate::config::template::Template;
-use crate::config::watch::WatchSpec;
 use crate::model::variables::{MPS_DIRECTORY, MPS_PROTOCOL};
 use crate::model::{
     Environment, GlobalRank, Grant, LocalRank, MemoryGrant, Node, OnDemand, Placement, Plan, Rank, Result, Warnings,
@@ -71,13 +71,14 @@ pub(crate) fn render(
     global: Option<GlobalRank>,
     warnings: &mut Warnings,
 ) -> Result<LaunchSpec> {
-    let (Context { env, config, .. }, placed) = (context, PlacedRank { context, placement, global });
+    let Context { env, config, .. } = context;
+    let placed = PlacedRank { context, placement, global };
     let value_of = |placeholder| placed.value(placeholder);
     let expand = |template: &Template, subject: &str| {
         template.expand(&value_of).map_err(|placeholder| placeholder.unavailable(subject.into()))
     };
 
-    let mut changes = Changes::of(&config.steps, env, &value_of)?;
+    let mut changes = Changes::of(&config.settings.steps, env, &value_of)?;
     gpu::show(context, placement, &mut changes, warnings);
     devices::follow(&placed, &mut changes, warnings);
     workers::prepare(&placed, &mut changes);
@@ -92,19 +93,18 @@ pub(crate) fn render(
     openmp::follow(context, placement, &mut changes, warnings);
     exported::export(&placed, &mut changes);
     container::forward(&mut changes, env, context.program.container().map_or(&[], |it| &it.env_prefix));
-    // Under a claim, record nothing: a later gpurun that undid the placement would wait for this rank's own claim.
-    if config.is_site_default && !config.placement.claims() {
+    if config.intent().is_provisional {
         before::record(context, placement, &mut changes);
     }
 
-    let tool = config.tool.words_for(placement.local_rank, global, context.rank.size)?;
+    let tool = config.settings.tool.words_for(placement.local_rank, global, context.rank.size)?;
     let directories =
-        config.directories.iter().map(|path| Ok(Directory::new(path, expand(path, "a directory")?.into())));
+        config.settings.directories.iter().map(|path| Ok(Directory::new(path, expand(path, "a directory")?.into())));
     Ok(LaunchSpec {
         changes,
         directories: directories.collect::<Result<_>>()?,
-        limits: config.limits.clone(),
-        watch: config.placement.watch_spec(expand)?,
+        limits: config.settings.limits.clone(),
+        watch: config.intent().watch.as_ref().map(|spec| spec.with_paths(expand)).transpose()?,
         tool: tool.iter().map(|word| expand(word, "the tool")).collect::<Result<_>>()?,
     })
 }

@@ -19,7 +19,7 @@ pub(crate) fn note_unapplied_nics(
         policy.requires_one_numa()
             || config.outline.get(cray_mpich::VARIABLE, env).is_some_and(|policy| policy == "GPU")
             || config.outline.iter().filter_map(|(_, change)| change.value.as_ref()?.to_str()).any(names_nic)
-            || config.tool.command.iter().flat_map(|words| &words.0).any(|word| names_nic(&word.to_string()))
+            || config.settings.tool.command.iter().flat_map(|words| &words.0).any(|word| names_nic(&word.to_string()))
     };
     if node.active_nics().count() > 1 && !plan.mine().nics.is_empty() && !is_applied() {
         let message = "no variable ties ranks to the NICs shown, so their library chooses. NCCL chooses well; for UCX \

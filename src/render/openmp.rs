@@ -61,7 +61,7 @@ fn note_other_thread_counts(changes: &Changes, env: &Environment, placement: &Pl
 
 /// Once Python has loaded an OpenMP runtime, that binds its main thread to one core, and children inherit the mask.
 fn note_pinned_python(context: &Context<'_>, placement: &Placement, changes: &Changes, warnings: &mut Warnings) {
-    let is_python = context.program.is_python() || context.config.workers.is_some();
+    let is_python = context.program.is_python() || context.config.intent().workers.is_some();
     let binding = (is_python && placement.cpus.len() > 1)
         .then(|| variables::openmp_binding(&|name| changes.get(name, context.env)));
     if let Some(name) = binding.flatten() {

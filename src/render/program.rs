@@ -3,8 +3,8 @@
 use super::Context;
 use super::placeholders::PlacedRank;
 use crate::config::changes::Changes;
+use crate::config::intent::Workers;
 use crate::config::template::Placeholder;
-use crate::config::workers::Workers;
 use crate::model::text::count;
 use crate::model::variables::{OMP_THREADS, ROCR};
 use crate::model::{Code, CpuSet, GpuSet, Scope, Vendor, Warnings};
@@ -65,7 +65,7 @@ fn too_few_gpus(PlacedRank { context, placement, .. }: &PlacedRank<'_>) -> Optio
     // A program that starts workers may count those of other nodes too, and one that names no GPU may not use any.
     let is_certain = program.gpus.named().is_some() && entry.starts.is_none();
     let is_gpuruns_doing =
-        seen < *gpus_without_gpurun && !matches!(context.config.workers, Some(Workers::ThroughGpurun { .. }));
+        seen < *gpus_without_gpurun && !matches!(context.config.intent().workers, Some(Workers::ThroughGpurun { .. }));
     ((1..needed).contains(&seen) && (is_certain || is_gpuruns_doing)).then(|| {
         let remedy = match grant.claim {
             _ if !is_gpuruns_doing => {
@@ -115,9 +115,9 @@ fn replaced_list(PlacedRank { context, placement, .. }: &PlacedRank<'_>) -> Opti
     })
 }
 
-fn launcher_inside(Context { program, config, .. }: &Context<'_>) -> Option<String> {
+fn launcher_inside(Context { program, grant, .. }: &Context<'_>) -> Option<String> {
     let has_gpurun = || program.command.words.iter().any(|word| word.as_encoded_bytes().ends_with(b"gpurun"));
-    (program.is_launcher() && !config.placement.claims() && !has_gpurun()).then(|| {
+    (program.is_launcher() && grant.claim.is_none() && !has_gpurun()).then(|| {
         let name = &program.command.name;
         format!("{name} starts ranks, so it keeps the whole grant, and they are not placed. Write `{name} OPTIONS gpurun -- PROGRAM`")
     })
@@ -133,7 +133,7 @@ fn pins_itself(Context { program, .. }: &Context<'_>) -> Option<String> {
 /// Workers that gpurun cannot place run on all granted cores, though the GPUs may all lie beside a few of them.
 fn workers_far(PlacedRank { context, placement, .. }: &PlacedRank<'_>) -> Option<String> {
     let Context { node, config, .. } = context;
-    if !matches!(config.workers, Some(Workers::Unseen)) || config.chosen.cores.is_some() {
+    if !matches!(config.intent().workers, Some(Workers::Unseen)) || config.intent().placement.cores.is_users() {
         return None;
     }
     let near = &CpuSet::union(placement.gpus.iter().map(|&gpu| node.numa_cpus(gpu))) & &placement.cpus;

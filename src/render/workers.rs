@@ -6,8 +6,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use super::Context;
 use super::placeholders::PlacedRank;
 use crate::config::changes::Changes;
+use crate::config::intent::Workers;
 use crate::config::template::Placeholder;
-use crate::config::workers::Workers;
 use crate::model::LauncherKind;
 use crate::program::entry::Starts;
 
@@ -19,7 +19,7 @@ pub(crate) const PYTHON: &str = "GPURUN_MY_WORKER_PYTHON";
 
 pub(super) fn prepare(placed: &PlacedRank<'_>, changes: &mut Changes) {
     let Context { env, config, on_demand, .. } = placed.context;
-    let (options, gpus_each) = match &config.workers {
+    let (options, gpus_each) = match &config.intent().workers {
         Some(Workers::ThroughGpurun { options, gpus_each }) => (options, gpus_each),
         Some(Workers::Unseen) => return describe_job(placed, 1, changes),
         Some(Workers::AsTyped) | None => return,

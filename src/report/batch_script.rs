@@ -3,11 +3,12 @@
 use super::launch_line::{LaunchLine, Wanted};
 use crate::model::text::join;
 use crate::model::{Error, LauncherKind, OnDemand, Result};
-use crate::pipeline::Launch;
+use crate::pipeline::{Launch, Preview};
 
-/// For a job of `nodes` nodes. Only the user knows its account, its queue and how long it needs.
-pub(crate) fn write(launch: &Launch, nodes: usize) -> Result<String> {
-    let line = LaunchLine::of(launch).ok_or_else(|| {
+/// Only the user knows the job's account, its queue and how long it needs.
+pub(crate) fn write(launch: &Launch, preview: &Preview) -> Result<String> {
+    let nodes = preview.nodes.unwrap_or(1);
+    let line = LaunchLine::of(launch, preview).ok_or_else(|| {
         Error::Usage("gpurun knows no line for this launch. Give --launcher slurm, flux, pals, openmpi or hydra".into())
     })?;
     // mpirun and its kin run inside a job of the site's scheduler.

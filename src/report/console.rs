@@ -15,6 +15,12 @@ pub(crate) struct Console {
     pub hides_not_placed: bool,
 }
 
+impl Console {
+    fn placement(self, launch: &Launch, warnings: &Warnings) -> Result<String> {
+        if self.json { json::of_launch(launch, warnings) } else { Ok(whereabouts::of_launch(launch)) }
+    }
+}
+
 impl Reporter for Console {
     fn shows_placement(self) -> bool {
         self.report
@@ -34,25 +40,33 @@ impl Reporter for Console {
         }
     }
 
-    fn decided(self, launch: &Launch, warnings: &Warnings, is_dry_run: bool) -> Result<()> {
-        let shows_placement = is_dry_run || self.report;
-        if !(self.quiet || self.json && is_dry_run) {
-            messages::warn(warnings, &launch.setup.process, &launch.rank, !is_dry_run);
-            if shows_placement && !self.json {
-                messages::note(warnings, &launch.setup.process, &launch.rank);
+    fn launching(self, launch: &Launch, warnings: &Warnings) -> Result<()> {
+        let (process, rank) = (&launch.setup.process, &launch.rank);
+        if !self.quiet {
+            messages::warn(warnings, process, rank, true);
+            if self.report && !self.json {
+                messages::note(warnings, process, rank);
             }
         }
-        if shows_placement {
-            let text = if self.json { json::document(launch, warnings)? } else { whereabouts::of_launch(launch) };
-            if is_dry_run { output::print(&text)? } else { output::print_to_stderr(&text) }
+        if self.report {
+            output::print_to_stderr(&self.placement(launch, warnings)?);
         }
         Ok(())
+    }
+
+    fn dry_run(self, launch: &Launch, warnings: &Warnings) -> Result<()> {
+        // JSON holds the warnings and notes itself.
+        if !self.quiet && !self.json {
+            messages::warn(warnings, &launch.setup.process, &launch.rank, false);
+            messages::note(warnings, &launch.setup.process, &launch.rank);
+        }
+        output::print(&self.placement(launch, warnings)?)
     }
 
     fn not_watched(self, launch: &Launch, cause: &std::io::Error) {
         let mut warnings = Warnings::default();
         warnings.add(Code::NotWatched, Scope::Rank, format!("the program runs without its watcher: {cause}"));
-        warnings.silence(&launch.setup.config.silenced);
+        warnings.silence(&launch.setup.config.settings.silenced);
         if !self.quiet {
             messages::warn(&warnings, &launch.setup.process, &launch.rank, true);
         }

@@ -13,7 +13,7 @@ use crate::config::changes::Change;
 use crate::config::profile::compare::ProfileMatch;
 use crate::model::pci::PciAddress;
 use crate::model::{CpuSet, GpuIndex, LauncherKind, LocalRank, Memory, Placement, Result, Vendor, Warnings};
-use crate::pipeline::{Job, Launch};
+use crate::pipeline::{Launch, Preview};
 use crate::render::{LaunchSpec, exported};
 
 /// Scripts read these keys, so none is ever removed or changed.
@@ -74,7 +74,17 @@ pub(crate) fn memory_share(launch: &Launch, placement: &Placement) -> Option<u64
     placement.memory.nodes.iter().try_fold(0, add_share)
 }
 
-pub(crate) fn document<'a>(launch: &'a Launch, warnings: &Warnings) -> Result<String> {
+pub(crate) fn of_launch(launch: &Launch, warnings: &Warnings) -> Result<String> {
+    output::json(&Document { whereabouts: Some(Whereabouts::after_launch(launch)), ..document(launch, warnings) })
+}
+
+pub(crate) fn of_preview(launch: &Launch, preview: &Preview, warnings: &Warnings) -> Result<String> {
+    let launch_line = LaunchLine::of(launch, preview).map(|line| line.text);
+    output::json(&Document { launch_line, ..document(launch, warnings) })
+}
+
+/// The keys that a launch and a preview have in common.
+fn document<'a>(launch: &'a Launch, warnings: &'a Warnings) -> Document<'a> {
     let (setup, node) = (&launch.setup, &launch.setup.node);
     let gpu =
         |&index: &GpuIndex| GpuEntry { index, pci: node.gpu(index).attachment.pci, vendor: node.gpu(index).vendor };
@@ -91,7 +101,7 @@ pub(crate) fn document<'a>(launch: &'a Launch, warnings: &Warnings) -> Result<St
         directories: spec.directories.iter().map(|it| it.path.to_string_lossy()).collect(),
         tool: spec.tool.iter().map(|word| word.to_string_lossy()).collect(),
     };
-    output::json(&Document {
+    Document {
         profile: &setup.profile.name,
         node: if let ProfileMatch::Kind(kind) = &setup.profile_match { Some(kind) } else { None },
         launcher: launch.rank.launcher,
@@ -100,10 +110,10 @@ pub(crate) fn document<'a>(launch: &'a Launch, warnings: &Warnings) -> Result<St
         program: Recognised::of(launch),
         unified_memory: node.unified_memory,
         ranks: launch.ranks.iter().map(row).collect(),
-        launch_line: LaunchLine::of(launch).map(|line| line.text),
-        whereabouts: matches!(setup.job, Job::Launched(_)).then(|| Whereabouts::after_launch(launch)),
+        launch_line: None,
+        whereabouts: None,
         warnings,
-    })
+    }
 }
 
 /// The record named `mark` in a line of a job's output. `None` if there is none, `Some(None)` if it is damaged.

@@ -3,11 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use crate::config::intent::Sharing;
 use crate::config::profile::launch::SiteLauncher;
 use crate::launcher;
 use crate::model::text::join;
 use crate::model::{CpuBind, CpuSet, Flags, GpuSet, LauncherKind, OnDemand};
-use crate::pipeline::{Job, Launch, Preview};
+use crate::pipeline::{Launch, Preview};
 
 pub(crate) struct LaunchLine {
     /// For a shell.
@@ -33,21 +34,24 @@ pub(crate) struct Wanted {
 }
 
 impl LaunchLine {
-    /// `None` for a real launch, and for a launcher whose flags gpurun does not know.
-    pub(crate) fn of(launch: &Launch) -> Option<Self> {
+    /// `None` for a launcher whose flags gpurun does not know.
+    pub(crate) fn of(launch: &Launch, preview: &Preview) -> Option<Self> {
         let Launch { setup, rank, .. } = launch;
-        let Job::Previewed(preview) = &setup.job else { return None };
         let site = &setup.profile.launch;
         let of_site = site.launcher.or_else(|| launcher::site_launcher(&setup.process.env)).map(LauncherKind::from);
         let known = preview.launcher.or(of_site);
         let kind = known.unwrap_or(SiteLauncher::Slurm.into());
-        let wanted = Wanted::of(launch, preview, kind);
+        // Tasks that claim are started by a shell, and ask no launcher for anything.
+        let are_tasks = matches!(setup.config.intent().sharing, Sharing::Claim(_));
+        let may_ask_for_less = !are_tasks && matches!(kind, LauncherKind::Slurm | LauncherKind::Flux);
+        let wanted = Wanted::of(launch, preview, may_ask_for_less);
         let (ranks, nodes) = (wanted.ranks, preview.nodes.unwrap_or(1));
-        let (all, if_several) = (ranks * nodes, |flag: String| if nodes > 1 { flag } else { String::new() });
+        let all = ranks * nodes;
+        let if_several = |flag: String| if nodes > 1 { flag } else { String::new() };
         let mut words = vec![match kind {
-            _ if setup.config.placement.claims() => (nodes == 1).then(String::new)?,
+            _ if are_tasks => (nodes == 1).then(String::new)?,
             LauncherKind::Slurm => {
-                let keeps_cpus = setup.config.placement.cpu_bind == Some(CpuBind::Keep);
+                let keeps_cpus = setup.config.intent().placement.cpu_bind == CpuBind::Keep;
                 let flags = wanted.slurm_flags(setup.on_demand(rank).flags(&setup.node));
                 let nodes = preview.nodes.map(|nodes| format!("-N {nodes}"));
                 let binding = keeps_cpus.then(|| "--cpu-bind=none".into());
@@ -85,13 +89,11 @@ impl LaunchLine {
 }
 
 impl Wanted {
-    fn of(Launch { setup, grant, plan, .. }: &Launch, preview: &Preview, launcher: LauncherKind) -> Self {
-        let (node, options, placements) = (&setup.node, &setup.config.placement, plan.known());
+    /// `may_ask_for_less` says that the launcher can grant a part of a node.
+    fn of(Launch { setup, grant, sizing, plan, .. }: &Launch, preview: &Preview, may_ask_for_less: bool) -> Self {
+        let (node, placements) = (&setup.node, plan.known());
         // A table of GPUs or CPUs holds only if the launcher grants just those.
-        let may_ask_for_less = matches!(launcher, LauncherKind::Slurm | LauncherKind::Flux)
-            && options.gpu_map.is_none()
-            && options.cpu_map.is_none()
-            && !options.claims();
+        let may_ask_for_less = may_ask_for_less && sizing.gpu_map.is_none() && sizing.cpu_map.is_none();
         let seen: GpuSet = placements.iter().flat_map(|placement| placement.seen(&grant.gpus)).collect();
         let omits_idle_gpus = may_ask_for_less && (1..grant.gpus.visible.len()).contains(&seen.len());
         let gpus = if omits_idle_gpus { seen.len() } else { grant.gpus.visible.len() };
@@ -103,7 +105,7 @@ impl Wanted {
         if may_ask_for_less && (1..node.gpus.len()).contains(&gpus) && preview.allowed_cpus.is_none() {
             let used = node.core_count(&CpuSet::union(placements.iter().map(|placement| &placement.cpus)));
             cores =
-                if options.cores.is_some() { used } else { (all_cores / node.gpus.len() * gpus).max(ranks).min(used) };
+                if sizing.cores.is_some() { used } else { (all_cores / node.gpus.len() * gpus).max(ranks).min(used) };
             is_even = cores.is_multiple_of(ranks);
         }
         let is_whole_node = cores >= all_cores && gpus == node.gpus.len();

@@ -29,7 +29,7 @@ impl<'a> Recognised<'a> {
         if config.outline.has(OMP_THREADS) && !spec.changes.has(OMP_THREADS) {
             changes.push(format!("gets no {OMP_THREADS}"));
         }
-        let is_by_hip = known.command.entry.hip_only && config.placement.amd_select == Some(AmdSelect::Hip);
+        let is_by_hip = known.command.entry.hip_only && config.intent().placement.amd_select == AmdSelect::Hip;
         if is_by_hip && setup.node.vendor() == Some(Vendor::Amd) {
             changes.push("gets its list in HIP_VISIBLE_DEVICES".into());
         }

@@ -13,7 +13,7 @@ use crate::config::profile::compare::ProfileMatch;
 use crate::model::text::{bytes, count, join, or_dash, printable};
 use crate::model::variables::GPU_FILTERS;
 use crate::model::{GpuSet, LauncherKind, Note, Placement};
-use crate::pipeline::Launch;
+use crate::pipeline::{Launch, Preview};
 use crate::render::LaunchSpec;
 use crate::report::output::{self, cell};
 
@@ -30,7 +30,7 @@ pub(crate) fn heading(launch: &Launch) -> String {
     ))
 }
 
-pub(crate) fn render(launch: &Launch, notes: &[Note]) -> String {
+pub(crate) fn render(launch: &Launch, preview: &Preview, notes: &[Note]) -> String {
     let specs: Vec<_> = launch.ranks.iter().map(|(_, spec)| spec).collect();
     let program = Recognised::of(launch).map(|it| printable(&it.sentence()) + "\n").unwrap_or_default();
     let mut text = format!("{}\n{program}\n{}", heading(launch), ranks(launch));
@@ -46,7 +46,7 @@ pub(crate) fn render(launch: &Launch, notes: &[Note]) -> String {
             .then(|| format!("rank {rank} runs under {}", join(tool.iter().map(|it| it.display()), " ")));
         text.extend(directories.chain(tool).map(|line| printable(&line) + "\n"));
     }
-    text + &LaunchLine::of(launch).as_ref().map(launch_line).unwrap_or_default()
+    text + &LaunchLine::of(launch, preview).as_ref().map(launch_line).unwrap_or_default()
 }
 
 fn launch_line(LaunchLine { text, is_guessed, is_partial, launcher, wanted }: &LaunchLine) -> String {

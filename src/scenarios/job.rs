@@ -14,8 +14,8 @@ use crate::os::process::Ancestor;
 use crate::os::sysroot::Sysroot;
 use crate::peers::MeetingError;
 use crate::pipeline::machine::Machine;
-use crate::pipeline::{self, Facts, Neighbours, Preview};
-use crate::program::Table;
+use crate::pipeline::{self, Facts, JobFacts, Live, Preview};
+use crate::program::{KnownProgram, Table};
 use crate::render::LaunchSpec;
 use crate::site::search::Search;
 use crate::testing::{environment, set, site_hardware};
@@ -180,16 +180,17 @@ impl Job {
     /// What `gpurun plan` shows for this job, whose tasks must all have the same mask and variables.
     pub(crate) fn preview(&self, options: &str) -> Result<Outcome> {
         let Task { process, node, .. } = self.tasks[0].clone();
-        let job = pipeline::Job::Previewed(Preview { ranks: Some(self.tasks.len()), ..Preview::default() });
-        let facts = self.facts(process, job, node, Search::new(&Environment::default()).load(&[self.profile.into()])?);
+        let preview = Preview { ranks: Some(self.tasks.len()), ..Preview::default() };
+        let profile = Search::new(&Environment::default()).load(&[self.profile.into()])?;
+        let facts = self.facts(process, node, profile, |process, program| preview.job_facts(process, program));
         let mut warnings = Warnings::default();
-        let launch = pipeline::decide(facts, &parse_options(options), Neighbours::READ_ONLY, &mut warnings)?;
+        let launch = pipeline::decide(facts, &parse_options(options), &preview, &mut warnings)?;
         let env_of = |spec: &LaunchSpec| {
             let mut env = launch.setup.process.env.clone();
             spec.changes.apply(&mut env);
             env
         };
-        warnings.silence(&launch.setup.config.silenced);
+        warnings.silence(&launch.setup.config.settings.silenced);
         Ok(Outcome {
             placements: launch.ranks.iter().map(|(placement, _)| placement.clone()).collect(),
             envs: launch.ranks.iter().map(|(_, spec)| env_of(spec)).collect(),
@@ -205,12 +206,12 @@ impl Job {
             let mut warnings = Warnings::default();
             let profile = Search::new(&Environment::default()).load(&[self.profile.into()])?;
             process.add_described_launchers(&profile, None)?;
-            let job = pipeline::Job::Launched(detect_rank(&process, &Overrides::default())?);
-            let facts = self.facts(process, job, node, profile);
+            let rank = detect_rank(&process, &Overrides::default())?;
+            let facts = self.facts(process, node, profile, |_, _| JobFacts::of(&rank));
             let launch = match pipeline::decide(
                 facts,
                 &parse_options(&format!("{options} {own}")),
-                Neighbours { exchange, on_waiting: None },
+                &Live { rank, exchange, on_waiting: None },
                 &mut warnings,
             ) {
                 Ok(launch) => launch,
@@ -221,7 +222,7 @@ impl Job {
             };
             outcome.envs.push(launch.environment());
             outcome.placements.push(launch.mine().0.clone());
-            warnings.silence(&launch.setup.config.silenced);
+            warnings.silence(&launch.setup.config.settings.silenced);
             outcome.notes.extend(warnings.notes().iter().map(ToString::to_string));
             let printed = warnings.iter().filter(|warning| launch.rank.reports(warning.scope));
             outcome.warnings.extend(printed.map(|warning| (warning.code.into(), warning.message.clone())));
@@ -229,9 +230,16 @@ impl Job {
         failure.map(|()| outcome)
     }
 
-    fn facts(&self, process: Process, job: pipeline::Job, node: Hardware, profile: Profile) -> Facts {
+    fn facts(
+        &self,
+        process: Process,
+        node: Hardware,
+        profile: Profile,
+        job: impl Fn(&Process, &KnownProgram) -> JobFacts,
+    ) -> Facts {
         let words = Vec::from_iter(self.command.split_whitespace().map(Into::into));
         let program = Program::new(&words, Table(&profile.programs), &process.env);
+        let job = job(&process, &program.known);
         let machine = Machine::new(node, &PortSpeeds::default(), &profile);
         Facts { process, job, machine, profile, program, root: Sysroot::empty() }
     }

@@ -58,7 +58,7 @@ fn every_sites_line_gives_the_previewed_placement_and_no_other_warning() {
                 let site = Site { profiles: vec![profile.into()], sysroot: None };
                 let preview = Preview { ranks, node_kind: Some(kind.clone()), ..Preview::default() };
                 let (shown, warnings) = preview.decide(&site, &parse_options(options), &[]).unwrap();
-                let LaunchLine { text: line, is_partial, wanted, .. } = LaunchLine::of(&shown).unwrap();
+                let LaunchLine { text: line, is_partial, wanted, .. } = LaunchLine::of(&shown, &preview).unwrap();
                 if is_partial {
                     assert!(shown.setup.node.gpus.is_empty() || wanted.omits_idle_gpus, "{line}");
                     continue;

@@ -1,4 +1,5 @@
-//! The layers of docs/architecture.md: imports go one way, the first five do no I/O, and clap and `unsafe` stay in theirs.
+//! The layers of docs/architecture.md: imports go one way, the first five do no I/O, and clap, `unsafe` and each mode stay in
+//! their places.
 
 use std::path::{Path, PathBuf};
 
@@ -77,4 +78,30 @@ fn clap_and_unsafe_code_each_stay_in_one_layer() {
     let except = |allowed| LAYERS.into_iter().filter(|&layer| layer != allowed).collect::<Vec<_>>();
     assert_absent(&except("cli"), &["clap"]);
     assert_absent(&except("os"), &["unsafe"]);
+}
+
+/// The files of `src/` whose code holds `word`.
+fn files_with(word: &str) -> Vec<String> {
+    let src = Path::new(REPOSITORY).join("src");
+    let files = LAYERS.into_iter().flat_map(code_of).filter(|(_, code)| code.contains(word));
+    let mut names: Vec<_> = files.map(|(path, _)| path.strip_prefix(&src).unwrap().display().to_string()).collect();
+    names.sort();
+    names
+}
+
+/// The table's rows read ``| MODE | `WORD` | `FILE` does this, and `FILE` that |``. The command line may name any mode.
+#[test]
+fn each_mode_is_named_only_in_the_files_that_the_manual_lists() {
+    let page = std::fs::read_to_string(Path::new(REPOSITORY).join("docs/architecture.md")).unwrap();
+    let table = page.lines().skip_while(|line| !line.starts_with("| Mode |")).skip(2);
+    let rows: Vec<_> = table.take_while(|line| line.starts_with('|')).collect();
+    assert_eq!(rows.len(), 4);
+    for row in rows {
+        let cells: Vec<_> = row.split('|').map(str::trim).collect();
+        let mut listed: Vec<_> = cells[3].split('`').filter(|part| part.ends_with(".rs")).collect();
+        listed.sort_unstable();
+        let mut found = files_with(cells[2].trim_matches('`'));
+        found.retain(|file| !file.starts_with("cli/"));
+        assert_eq!(found, listed, "{}", cells[1]);
+    }
 }

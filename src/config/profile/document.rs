@@ -13,8 +13,8 @@ use super::launcher::LauncherKeys;
 use super::layer::Layer;
 use super::merge::Table;
 use super::symptom::Symptom;
+use crate::config::intent::Choices;
 use crate::config::limit::{Amount, Limit};
-use crate::config::placement::PlacementOptions;
 use crate::config::resolve::Set;
 use crate::config::rule::{Name, Rules};
 use crate::config::template::Template;
@@ -48,7 +48,7 @@ pub(crate) struct Document {
 
     with: OneOrMany<String>,
     silence: OneOrMany<Code>,
-    placement: PlacementOptions,
+    placement: Choices,
     env: IndexMap<Name, Rules>,
     mkdir: OneOrMany<Template>,
     limit: IndexMap<Limit, Amount>,

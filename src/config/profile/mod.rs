@@ -10,6 +10,7 @@ pub(crate) mod launcher;
 pub(crate) mod layer;
 pub(crate) mod merge;
 pub(crate) mod mistakes;
+mod placement;
 pub(crate) mod symptom;
 
 use std::cell::OnceCell;

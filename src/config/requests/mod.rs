@@ -1,71 +1,144 @@
-//! From the options of a placement to the request of each rank.
+//! From the intent and the grant to the request of each rank. All of this is pure.
+//!
+//! [`requests`] makes them. Two needs of a program depend on what is learnt later, and give new requests from those:
+//! [`indexed`] once the ranks have met, and [`threads`] once they have been planned.
 
-use super::placement::PlacementOptions;
+pub(crate) mod indexed;
+mod sizing;
+#[cfg(test)]
+mod tests;
+pub(crate) mod threads;
+
+pub(crate) use self::sizing::Sizing;
+use super::cray_mpich::NumaPolicy;
+use super::intent::{Intent, PlacementIntent};
+use super::maps::{CpuMap, GpuMap};
 use crate::model::{
-    ByRank, Cores, CpuBind, Error, GlobalRank, GpuGrant, GpusPerRank, LocalRank, Rank, Request, Result,
+    ByRank, Cores, CpuBind, Error, GlobalRank, GpuGrant, GpusPerRank, Grant, LocalRank, Node, Rank, Request, Result,
+    Warnings,
 };
+use crate::program::KnownProgram;
 
-impl PlacementOptions {
-    /// The request of each rank on the node. Where their number is unknown, there is one for each entry of a table or,
-    /// without a table, for each rank that the GPUs suffice for. `globals` are the ranks' numbers in the job.
-    pub(crate) fn requests(
-        &self,
-        rank: &Rank,
-        gpus: &GpuGrant,
-        one_numa: bool,
-        globals: Option<&ByRank<GlobalRank>>,
-    ) -> Result<ByRank<Request>> {
-        let takes_node = rank.local_size == Some(1) && self.gpus_per_rank == Some(GpusPerRank::All) && !one_numa;
-        let common = Request {
-            gpus: self.gpus_per_rank,
-            cores: self.cores.or(takes_node.then_some(Cores::All)),
-            keeps_cpus: self.cpu_bind == Some(CpuBind::Keep),
-            smt: self.smt.unwrap_or(false),
-            one_numa,
-            memory: self.mem_bind.clone(),
-            visible: self.visibility(rank.device_variable.is_some()),
-            is_visible_asked: self.visible.is_some(),
-            keeps_gpu_order: self.workers == Some(true),
-            order: self.order.unwrap_or_default(),
-            ..Request::default()
+/// What the requests depend on, besides the intent.
+pub(crate) struct Situation<'a> {
+    pub program: &'a KnownProgram,
+    pub node: &'a Node,
+    pub rank: &'a Rank,
+    pub grant: &'a Grant,
+    /// As the variables and the site have it.
+    pub numa_policy: NumaPolicy,
+    pub company: Company<'a>,
+}
+
+/// Whom a rank is planned with.
+#[derive(Clone, Copy)]
+pub(crate) enum Company<'a> {
+    /// The node's other ranks. `globals` are their numbers in the job, where those are known.
+    NodesRanks { globals: Option<&'a ByRank<GlobalRank>> },
+    /// Nobody. It will be alone on the GPUs that it claims.
+    Nobody,
+}
+
+pub(crate) struct Requests {
+    pub sizing: Sizing,
+    pub by_rank: ByRank<Request>,
+}
+
+/// What a program's needs changed in the placement, for `plan` and `--report`.
+#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
+pub(crate) enum Adjustment {
+    #[display("keeps the whole grant")]
+    WholeGrant,
+    #[display("gets all GPUs and cores")]
+    AllGpus,
+    #[display("gets {_0} GPUs")]
+    Gpus(usize),
+    #[display("sees all GPUs, each rank's at the index that it takes")]
+    CommonList,
+    #[display("gets more CPUs for its {_0} threads")]
+    MoreCpus(usize),
+}
+
+/// The request of each rank that is to be planned.
+pub(crate) fn requests(intent: &Intent, situation: &Situation<'_>, warnings: &mut Warnings) -> Result<Requests> {
+    let sizing = Sizing::of(intent, situation, warnings);
+    let (rank, globals) = match situation.company {
+        Company::NodesRanks { globals } => (situation.rank.clone(), globals),
+        Company::Nobody => (Rank { local: LocalRank(0), local_size: Some(1), ..situation.rank.clone() }, None),
+    };
+    let common = common_request(intent, &sizing, &rank);
+    let ranks = count_ranks(&sizing, &common, &rank, &situation.grant.gpus)?;
+
+    let request_of = |local: LocalRank| {
+        let request = Request {
+            listed_cpus: sizing.cpu_map.as_ref().map(|CpuMap(entries)| entries[local.0].clone()),
+            listed_gpus: sizing.gpu_map.as_ref().map(|GpuMap(entries)| entries[local.0].clone()),
+            ..common.clone()
         };
-        let (cpu_map, gpu_map) = (self.cpu_map.as_ref().map(|map| &map.0), self.gpu_map.as_ref().map(|map| &map.0));
-        let ranks = rank.local_size.or(cpu_map.map(Vec::len)).or(gpu_map.map(Vec::len));
-        let ranks = ranks.unwrap_or_else(|| (gpus.visible.len() / common.gpu_count(gpus, None)).max(1));
-        let needed = ranks.max(rank.local.0 + 1);
-        for (option, entries) in [("--cpu-map", cpu_map.map(Vec::len)), ("--gpu-map", gpu_map.map(Vec::len))] {
-            if let Some(entries) = entries.filter(|&entries| entries < needed) {
-                return Err(Error::ShortMap { option, entries, ranks: needed });
+        let is_named = match &intent.placement.cpu_ranks {
+            None => false,
+            Some(list) if local.0 == rank.local.0 % ranks => {
+                list.contains(rank.local, rank.global, rank.size).ok_or(Error::RankUnknown("--cpu-ranks"))?
             }
+            // A neighbour whose number in the job is unknown counts as a GPU rank until the ranks have met.
+            Some(list) => list.contains(local, globals.map(|globals| globals[local]), rank.size).unwrap_or(false),
+        };
+        let is_mapped_to_none = request.listed_gpus.as_ref().is_some_and(Vec::is_empty);
+        if is_named || is_mapped_to_none || request.is_cpu_rank() {
+            return Ok(without_gpu(&intent.placement, request));
         }
-        let request = |local: LocalRank| {
-            let is_me = local.0 == rank.local.0 % ranks;
-            let is_named = match &self.cpu_ranks {
-                Some(list) if is_me => {
-                    list.contains(rank.local, rank.global, rank.size).ok_or(Error::RankUnknown("--cpu-ranks"))?
-                }
-                Some(list) => list.contains(local, globals.map(|globals| globals[local]), rank.size).unwrap_or(false),
-                None => false,
-            };
-            let request = Request {
-                listed_cpus: cpu_map.map(|map| map[local.0].clone()),
-                listed_gpus: gpu_map.map(|map| map[local.0].clone()),
-                ..common.clone()
-            };
-            let is_cpu_rank =
-                is_named || request.is_cpu_rank() || request.listed_gpus.as_ref().is_some_and(Vec::is_empty);
-            Ok(if is_cpu_rank { self.without_gpu(request) } else { request })
-        };
-        (0..ranks).map(LocalRank).map(request).collect()
-    }
+        Ok(request)
+    };
+    let by_rank = (0..ranks).map(LocalRank).map(request_of).collect::<Result<_>>()?;
+    Ok(Requests { sizing, by_rank })
+}
 
-    /// Under `--gpus-per-rank 0` no rank of the program has a GPU, so `--cores` can only be meant for its CPU ranks.
-    fn without_gpu(&self, request: Request) -> Request {
-        let cores = match (self.cpu_rank_cores, request.cores) {
-            (Some(count), _) => Cores::Count(count.get()),
-            (None, Some(cores)) if request.is_cpu_rank() => cores,
-            (None, _) => Cores::Count(1),
-        };
-        Request { gpus: Some(GpusPerRank::Count(0)), listed_gpus: None, cores: Some(cores), ..request }
+/// What every rank asks for, before the tables and `--cpu-ranks` tell them apart.
+fn common_request(intent: &Intent, sizing: &Sizing, rank: &Rank) -> Request {
+    let placement = &intent.placement;
+    let one_numa = sizing.numa_policy.requires_one_numa();
+    // A node's only rank that takes every GPU gets every core too.
+    let takes_node = rank.local_size == Some(1) && sizing.gpus == Some(GpusPerRank::All) && !one_numa;
+    Request {
+        gpus: sizing.gpus,
+        cores: sizing.cores.or(takes_node.then_some(Cores::All)),
+        keeps_cpus: placement.cpu_bind == CpuBind::Keep,
+        smt: sizing.smt,
+        one_numa,
+        memory: placement.mem_bind.clone(),
+        visible: placement.visible,
+        is_visible_asked: placement.is_visible_asked,
+        keeps_gpu_order: intent.workers.is_some(),
+        order: placement.order,
+        ..Request::default()
     }
+}
+
+/// How many ranks to plan. Where the launcher does not say, there is one for each entry of a table or, without a table, as
+/// many as the GPUs suffice for.
+fn count_ranks(sizing: &Sizing, common: &Request, rank: &Rank, gpus: &GpuGrant) -> Result<usize> {
+    let cpu_entries = sizing.cpu_map.as_ref().map(|map| map.0.len());
+    let gpu_entries = sizing.gpu_map.as_ref().map(|map| map.0.len());
+    let by_gpus = (gpus.visible.len() / common.gpu_count(gpus, None)).max(1);
+    let ranks = rank.local_size.or(cpu_entries).or(gpu_entries).unwrap_or(by_gpus);
+
+    let needed = ranks.max(rank.local.0 + 1);
+    for (option, entries) in [("--cpu-map", cpu_entries), ("--gpu-map", gpu_entries)] {
+        if let Some(entries) = entries
+            && entries < needed
+        {
+            return Err(Error::ShortMap { option, entries, ranks: needed });
+        }
+    }
+    Ok(ranks)
+}
+
+fn without_gpu(placement: &PlacementIntent, request: Request) -> Request {
+    let cores = match (placement.cpu_rank_cores, request.cores) {
+        (Some(count), _) => Cores::Count(count.get()),
+        // Under `--gpus-per-rank 0` no rank of the program has a GPU, so `--cores` can only be meant for its CPU ranks.
+        (None, Some(cores)) if request.is_cpu_rank() => cores,
+        (None, _) => Cores::Count(1),
+    };
+    Request { gpus: Some(GpusPerRank::Count(0)), listed_gpus: None, cores: Some(cores), ..request }
 }

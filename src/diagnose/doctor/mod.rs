@@ -76,7 +76,7 @@ impl Doctor {
         // Warnings about a placement do not apply: this is one process on a node meant for many.
         let (Self { site, options, command }, ignored) = (self, &mut Warnings::default());
         let root = site.root();
-        let facts = Facts::gather(Purpose::Diagnosis, site, &Overrides::default(), command, ignored)?;
+        let (facts, _) = Facts::gather(Purpose::Diagnosis, site, &Overrides::default(), command, ignored)?;
         let Facts { profile, machine, .. } = &facts;
         let (profile_match, hwloc, nvml) = (
             views::profile(profile, machine, &root),

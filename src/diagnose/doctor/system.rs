@@ -35,7 +35,7 @@ pub(crate) fn fabric(Setup { node, profile, .. }: &Setup) -> Verdict {
 }
 
 pub(crate) fn memlock(setup: &Setup) -> Verdict {
-    match Limit::Memlock.resolve(setup.config.limits.get(&Limit::Memlock).copied()) {
+    match Limit::Memlock.resolve(setup.config.settings.limits.get(&Limit::Memlock).copied()) {
         Err(why) => Status::Failed.because(why.to_string()),
         Ok(_) if setup.node.nics.iter().all(|nic| nic.fabric == Fabric::Roce && !nic.active) => {
             Status::Irrelevant.because("no RDMA fabric")

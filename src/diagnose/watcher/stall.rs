@@ -15,7 +15,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::Watcher;
-use crate::config::watch::StallSpec;
+use crate::config::intent::StallSpec;
 use crate::diagnose::running::sample::Sample;
 use crate::discover::gpu_use::GpuUse;
 use crate::discover::processes;

@@ -1,28 +1,21 @@
 //! Exchanging grants and requests with the node's other ranks, where this rank's own do not suffice.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 
-use super::Exchange;
-use crate::config::placement::PlacementOptions;
+use super::{Settled, Share, Stage};
+use crate::config::intent::MeetSpec;
+use crate::config::requests::Requests;
 use crate::model::{
     ByRank, Code, CpuControl, CpuGrant, CpuSet, GlobalRank, GpuGrant, GpuIndex, GpuReport, GpuSharing, GpusPerRank,
-    Grant, Grants, LocalRank, Meet, Node, Rank, RankList, Request, Result, Scope, VisibleGpu, Warnings,
+    Grant, Grants, LocalRank, Meet, Node, RankList, Request, Scope, VisibleGpu, Warnings,
 };
-use crate::peers::MeetingError;
-use crate::pipeline::{Job, Setup};
+use crate::pipeline::Setup;
+use crate::pipeline::surroundings::Messages;
 use crate::{launcher, plan};
-
-const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(5);
-
-pub(super) fn time_limit(options: &PlacementOptions) -> Duration {
-    options.meet_timeout.map_or(DEFAULT_TIME_LIMIT, |seconds| seconds.0)
-}
 
 /// What a rank tells the others: all that the planner would otherwise take from its own view.
 #[derive(Serialize, Deserialize)]
-struct Message {
+pub(crate) struct Message {
     request: Request,
     global: Option<GlobalRank>,
     mask: CpuSet,
@@ -37,77 +30,77 @@ struct Message {
     gpus_on_node: Option<usize>,
 }
 
-type Outcome = (Grants, ByRank<Request>, Option<ByRank<GlobalRank>>);
-
-/// The grants and requests to plan from, and the ranks' numbers in the job. After a meeting, `setup`'s node also has what the others know of their GPUs.
-pub(super) fn meet(
-    setup: &mut Setup,
-    rank: &Rank,
-    mut grant: Grant,
-    one_numa: bool,
-    exchange: Exchange<'_>,
-    warnings: &mut Warnings,
-) -> Result<Outcome> {
-    let (options, process) = (&setup.config.placement, &setup.process);
-    let needs_globals = options.indexes_list.is_some() && setup.program.known.gpus.goes_by_global_rank();
-    let globals = match &setup.job {
-        _ if options.cpu_ranks.is_none() && !needs_globals => None,
-        Job::Launched(_) => launcher::global_ranks(rank, process),
-        Job::Previewed(_) => Some((0..rank.local_size.unwrap_or(0)).map(GlobalRank).collect()),
-    };
-    let mut requests = options.requests(rank, &grant.gpus, one_numa, globals.as_ref())?;
-    let me = LocalRank(rank.local.0 % requests.len());
-    if rank.local_size == Some(1) || rank.is_independent || grant.is_nested {
-        return Ok((Grants::Own(Box::new(grant)), requests, globals));
-    }
-
-    // Only a meeting can tell this rank which of its neighbours are CPU ranks.
-    let has_unknown_cpu_ranks = requests[me].is_cpu_rank() && options.gpus_per_rank == Some(GpusPerRank::Count(0))
-        || globals.is_none() && matches!(options.cpu_ranks, Some(RankList::Global(_) | RankList::Last(_)));
-    let mode = options.meet.unwrap_or_default();
-    let is_asked = mode == Meet::Always || mode == Meet::Auto && has_unknown_cpu_ranks;
-    let is_needed = || {
-        launcher::has_several_programs(rank, process)
-            || needs_globals && globals.is_none()
-            || plan::needs_other_grants(&setup.node, &grant, &requests[me])
-    };
-    if is_asked || mode == Meet::Auto && is_needed() {
-        let limit = time_limit(options);
-        let message_of = |local| Message::new(&setup.node, (local, rank.global), &grant, &requests[local]);
-        let messages = match setup.job {
-            Job::Launched(_) => message_of(me).exchange(|text| exchange(rank, process, text, limit)),
-            Job::Previewed(_) => Ok(requests.ids().map(message_of).collect()),
+impl Stage<'_> {
+    /// This rank's share of what the launcher granted the node's ranks. `globals` are their numbers in the job.
+    pub(super) fn meet(
+        self,
+        spec: &MeetSpec,
+        mut grant: Grant,
+        Requests { sizing, by_rank: mut requests }: Requests,
+        globals: Option<ByRank<GlobalRank>>,
+        warnings: &mut Warnings,
+    ) -> Settled {
+        let Self { setup, rank, surroundings } = self;
+        let Setup { config, process, node, .. } = setup;
+        let alone = |grant, requests, globals| Share {
+            rank: rank.clone(),
+            grants: Grants::Own(Box::new(grant)),
+            requests,
+            globals,
         };
-        match messages {
-            Ok(messages) => {
-                let (node, grants, requests) = join(&setup.node, me, grant, &messages);
-                setup.node = node;
-                let globals = globals.or_else(|| messages.iter().map(|message| message.global).collect());
-                return Ok((plan::reconciled(&setup.node, grants, &requests, me), requests, globals));
-            }
-            Err(error) if is_asked => {
-                let message = format!(
-                    "this node's ranks could not meet, as {error}. Each plans alone, and they may collide. Start every \
-                     rank through gpurun with --meet always, or raise --meet-timeout"
-                );
-                warnings.add(Code::PeersAbsent, Scope::Rank, message);
-            }
-            Err(_) => {}
+        if rank.local_size == Some(1) || rank.is_independent || grant.is_nested {
+            return Settled { shares: vec![alone(grant, requests, globals)], sizing, joined_node: None };
         }
-    }
 
-    launcher::complete_without_meeting(rank, process, &mut grant);
-    if has_unknown_cpu_ranks && requests[me].is_cpu_rank() {
-        // Keep the inherited mask: the others share out the pool as if this rank had a GPU, so no core is known to be free.
-        requests = requests.map(|request| Request { keeps_cpus: true, ..request.clone() });
+        // Only a meeting can tell this rank which of its neighbours are CPU ranks.
+        let me = LocalRank(rank.local.0 % requests.len());
+        let is_program_without_gpus = sizing.gpus == Some(GpusPerRank::Count(0));
+        let names_ranks_of_job =
+            matches!(config.intent().placement.cpu_ranks, Some(RankList::Global(_) | RankList::Last(_)));
+        let has_unknown_cpu_ranks = is_program_without_gpus || names_ranks_of_job && globals.is_none();
+
+        let is_asked = spec.when == Meet::Always || spec.when == Meet::Auto && has_unknown_cpu_ranks;
+        let is_needed = || {
+            launcher::has_several_programs(rank, process)
+                || self.picks_by_global_rank() && globals.is_none()
+                || plan::needs_other_grants(node, &grant, &requests[me])
+        };
+        if is_asked || spec.when == Meet::Auto && is_needed() {
+            let message_of = |local| Message::new(node, local, rank.global, &grant, &requests[local]);
+            let messages = Messages { me, ranks: requests.len(), of: &message_of };
+            match surroundings.meet(setup, rank, &messages, spec.timeout) {
+                Ok(messages) => {
+                    let (node, grants, requests) = join(node, me, grant, &messages);
+                    let globals = globals.or_else(|| messages.iter().map(|message| message.global).collect());
+                    let grants = plan::reconciled(&node, grants, &requests, me);
+                    let share = Share { rank: rank.clone(), grants, requests, globals };
+                    return Settled { shares: vec![share], sizing, joined_node: Some(node) };
+                }
+                Err(error) if is_asked => {
+                    let message = format!(
+                        "this node's ranks could not meet, as {error}. Each plans alone, and they may collide. Start \
+                         every rank through gpurun with --meet always, or raise --meet-timeout"
+                    );
+                    warnings.add(Code::PeersAbsent, Scope::Rank, message);
+                }
+                Err(_) => {}
+            }
+        }
+
+        launcher::complete_without_meeting(rank, process, &mut grant);
+        if has_unknown_cpu_ranks && requests[me].is_cpu_rank() {
+            // Keep the inherited mask: the others share out the pool as if this rank had a GPU, so no core is known to be free.
+            requests = requests.map(|request| Request { keeps_cpus: true, ..request.clone() });
+        }
+        Settled { shares: vec![alone(grant, requests, globals)], sizing, joined_node: None }
     }
-    Ok((Grants::Own(Box::new(grant)), requests, globals))
 }
 
 impl Message {
     fn new(
         node: &Node,
-        (me, global): (LocalRank, Option<GlobalRank>),
+        me: LocalRank,
+        global: Option<GlobalRank>,
         Grant { cpus, gpus, .. }: &Grant,
         request: &Request,
     ) -> Self {
@@ -125,14 +118,6 @@ impl Message {
             gpus_per_task: gpus.per_task,
             gpus_on_node: gpus.on_node,
         }
-    }
-
-    fn exchange(
-        &self,
-        send: impl Fn(&str) -> std::result::Result<ByRank<String>, MeetingError>,
-    ) -> std::result::Result<ByRank<Self>, MeetingError> {
-        let texts = send(&serde_json::to_string(self).map_err(|_| MeetingError::Unreadable)?)?;
-        texts.iter().map(|text| serde_json::from_str(text).map_err(|_| MeetingError::Unreadable)).collect()
     }
 }
 

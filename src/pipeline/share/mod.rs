@@ -2,106 +2,128 @@
 //! only stage that narrows the grant which the launcher made.
 
 mod claim;
+mod gpu_order;
 mod meet;
 
-use std::time::Duration;
-
-use self::claim::OuterClaim;
-use super::Setup;
-use crate::discover::nvidia;
-use crate::launcher::Process;
-use crate::model::variables::CUDA;
-use crate::model::{
-    ByRank, GlobalRank, GpuGrant, GpusPerRank, Grant, Grants, Ordinal, Rank, Request, Result, Visibility, Warnings,
-};
-use crate::peers::claims::Obstacle;
-use crate::peers::{self, MeetingError, MeetingKind};
-
-/// [`peers::meet`], or what stands in for it in a simulated job.
-pub(crate) type Exchange<'a> =
-    &'a dyn Fn(&Rank, &Process, &str, Duration) -> std::result::Result<ByRank<String>, MeetingError>;
-
-type OnWaiting<'a> = &'a dyn Fn(&Setup, &Rank, Obstacle);
-
-/// How a launch reaches the node's other processes.
-#[derive(Clone, Copy)]
-pub(crate) struct Neighbours<'a> {
-    pub exchange: Exchange<'a>,
-    /// Called if a claim must wait. With `None`, a claim neither waits nor holds anything.
-    pub on_waiting: Option<OnWaiting<'a>>,
-}
-
-impl Neighbours<'static> {
-    /// For a preview or a dry run.
-    pub(crate) const READ_ONLY: Self = Self {
-        exchange: &|rank, process, message, limit| peers::meet(MeetingKind::Launch, rank, process, message, limit),
-        on_waiting: None,
-    };
-}
+pub(super) use self::claim::take;
+pub(crate) use self::claim::{OuterClaim, Served, Task};
+pub(crate) use self::meet::Message;
+use super::{Setup, Surroundings};
+use crate::config::intent::{ClaimSpec, Fit, MeetSpec, Sharing};
+use crate::config::requests::{self, Company, Requests, Situation, Sizing};
+use crate::model::{ByRank, GlobalRank, GpusPerRank, Grant, Grants, Node, Rank, Request, Result, Visibility, Warnings};
 
 /// What one rank plans from.
 pub(super) struct Share {
     pub rank: Rank,
     pub grants: Grants,
     pub requests: ByRank<Request>,
+    /// The job's numbers for the node's ranks, if those are needed and known.
+    pub globals: Option<ByRank<GlobalRank>>,
 }
 
-/// This rank's share, and the job's numbers for the node's ranks if those are needed and known.
-///
-/// A preview of `--claim` has one for each task, as those plan separately. `one_numa` says that MPI would
-/// abort a rank that spans NUMA nodes.
+pub(super) struct Settled {
+    /// This rank's first. There are more only where several tasks claim at once, since those plan separately.
+    pub shares: Vec<Share>,
+    pub sizing: Sizing,
+    /// After a meeting, the node with what the other ranks know of their GPUs.
+    pub joined_node: Option<Node>,
+}
+
+/// What every step of this stage needs.
+#[derive(Clone, Copy)]
+struct Stage<'a> {
+    setup: &'a Setup,
+    rank: &'a Rank,
+    surroundings: &'a dyn Surroundings,
+}
+
 pub(super) fn settle(
-    setup: &mut Setup,
+    setup: &Setup,
     rank: &Rank,
-    mut grant: Grant,
-    one_numa: bool,
-    neighbours: Neighbours<'_>,
+    grant: Grant,
+    surroundings: &dyn Surroundings,
     warnings: &mut Warnings,
-) -> Result<(Vec<Share>, Option<ByRank<GlobalRank>>)> {
-    let options = &mut setup.config.placement;
-    if setup.config.is_site_default && !options.claims() {
-        options.default_to_whole_grant(&setup.node, rank, &grant.cpus, one_numa);
-        if options.visible == Some(Visibility::Keep) {
+) -> Result<Settled> {
+    let stage = Stage { setup, rank, surroundings };
+    match &setup.config.intent().sharing {
+        Sharing::WithinJob { meet } => stage.within_job(meet, grant, warnings),
+        Sharing::Claim(claim) => stage.by_claim(claim, grant, warnings),
+    }
+}
+
+impl Stage<'_> {
+    fn within_job(self, spec: &MeetSpec, mut grant: Grant, warnings: &mut Warnings) -> Result<Settled> {
+        let placement = &self.setup.config.intent().placement;
+        let globals = self.global_ranks();
+        let requests = self.requests(&grant, Company::NodesRanks { globals: globals.as_ref() }, warnings)?;
+        if placement.fit == Fit::WholeGrant && placement.visible == Visibility::Keep {
             grant.gpus.leave_others_gpus_visible();
         }
+        if gpu_order::matters_within_job(self.setup, self.rank, &grant.gpus, &requests.sizing) {
+            grant.gpus.mark_unknown(gpu_order::REMEDY);
+        }
+        let grant = self.without_claimed_gpus(grant, &requests.sizing);
+        Ok(self.meet(spec, grant, requests, globals, warnings))
     }
-    if depends_on_unknown_order(setup, rank, &grant.gpus) {
-        grant.gpus.mark_unknown(
-            "They are of several models, which CUDA numbers by speed. Name them by UUID, export CUDA_DEVICE_ORDER=PCI_BUS_ID",
-        );
-    }
-    if setup.config.placement.claims() {
-        let outer = OuterClaim::find(setup);
+
+    fn by_claim(self, spec: &ClaimSpec, mut grant: Grant, warnings: &mut Warnings) -> Result<Settled> {
+        if gpu_order::obscures_grant(self.setup, &grant.gpus) {
+            grant.gpus.mark_unknown(gpu_order::REMEDY);
+        }
+        let Some(outer) = self.surroundings.outer_claim(self.setup) else {
+            return self.claim(spec, &grant, None, warnings);
+        };
         // A cleaned environment no longer hides the other GPUs.
-        if let Some(outer) = outer.as_ref().filter(|outer| outer.gpus.overlaps(&grant.gpus.set())) {
+        if outer.gpus.overlaps(&grant.gpus.set()) {
             grant = grant.narrowed_to_gpus(&outer.gpus);
         }
-        if outer.as_ref().is_none_or(|outer| outer.has_queue_for(setup, rank)) {
-            let within = outer.map(|outer| outer.holder);
-            return Ok((claim::claim(setup, rank, (&grant, within), one_numa, neighbours, warnings)?, None));
+        if outer.has_queue_for(self.setup, self.rank) {
+            return self.claim(spec, &grant, Some(outer.holder), warnings);
         }
-    } else {
-        grant = claim::without_claimed_gpus(setup, rank, grant);
+        // The GPUs are claimed already, and the rank is placed among them.
+        let globals = self.global_ranks();
+        let requests = self.requests(&grant, Company::NodesRanks { globals: globals.as_ref() }, warnings)?;
+        Ok(self.meet(&spec.meet, grant, requests, globals, warnings))
     }
-    let (grants, requests, globals) = meet::meet(setup, rank, grant, one_numa, neighbours.exchange, warnings)?;
-    Ok((vec![Share { rank: rank.clone(), grants, requests }], globals))
-}
 
-/// Whether the placement depends on how CUDA numbers cards of several models, which gpurun cannot see.
-fn depends_on_unknown_order(Setup { root, config, process, node, .. }: &Setup, rank: &Rank, gpus: &GpuGrant) -> bool {
-    let (options, env) = (&config.placement, &process.env);
-    let is_numbered = || gpus.visible.iter().any(|it| it.name.parse::<Ordinal>().is_ok());
-    if options.gpu_map.is_some() {
-        false
-    } else if options.visible == Some(Visibility::Keep) && !options.claims() {
-        // gpurun writes no order beside a list that it keeps, so CUDA goes by speed even where Slurm meant PCI order.
-        let takes_all = options.gpus_per_rank == Some(GpusPerRank::All) && rank.local_size == Some(1) && !env.has(CUDA);
-        !takes_all && is_numbered() && !nvidia::counts_in_pci_order(env) && nvidia::has_several_models(root, node)
-    } else if env.has(CUDA) {
-        node.quirks().is_order_unknown && is_numbered()
-    } else {
-        // Ranks that take only some of the cards might get the display's.
-        let takes_some = rank.local_size.is_some_and(|ranks| ranks < gpus.visible.len());
-        node.quirks().is_order_unknown && takes_some && options.gpus_per_rank.is_none() && !options.claims()
+    fn requests(self, grant: &Grant, company: Company<'_>, warnings: &mut Warnings) -> Result<Requests> {
+        let Setup { config, program, node, .. } = self.setup;
+        let numa_policy = self.setup.numa_policy();
+        let situation = Situation { program: &program.known, node, rank: self.rank, grant, numa_policy, company };
+        requests::requests(config.intent(), &situation, warnings)
+    }
+
+    /// The job's numbers for the node's ranks, if anything depends on them.
+    fn global_ranks(self) -> Option<ByRank<GlobalRank>> {
+        if self.setup.config.intent().placement.cpu_ranks.is_none() && !self.picks_by_global_rank() {
+            return None;
+        }
+        self.surroundings.global_ranks(self.setup, self.rank)
+    }
+
+    /// Whether the program chooses its GPUs by its rank in the job.
+    fn picks_by_global_rank(self) -> bool {
+        self.setup.config.intent().placement.indexes_list && self.setup.program.known.gpus.goes_by_global_rank()
+    }
+
+    /// A lone rank's grant without the GPUs that others have claimed, if enough are left.
+    fn without_claimed_gpus(self, grant: Grant, sizing: &Sizing) -> Grant {
+        let wanted = sizing.gpus.map_or(1, GpusPerRank::at_least_one);
+        let has_choice = self.rank.is_alone()
+            && sizing.gpus != Some(GpusPerRank::All)
+            && sizing.gpu_map.is_none()
+            && self.setup.config.intent().placement.visible == Visibility::Own
+            && grant.gpus.per_task.is_none()
+            && grant.gpus.visible.len() > wanted;
+        if !has_choice {
+            return grant;
+        }
+        let claimed = self.surroundings.claimed_gpus(self.setup);
+        let free = &grant.gpus.set() - &claimed;
+        if claimed.is_empty() || free.len() < wanted || self.surroundings.outer_claim(self.setup).is_some() {
+            return grant;
+        }
+        grant.narrowed_to_gpus(&free)
     }
 }

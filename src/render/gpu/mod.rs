@@ -104,7 +104,7 @@ pub(crate) fn show(context: &Context<'_>, placement: &Placement, changes: &mut C
     let Some(shown) = placement.shown.clone().or_else(kept) else { return };
     let shown: Vec<_> = shown.iter().copied().filter_map(named).collect();
     let options = SelectOptions {
-        hip_only: config.placement.amd_select == Some(AmdSelect::Hip),
+        hip_only: config.intent().placement.amd_select == AmdSelect::Hip,
         hierarchy: changes.get(HIERARCHY, env).and_then(|value| value.to_str()),
     };
     for (name, value) in select(node, &shown, options) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::discover;
 use crate::discover::gpu_use::{GpuUse, GpuUseReader, Holding};
 use crate::model::text::bytes;
-use crate::model::{ClaimKey, Code, GpuIndex, Part, Room, Scope, Warnings};
+use crate::model::{ClaimKey, Code, Error, GpuIndex, Grant, Part, Result, Room, Scope, Warnings};
 use crate::peers::claims::{self, Holder};
 use crate::pipeline::Setup;
 
@@ -34,6 +34,32 @@ pub(super) fn rooms(setup: &Setup, seen: &GpuUse, holders: &[Holder]) -> BTreeMa
         )
     };
     seen.memory.iter().map(room).collect()
+}
+
+/// All the memory of those granted GPUs that have `mebibytes` at all. Fails unless there are `wanted` of them.
+pub(super) fn capacity(
+    setup: &Setup,
+    grant: &Grant,
+    mebibytes: usize,
+    wanted: usize,
+) -> Result<BTreeMap<ClaimKey, Room>> {
+    let mut rooms = rooms(setup, &read(setup), &[]);
+    rooms.retain(|&key, _| grant.gpus.visible.iter().any(|it| claims::key(&setup.node, it.gpu) == key));
+    let Some(largest) = rooms.values().map(|room| room.total).max() else {
+        return Err(Error::Usage(
+            "--claim-memory needs the GPUs' memory, which only NVML, through gpurun-probe, and AMD's driver tell, for whole \
+             cards. Give --claims-per-gpu instead"
+                .into(),
+        ));
+    };
+    rooms.retain(|_, room| room.total >= mebibytes);
+    if rooms.len() < wanted {
+        let [asked, largest] = [mebibytes, largest].map(|size| bytes((size as u64) << 20));
+        return Err(Error::Usage(format!(
+            "--claim can never be met: too few GPUs have {asked}, and the largest has {largest}. Lower --claim-memory"
+        )));
+    }
+    Ok(rooms.into_iter().map(|(key, room)| (key, Room { free: room.total, ..room })).collect())
 }
 
 fn mebibytes(bytes: u64) -> usize {

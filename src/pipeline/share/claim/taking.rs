@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use super::super::{Neighbours, meet};
-use super::memory;
+use super::{Served, Task, memory};
+use crate::config::intent::ClaimSpec;
 use crate::discover;
 use crate::discover::gpu_use::Holding;
 use crate::model::text::count;
@@ -18,22 +18,37 @@ use crate::model::{
 };
 use crate::os::wait;
 use crate::peers::claims::board::{Board, DIRECTORY, Entry, Kind};
-use crate::peers::claims::{Claim, Holder, Member};
-use crate::pipeline::Setup;
+use crate::peers::claims::{self, Claim, Holder, Member};
+use crate::pipeline::{Live, Setup};
 use crate::plan::claim;
 
 /// How long a rank sleeps at a time while local rank 0 waits in line for it.
 const NAP: Duration = Duration::from_secs(60);
 
-pub(super) struct Taking<'a> {
-    pub setup: &'a Setup,
-    pub rank: &'a Rank,
-    pub board: Board,
-    pub me: Member,
-    pub share: GpuShare,
+/// Has `task` served from the node's board.
+pub(crate) fn take(setup: &Setup, task: &Task<'_>, live: &Live<'_>, warnings: &mut Warnings) -> Result<Served> {
+    let &Task { process, rank, grant, spec, wanted, within, .. } = task;
+    let mut granted: Vec<_> = grant.gpus.list().into_iter().map(|gpu| (gpu, claims::key(&setup.node, gpu))).collect();
+    let mut capacity = BTreeMap::new();
+    if let GpuShare::Mebibytes(size) = spec.share {
+        capacity = memory::capacity(setup, grant, size, wanted)?;
+        granted.retain(|(_, key)| capacity.contains_key(key));
+    }
+    let board = Board::new(&setup.root).within(within);
+    let me = Member { process, granted, wanted };
+    let parts = Taking { setup, rank, board, me, spec, capacity: &capacity, live }.run(warnings)?;
+    Ok(Served { tasks: vec![(rank.clone(), parts)], capacity })
+}
+
+struct Taking<'a> {
+    setup: &'a Setup,
+    rank: &'a Rank,
+    board: Board,
+    me: Member,
+    spec: &'a ClaimSpec,
     /// All of each GPU's memory, for a claim by memory.
-    pub capacity: &'a BTreeMap<ClaimKey, Room>,
-    pub neighbours: Neighbours<'a>,
+    capacity: &'a BTreeMap<ClaimKey, Room>,
+    live: &'a Live<'a>,
 }
 
 fn failed() -> impl FnOnce(io::Error) -> Error {
@@ -42,13 +57,13 @@ fn failed() -> impl FnOnce(io::Error) -> Error {
 
 impl Taking<'_> {
     /// The parts that this process now holds. In a dry run, those that it would take.
-    pub(super) fn run(&self, warnings: &mut Warnings) -> Result<Vec<Part>> {
-        if !self.needs_other_ranks() || self.rank.local_size == Some(1) || self.neighbours.on_waiting.is_none() {
+    fn run(&self, warnings: &mut Warnings) -> Result<Vec<Part>> {
+        if !self.needs_other_ranks() || self.rank.local_size == Some(1) || self.live.on_waiting.is_none() {
             return self.take_for(std::slice::from_ref(&self.me), warnings);
         }
         // The others wait for this pipe to close.
         let is_leader = self.rank.local == LocalRank(0);
-        let gathering = |process| Entry { process, parts: self.share.parts(), kind: Kind::Gathering };
+        let gathering = |process| Entry { process, parts: self.spec.share.parts(), kind: Kind::Gathering };
         let _pipe = is_leader.then(|| self.board.post_pipe(gathering(self.me.process))).transpose().map_err(failed())?;
         let members = match self.meet() {
             Ok(members) => members,
@@ -79,22 +94,23 @@ impl Taking<'_> {
 
     /// Whether this rank cannot run without the job's others.
     fn needs_other_ranks(&self) -> bool {
-        let (Setup { config, program, process, .. }, rank) = (self.setup, self.rank);
-        let uses_mpi = || {
-            program.known.command.entry.mpi || program.links("libmpi", &|name| config.outline.get(name, &process.env))
-        };
-        let has_others = rank.size != Some(1) && !rank.is_independent;
-        has_others
-            && config
-                .placement
-                .meet
-                .map_or_else(uses_mpi, |meet| meet == Meet::Always || meet == Meet::Auto && uses_mpi())
+        let Setup { config, program, process, .. } = self.setup;
+        if self.rank.size == Some(1) || self.rank.is_independent {
+            return false;
+        }
+        match self.spec.meet.when {
+            Meet::Always => true,
+            Meet::Never => false,
+            Meet::Auto => {
+                program.known.command.entry.mpi
+                    || program.links("libmpi", &|name| config.outline.get(name, &process.env))
+            }
+        }
     }
 
     fn meet(&self) -> std::result::Result<Vec<Member>, String> {
-        let limit = meet::time_limit(&self.setup.config.placement);
         let message = serde_json::to_string(&self.me).map_err(|why| why.to_string())?;
-        let messages = (self.neighbours.exchange)(self.rank, &self.setup.process, &message, limit)
+        let messages = (self.live.exchange)(self.rank, &self.setup.process, &message, self.spec.meet.timeout)
             .map_err(|why| why.to_string())?;
         let read = |text: &String| {
             serde_json::from_str(text).map_err(|_| "some of the ranks were not given --claim".to_owned())
@@ -103,7 +119,8 @@ impl Taking<'_> {
     }
 
     fn with_claim<T>(&self, members: &[Member], action: impl FnOnce(&Claim<'_>) -> T) -> T {
-        let (Setup { node, root, .. }, in_use) = (self.setup, OnceCell::new());
+        let Setup { node, root, .. } = self.setup;
+        let in_use = OnceCell::new();
         let choose = |mut vacancies: Vec<Vacancy>, wanted| {
             // Another rank may see MIG instances that this one does not.
             if vacancies.iter().any(|it| it.part.gpu.0 >= node.gpus.len()) {
@@ -111,9 +128,9 @@ impl Taking<'_> {
             }
             if vacancies.len() > wanted {
                 let in_use = in_use.get_or_init(|| discover::gpus_in_use(root, node));
-                vacancies
-                    .iter_mut()
-                    .for_each(|it| it.is_in_other_use = it.holders == 0 && in_use.contains(it.part.gpu));
+                for vacancy in &mut vacancies {
+                    vacancy.is_in_other_use = vacancy.holders == 0 && in_use.contains(vacancy.part.gpu);
+                }
             }
             claim::choose(node, &vacancies, wanted)
         };
@@ -124,7 +141,7 @@ impl Taking<'_> {
             rooms.extend(memory::rooms(self.setup, &memory::read(self.setup), holders));
             rooms
         };
-        action(&Claim { board: &self.board, members, share: self.share, choose: &choose, rooms: &rooms })
+        action(&Claim { board: &self.board, members, share: self.spec.share, choose: &choose, rooms: &rooms })
     }
 
     /// Returns what this process would take on an idle node.
@@ -145,7 +162,7 @@ impl Taking<'_> {
     }
 
     fn time_limit(&self) -> Option<Duration> {
-        if self.spans_nodes() { Some(Duration::ZERO) } else { self.setup.config.placement.claim_timeout.map(|it| it.0) }
+        if self.spans_nodes() { Some(Duration::ZERO) } else { self.spec.timeout }
     }
 
     fn refusal(&self, cause: io::Error) -> Error {
@@ -163,7 +180,7 @@ impl Taking<'_> {
     fn take_for(&self, members: &[Member], warnings: &mut Warnings) -> Result<Vec<Part>> {
         self.with_claim(members, |claim| {
             let on_an_idle_node = self.refuse_if_never_served(claim)?;
-            let Some(say) = self.neighbours.on_waiting else {
+            let Some(say) = self.live.on_waiting else {
                 return Ok(claim
                     .preview()
                     .map_err(failed())?
@@ -172,7 +189,7 @@ impl Taking<'_> {
             };
             let (mut all, was_holder) =
                 claim.take(self.time_limit(), |why| say(self.setup, self.rank, why)).map_err(|it| self.refusal(it))?;
-            if self.share.mebibytes() == 0 && discover::may_have_gpu_users(&self.setup.root, &self.setup.node) {
+            if self.spec.share.mebibytes() == 0 && discover::may_have_gpu_users(&self.setup.root, &self.setup.node) {
                 let holders = self.board.holders_at_any_depth();
                 let is_claimant =
                     |it: &Holding| was_holder(it.pid) || holders.iter().any(|holder| it.is_under(holder.process));
