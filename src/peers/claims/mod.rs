@@ -5,7 +5,7 @@
 
 pub(crate) mod board;
 mod ledger;
-mod line;
+mod queue;
 mod waiting;
 
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use self::board::{Board, Entry, Kind, stable_hash};
 use self::ledger::Ledger;
-use self::line::Look;
+use self::queue::Look;
 use self::waiting::{POSTING_TIME, Waiting};
 use crate::model::{ClaimKey, GpuIndex, GpuKind, GpuShare, Id, IdSet, Node, Part, Room, Vacancy};
 use crate::os::process::ProcessId;

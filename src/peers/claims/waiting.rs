@@ -8,7 +8,7 @@ use nix::time::{ClockId, clock_gettime};
 
 use super::Claim;
 use super::board::{Entry, Kind, Posted, Turn};
-use super::line::{Look, Standing};
+use super::queue::{Look, Standing};
 use crate::os::process::ProcessId;
 use crate::os::wait;
 
