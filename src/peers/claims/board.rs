@@ -3,10 +3,10 @@
 //! Any user can post any name, so an entry counts only while the process that it names lives and belongs to the file's
 //! owner. No file of another's is ever written or read, and none is a lock.
 //!
-//! Every release must respect the others' claims. So the names of `Holding` and `Waiting` never change, and whatever else is to
-//! be said has an entry of its own, which a release that does not know it passes over.
+//! Every release must respect the others' claims. So these names never change, and a test pins them. Anything new is to have
+//! an entry of its own, which a release that does not know it passes over.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -16,6 +16,7 @@ use nix::sys::stat::Mode;
 use nix::{libc, unistd};
 
 use super::Holder;
+use super::queue::{Standing, Waiter};
 use crate::model::{ClaimKey, GpuShare, IdSet};
 use crate::os::process::{Living, ProcessId};
 use crate::os::sysroot::Sysroot;
@@ -55,7 +56,7 @@ pub(crate) enum Kind {
 }
 
 /// Where a waiter stands among those of other users.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Turn {
     /// When it became the first of its user's tasks, on the clock of the tickets.
     pub since: u64,
@@ -65,7 +66,13 @@ pub(crate) struct Turn {
 }
 
 impl Turn {
+    /// The value of `since` while an earlier task of the same user waits.
     pub(super) const NOT_YET: u64 = u64::MAX;
+
+    /// The turn of a task that was its user's first when it came.
+    pub(super) fn from_arrival(ticket: u64, ranks: usize) -> Self {
+        Self { since: ticket, is_overdue: false, ranks }
+    }
 }
 
 /// An entry of this process's, which is withdrawn when this is dropped. A pipe is closed after that.
@@ -99,8 +106,11 @@ impl Board {
     pub(crate) fn new(root: &Sysroot) -> Self {
         let tree = if root.is_real() { None } else { root.path("").canonicalize().ok() };
         let namespace = fs::read_link("/proc/self/ns/pid").ok();
-        let paths = namespace.iter().chain(&tree).flat_map(|path| path.as_os_str().as_encoded_bytes());
-        let tag = paths.copied().fold(0, stable_hash);
+        Self::named_after(namespace.iter().chain(&tree))
+    }
+
+    fn named_after<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Self {
+        let tag = paths.into_iter().flat_map(|path| path.as_os_str().as_encoded_bytes()).copied().fold(0, stable_hash);
         Self { family: format!("gpurun-claim.{tag:08x}"), prefix: format!("gpurun-claim.{tag:08x}.") }
     }
 
@@ -118,6 +128,41 @@ impl Board {
             Some(Holder { process: entry.process, user, gpu, part, share: self.share_of(entry, entries) })
         };
         entries.iter().filter_map(holder).collect()
+    }
+
+    /// The waiters among `entries`. Whether each still lives is left to [`Self::is_awake`]. The other entries of processes that
+    /// have ended are removed.
+    pub(super) fn waiters(&self, entries: &[Entry]) -> Vec<Waiter> {
+        let is_main = |entry: &&Entry| matches!(entry.kind, Kind::Waiting { .. } | Kind::Holding { .. });
+        let present: HashSet<_> = entries.iter().filter(is_main).map(|entry| entry.process).collect();
+        // These are keyed by their owner too, so that no user can speak for another's task.
+        let mut turns = HashMap::new();
+        let mut promises = HashMap::new();
+        for entry in entries {
+            if !present.contains(&entry.process) {
+                self.verify(entry);
+            } else if let Kind::Turn(turn) = entry.kind {
+                turns.insert((entry.process, self.owner(entry)), turn);
+            } else if let Kind::Promise { mebibytes } = entry.kind {
+                promises.insert((entry.process, self.owner(entry)), mebibytes);
+            }
+        }
+        let waiter = |entry: &Entry| {
+            let Kind::Waiting { ticket, wanted, ref among } = entry.kind else { return None };
+            let user = self.owner(entry)?;
+            let key = (entry.process, Some(user));
+            // A listing of the directory can miss a turn that is just being replaced.
+            let turn = turns.get(&key).copied().unwrap_or(Turn::from_arrival(ticket, 1));
+            let standing = Standing { process: entry.process, user, ticket, turn };
+            let share = GpuShare::new(entry.parts, promises.get(&key).copied().unwrap_or(0));
+            Some(Waiter { entry: entry.clone(), standing, wanted, among: among.clone(), share })
+        };
+        entries.iter().filter_map(waiter).collect()
+    }
+
+    /// Whether a waiter's entry counts, and its process is not stopped.
+    pub(super) fn is_awake(&self, waiter: &Entry) -> bool {
+        self.verify(waiter).is_some_and(|(_, living)| !living.is_stopped)
     }
 
     /// The holders that a new reading of the board shows.
@@ -195,7 +240,7 @@ impl Board {
         (user == 0 || entry.process.belongs_to(user)).then_some((user, living))
     }
 
-    pub(super) fn owner(&self, entry: &Entry) -> Option<u32> {
+    fn owner(&self, entry: &Entry) -> Option<u32> {
         Some(self.path(entry).symlink_metadata().ok()?.uid())
     }
 
@@ -237,7 +282,48 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::model::{GpuIndex, GpuKind, Vendor};
+    use crate::peers::claims::key;
+    use crate::testing::{four_numa_nodes, node_of, seeded, set};
+
+    /// Other releases on the same node read and write these names.
+    #[test]
+    fn the_names_of_claim_files_never_change() {
+        let process: ProcessId = "4711-987654".parse().unwrap();
+        let board = Board::named_after([&"pid:[4026531836]".into()]);
+        let turn = Turn { since: 5001, is_overdue: true, ranks: 4 };
+        let too_many = (0..200).step_by(2).map(ClaimKey).collect();
+        for (parts, kind, name) in [
+            (2, Kind::Holding { gpu: ClaimKey(3), part: 1 }, "2.holds.3.1"),
+            (1, Kind::Waiting { ticket: 5000, wanted: 2, among: set("0-2,5") }, "1.waits.5000.2.0-2,5"),
+            (1, Kind::Waiting { ticket: 5000, wanted: 2, among: too_many }, "1.waits.5000.2."),
+            (0, Kind::Promise { mebibytes: 20480 }, "0.promised.20480"),
+            (1, Kind::Turn(turn), "1.turn.5001.true.4"),
+            (1, Kind::Gathering, "1.gathers"),
+        ] {
+            let path = board.path(&Entry { process, parts, kind });
+            assert_eq!(path.to_str().unwrap(), format!("/dev/shm/gpurun-claim.3341134b.4711-987654.{name}"));
+        }
+        assert_eq!(board.within(Some(process)).prefix, "gpurun-claim.3341134b-in-4711-987654.");
+        let of_tree = Board::named_after(&["pid:[4026531836]", "/tree"].map(PathBuf::from));
+        assert_eq!(of_tree.prefix, "gpurun-claim.23c507f2.");
+    }
+
+    #[test]
+    fn the_numbers_of_gpus_in_those_names_never_change() {
+        let key_of_third = |vendor, kind| {
+            let mut hardware = four_numa_nodes();
+            for gpu in &mut hardware.gpus {
+                gpu.vendor = vendor;
+                gpu.kind = kind;
+                gpu.uuid = Some("MIG-0123".into());
+            }
+            key(&node_of(&hardware), GpuIndex(2)).0
+        };
+        let whole = four_numa_nodes().gpus[0].kind;
+        assert_eq!([Vendor::Nvidia, Vendor::Amd, Vendor::Intel].map(|it| key_of_third(it, whole)), [2, 1026, 2050]);
+        assert_eq!(key_of_third(Vendor::Nvidia, GpuKind::Mig), 59674);
+    }
 
     proptest! {
         #![proptest_config(seeded(64))]

@@ -1,10 +1,11 @@
-//! Taking free GPUs, and waiting in line for them.
+//! Taking free GPUs, and queuing for them.
 //!
 //! There is no lock that anyone could keep. A task posts what it takes and then looks at the board again. Of two that take
 //! the same part at once, at least one sees the other and withdraws.
 
 pub(crate) mod board;
 mod ledger;
+mod need;
 mod queue;
 mod waiting;
 
@@ -16,9 +17,11 @@ use serde::{Deserialize, Serialize};
 
 use self::board::{Board, Entry, Kind, stable_hash};
 use self::ledger::Ledger;
-use self::queue::Look;
+pub(crate) use self::need::Need;
+use self::need::{Allotment, Choose, emptiest};
+use self::queue::{Look, Queue, Standing};
 use self::waiting::{POSTING_TIME, Waiting};
-use crate::model::{ClaimKey, GpuIndex, GpuKind, GpuShare, Id, IdSet, Node, Part, Room, Vacancy};
+use crate::model::{ClaimKey, GpuIndex, GpuKind, GpuShare, Id, Node, Part, Room};
 use crate::os::process::ProcessId;
 
 /// How long a task waits before it says so. Tasks that start together queue briefly even where GPUs are free.
@@ -62,34 +65,24 @@ pub(crate) enum Obstacle {
 
 pub(crate) struct Claim<'a> {
     pub board: &'a Board,
-    /// This process, and after it the other ranks for which it claims. All are served, or none.
-    pub members: &'a [Member],
-    pub share: GpuShare,
-    /// Picks so many of at least as many vacancies.
-    pub choose: &'a dyn Fn(Vec<Vacancy>, usize) -> Vec<Part>,
+    pub need: Need<'a>,
+    pub choose: Choose<'a>,
     /// The memory of each GPU that is neither in use nor promised to these holders. Only a claim by memory asks.
     pub rooms: &'a dyn Fn(&[Holder]) -> BTreeMap<ClaimKey, Room>,
 }
 
-/// What each member is to hold.
-type Allotment = Vec<Vec<Part>>;
-
 impl Claim<'_> {
     fn me(&self) -> ProcessId {
-        self.members[0].process
-    }
-
-    fn among(&self) -> IdSet<ClaimKey> {
-        self.members.iter().flat_map(|member| &member.granted).map(|&(_, key)| key).collect()
+        self.need.members[0].process
     }
 
     fn entry(&self, kind: Kind) -> Entry {
-        Entry { process: self.me(), parts: self.share.parts(), kind }
+        Entry { process: self.me(), parts: self.need.share.parts(), kind }
     }
 
     /// What it would take on a node where nobody else is, whose GPUs have these `rooms`. `None` if it can never be served.
     pub(crate) fn on_an_idle_node(&self, rooms: BTreeMap<ClaimKey, Room>) -> Option<Allotment> {
-        self.allot(&Ledger::new(std::iter::empty(), rooms), &self.among(), &emptiest)
+        self.need.allot(&Ledger::new(std::iter::empty(), rooms), &self.need.among(), &emptiest)
     }
 
     /// What it would take now, if it need not wait.
@@ -104,7 +97,9 @@ impl Claim<'_> {
         limit: Option<Duration>,
         on_waiting: impl FnOnce(Obstacle),
     ) -> io::Result<(Allotment, impl Fn(i32) -> bool)> {
-        let (start, mut on_waiting, mut has_last_look) = (Instant::now(), Some(on_waiting), true);
+        let start = Instant::now();
+        let mut on_waiting = Some(on_waiting);
+        let mut has_looked_twice = false;
         let mut waiting = Waiting::new(self)?;
         let promises = self.promise()?;
         loop {
@@ -121,15 +116,18 @@ impl Claim<'_> {
                 continue;
             }
             let Some(left) = limit.map_or(Some(Duration::MAX), |limit| limit.checked_sub(start.elapsed())) else {
+                if has_looked_twice {
+                    return Err(ErrorKind::TimedOut.into());
+                }
                 // What looked taken may be the entry of a task that is about to withdraw.
-                std::mem::take(&mut has_last_look)
-                    .then(|| std::thread::sleep(POSTING_TIME))
-                    .ok_or(ErrorKind::TimedOut)?;
+                std::thread::sleep(POSTING_TIME);
+                has_looked_twice = true;
                 continue;
             };
-            let behind = look.predecessor.as_ref().map(|(it, _)| Obstacle::Behind(it.process.pid));
-            if let Some((say, why)) =
-                on_waiting.take_if(|_| start.elapsed() >= MESSAGE_DELAY).zip(behind.or(look.obstacle))
+            let behind = look.predecessor.as_ref().map(|it| Obstacle::Behind(it.entry.process.pid));
+            if start.elapsed() >= MESSAGE_DELAY
+                && let Some(why) = behind.or(look.obstacle)
+                && let Some(say) = on_waiting.take()
             {
                 say(why);
             }
@@ -139,56 +137,41 @@ impl Claim<'_> {
 
     /// Posts how much memory each member is to have. That comes first, so that nobody sees a holder without its promise.
     fn promise(&self) -> io::Result<Vec<board::Posted<'_>>> {
-        let entry = |member: &Member| Entry {
-            process: member.process,
-            ..self.entry(Kind::Promise { mebibytes: self.share.mebibytes() })
+        let GpuShare::Mebibytes(mebibytes) = self.need.share else { return Ok(Vec::new()) };
+        let promise = |member: &Member| Entry { process: member.process, ..self.entry(Kind::Promise { mebibytes }) };
+        self.need.members.iter().map(|member| self.board.post_for_now(promise(member))).collect()
+    }
+
+    /// Reads the board. `ignored` are waiters that have let their turn go unused.
+    fn look(&self, mine: Standing, ignored: &[ProcessId]) -> io::Result<Look> {
+        let entries = self.board.entries()?;
+        let holders = self.board.holders(&entries);
+        let mut waiters = self.board.waiters(&entries);
+        waiters.retain(|waiter| {
+            let process = waiter.standing.process;
+            // One that has just been served has not yet withdrawn its place in the queue.
+            let is_served = holders.iter().any(|holder| holder.process == process);
+            process != mine.process && !is_served && !ignored.contains(&process)
+        });
+        let rooms = match self.need.share {
+            GpuShare::Mebibytes(_) => (self.rooms)(&holders),
+            GpuShare::OneOf(_) => BTreeMap::new(),
         };
-        self.members
-            .iter()
-            .filter(|_| self.share.mebibytes() > 0)
-            .map(|member| self.board.post_for_now(entry(member)))
-            .collect()
+        Ok(Queue { holders, waiters, rooms }.look(&self.need, mine, |waiter| self.board.is_awake(waiter)))
     }
 
     fn best_allotment(&self, Look { ledger, open, obstacle, .. }: &Look) -> Option<Allotment> {
+        if obstacle.is_some() {
+            return None;
+        }
         // The best choice for each member may leave too little for the last.
-        obstacle
-            .is_none()
-            .then(|| self.allot(ledger, open, self.choose).or_else(|| self.allot(ledger, open, &emptiest)))?
-    }
-
-    /// Serves each member in turn from the `open` GPUs.
-    fn allot(
-        &self,
-        ledger: &Ledger,
-        open: &IdSet<ClaimKey>,
-        choose: &dyn Fn(Vec<Vacancy>, usize) -> Vec<Part>,
-    ) -> Option<Allotment> {
-        let mut ledger = ledger.clone();
-        let serve = |member: &Member| {
-            let vacancy = |&(gpu, key): &(GpuIndex, ClaimKey)| {
-                let (number, holders) = ledger.vacancy(key, self.share).filter(|_| open.contains(key))?;
-                Some(Vacancy { part: Part { gpu, number }, holders, is_in_other_use: false })
-            };
-            let vacancies: Vec<_> = member.granted.iter().filter_map(vacancy).collect();
-            let parts = (vacancies.len() >= member.wanted).then(|| choose(vacancies, member.wanted))?;
-            member.keys_of(&parts).for_each(|(key, number)| ledger.take(key, number, self.share));
-            Some(parts)
-        };
-        self.members.iter().map(serve).collect()
-    }
-
-    fn shortfall(&self, ledger: &Ledger, open: &IdSet<ClaimKey>) -> Option<Obstacle> {
-        self.allot(ledger, open, &emptiest).is_none().then(|| Obstacle::TooFew {
-            needed: self.members.iter().map(|member| member.wanted).sum(),
-            free: open.iter().filter(|&gpu| ledger.vacancy(gpu, self.share).is_some()).count(),
-        })
+        self.need.allot(ledger, open, self.choose).or_else(|| self.need.allot(ledger, open, &emptiest))
     }
 
     /// `known` are the holders that the allotment allows for.
     fn try_to_hold(&self, allotment: &Allotment, known: &[Holder]) -> io::Result<bool> {
         let (mut posted, mut taken) = (Vec::new(), Vec::new());
-        for (member, parts) in self.members.iter().zip(allotment) {
+        for (member, parts) in self.need.members.iter().zip(allotment) {
             for (gpu, part) in member.keys_of(parts) {
                 posted.push(
                     self.board
@@ -198,14 +181,16 @@ impl Claim<'_> {
             }
         }
         let is_new =
-            |other: &&Holder| !known.contains(other) && self.members.iter().all(|it| it.process != other.process);
+            |other: &&Holder| !known.contains(other) && self.need.members.iter().all(|it| it.process != other.process);
         // Any newcomer may have been promised the same memory.
         let can_share = |other: &Holder, part| {
-            matches!(self.share, GpuShare::OneOf(_)) && other.share == self.share && other.part != part
+            matches!(self.need.share, GpuShare::OneOf(_)) && other.share == self.need.share && other.part != part
         };
         let conflicts = |other: &Holder| taken.iter().any(|&(gpu, part)| other.gpu == gpu && !can_share(other, part));
         let is_held = !self.board.holders_now()?.iter().filter(is_new).any(conflicts);
-        posted.into_iter().filter(|_| is_held).for_each(board::Posted::keep);
+        if is_held {
+            posted.into_iter().for_each(board::Posted::keep);
+        }
         Ok(is_held)
     }
 }
@@ -225,9 +210,4 @@ impl Member {
         parts.sort_by_key(|part| part.gpu);
         Ok(parts)
     }
-}
-
-fn emptiest(mut vacancies: Vec<Vacancy>, wanted: usize) -> Vec<Part> {
-    vacancies.sort_by_key(|vacancy| vacancy.holders);
-    vacancies.into_iter().take(wanted).map(|vacancy| vacancy.part).collect()
 }

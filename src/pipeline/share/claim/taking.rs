@@ -18,11 +18,11 @@ use crate::model::{
 };
 use crate::os::wait;
 use crate::peers::claims::board::{Board, DIRECTORY, Entry, Kind};
-use crate::peers::claims::{self, Claim, Holder, Member};
+use crate::peers::claims::{self, Claim, Holder, Member, Need};
 use crate::pipeline::{Live, Setup};
 use crate::plan::claim;
 
-/// How long a rank sleeps at a time while local rank 0 waits in line for it.
+/// How long a rank sleeps at a time while local rank 0 queues for it.
 const NAP: Duration = Duration::from_secs(60);
 
 /// Has `task` served from the node's board.
@@ -141,7 +141,12 @@ impl Taking<'_> {
             rooms.extend(memory::rooms(self.setup, &memory::read(self.setup), holders));
             rooms
         };
-        action(&Claim { board: &self.board, members, share: self.spec.share, choose: &choose, rooms: &rooms })
+        action(&Claim {
+            board: &self.board,
+            need: Need { members, share: self.spec.share },
+            choose: &choose,
+            rooms: &rooms,
+        })
     }
 
     /// Returns what this process would take on an idle node.
@@ -150,7 +155,7 @@ impl Taking<'_> {
             Error::Usage(format!(
                 "--claim can never be met: the node's {} need each other, and do not fit on {} at once. Run fewer \
                  ranks, or let them share with --claims-per-gpu",
-                count(claim.members.len(), "rank"),
+                count(claim.need.members.len(), "rank"),
                 count(self.me.granted.len(), "GPU"),
             ))
         })
