@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::builder::{BoolishValueParser, OsStringValueParser, PossibleValue, TypedValueParser};
-use clap::{Args, ValueEnum};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, ValueEnum};
 use strum::{EnumMessage, VariantArray};
 
 use crate::config::intent::{Choices, PlacementChoices, SharingChoices, WatchChoices};
@@ -76,6 +77,18 @@ pub(crate) struct CommonArgs {
     /// Hide warnings
     #[arg(short, long, env = "GPURUN_QUIET", value_parser = BoolishValueParser::new(), help_heading = "Output")]
     pub quiet: bool,
+}
+
+impl CommonArgs {
+    /// Those of these options that stand on the command line, in their order there.
+    pub(super) fn typed(matches: &ArgMatches) -> Vec<clap::Arg> {
+        let all = Self::augment_args(clap::Command::default());
+        let is_typed =
+            |option: &&clap::Arg| matches.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine);
+        let mut typed: Vec<_> = all.get_arguments().filter(is_typed).cloned().collect();
+        typed.sort_by_key(|option| matches.index_of(option.get_id().as_str()));
+        typed
+    }
 }
 
 #[derive(Clone, Debug, Default, Args)]

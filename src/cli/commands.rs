@@ -1,18 +1,17 @@
 //! The commands other than a launch: their options, and the function that each one calls.
 
-use std::ffi::OsString;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::args::{CommonArgs, RankArgs, SiteArgs};
+use super::args::{RankArgs, SiteArgs};
+use super::doctor::DoctorArgs;
 use super::plan::PlanArgs;
-use crate::diagnose::doctor::Doctor;
 use crate::diagnose::profile_check::ProfileCheck;
 use crate::diagnose::ranks::Ranks;
 use crate::diagnose::watch::Watch;
-use crate::diagnose::{audit, claims, doctor, explain, whereabouts};
+use crate::diagnose::{audit, claims, explain, whereabouts};
 use crate::model::parse::Seconds;
 use crate::model::{Result, Vendor};
 use crate::os::sysroot::Sysroot;
@@ -65,16 +64,7 @@ pub(crate) enum Command {
         json: bool,
     },
     /// Check this node, and a program, before a big job
-    Doctor {
-        /// The program, which is examined but not run
-        #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
-        command: Vec<OsString>,
-        /// Instead print one line of facts about this node, which `gpurun audit` compares with the other nodes'
-        #[arg(long, conflicts_with = "command")]
-        report: bool,
-        #[command(flatten)]
-        common: Box<CommonArgs>,
-    },
+    Doctor(Box<DoctorArgs>),
     /// Find the first failure in a job's log, and say how to mend it
     Explain {
         /// The logs, which may be gzipped [default: standard input]
@@ -184,13 +174,11 @@ impl Command {
         match self {
             Self::Plan(plan) => plan.run()?,
             Self::Where { json, vendor, site, rank } => whereabouts::run(&site.into(), &rank.into(), vendor, json)?,
-            Self::Ranks { pid, job, json, root } => return Ranks { pids: pid, job }.run(root.into(), json).map(status),
-            Self::Audit { files, json } => return audit::run(&files, json).map(status),
-            Self::Doctor { report: true, common, .. } => doctor::report::run(&Site::from(common.site).root())?,
-            Self::Doctor { command, common, .. } => {
-                let doctor = Doctor { site: common.site.into(), options: common.options.into(), command };
-                return doctor.run(common.json, common.strict).map(status);
+            Self::Ranks { pid, job, json, root } => {
+                return Ranks { pids: pid, job }.run(root.into(), json).map(status);
             }
+            Self::Audit { files, json } => return audit::run(&files, json).map(status),
+            Self::Doctor(doctor) => return doctor.run().map(status),
             Self::Explain { files, json, site } => explain::run(&files, &profiles::in_force(&site.into())?, json)?,
             Self::Watch { interval, count, output, pid, cgroup, sysroot } => {
                 Watch { interval, count, output, pid, cgroup }.run(Sysroot::new(sysroot.as_deref()))?

@@ -65,8 +65,14 @@ impl Invocation {
         parser.build();
         let matches = matches(parser, &[name, &line.options, arguments].concat(), env, |_| false)?;
         let mut command = Command::from_arg_matches(&matches)?;
-        if let (Command::Plan(plan), Some((_, matches))) = (&mut command, matches.subcommand()) {
-            plan.remember_options(matches);
+        match (&mut command, matches.subcommand()) {
+            (Command::Plan(plan), Some((_, matches))) => plan.remember_options(matches),
+            (Command::Doctor(doctor), Some((_, matches))) => {
+                if let Some(mistake) = doctor.mistake(matches) {
+                    return Ok(Self::Refused(usage(&mistake)));
+                }
+            }
+            _ => {}
         }
         Ok(Self::Command(Box::new(command)))
     }

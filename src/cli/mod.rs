@@ -3,6 +3,7 @@
 
 pub(crate) mod args;
 mod commands;
+mod doctor;
 mod help;
 mod helper;
 mod invocation;

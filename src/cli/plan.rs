@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
 
 use super::args::CommonArgs;
@@ -53,16 +52,17 @@ pub(crate) struct PlanArgs {
 impl PlanArgs {
     /// Keeps the options that a launch takes too, for the launch line.
     pub(super) fn remember_options(&mut self, matches: &ArgMatches) {
-        let is_detected_there = matches!(&self.common.site.profile[..], [only] if built_in::named(only).is_some_and(|it| !it.signatures.is_empty()));
-        let of_launch = CommonArgs::augment_args(clap::Command::default());
-        let is_kept = |option: &&clap::Arg| {
-            let id = option.get_id().as_str();
-            matches.value_source(id) == Some(ValueSource::CommandLine)
-                && !(["json", "sysroot"].contains(&id) || id == "profile" && is_detected_there)
+        let is_detected_there = match &self.common.site.profile[..] {
+            [only] => built_in::named(only).is_some_and(|profile| !profile.signatures.is_empty()),
+            _ => false,
         };
-        let mut options: Vec<_> = of_launch.get_arguments().filter(is_kept).collect();
-        options.sort_by_key(|option| matches.index_of(option.get_id().as_str()));
-        self.options = options.into_iter().flat_map(|option| as_words(option, matches)).collect();
+        let is_kept = |option: &&clap::Arg| match option.get_id().as_str() {
+            "json" | "sysroot" => false,
+            "profile" => !is_detected_there,
+            _ => true,
+        };
+        let typed = CommonArgs::typed(matches);
+        self.options = typed.iter().filter(is_kept).flat_map(|option| as_words(option, matches)).collect();
     }
 
     pub(crate) fn run(self) -> Result<()> {

@@ -133,3 +133,20 @@ fn inputs_at_the_stated_limits_are_planned() {
     assert_eq!(sandbox.run("gpurun -p ranks.toml -- printenv TOOL").quiet(), "1");
     assert!(sandbox.run("gpurun plan -q -p node.toml -n 4096 --json").plan().cpus().ends_with(" 16380-16383"));
 }
+
+#[test]
+fn doctors_report_refuses_the_options_that_it_would_ignore() {
+    let sandbox = Sandbox::with_gpus();
+    let report = |variables: &str, options: &str| {
+        sandbox.run(&format!("{variables} gpurun doctor --report --sysroot t {options}"))
+    };
+    report("", "-p nosuch").refused(125, &["unknown profile `nosuch`"]);
+    report("", "-p nosuch --strict").refused(125, &["--strict has no effect on doctor --report", "Drop it"]);
+    report("", "--cores 2").refused(125, &["--cores has no effect"]);
+
+    // These are exported for the job's launches, and must not stop the check at its head.
+    let exported = "GPURUN_STRICT=1 GPURUN_CORES=2 GPURUN_PROFILE=nosuch";
+    let plain = report("", "").json();
+    assert_eq!(report(exported, "").json(), plain);
+    assert_eq!(report("", "-p frontier --json -q").json(), plain);
+}

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use crate::discover::processes::{self, ProcessTable};
 use crate::discover::{self, health};
 use crate::launcher::{self, JobNodes, Process};
-use crate::model::{Defect, Health, Numa, Result, hosts};
+use crate::model::{Defect, Health, Numa, Result, Warnings, hosts};
 use crate::os::process;
-use crate::os::sysroot::Sysroot;
 use crate::report::node_line::{FELLOWS_LIMIT, NodeLine, NumaMemory};
 use crate::report::output;
+use crate::site::Site;
 
 /// A process is busy if it wants half a core or more throughout this time. Most daemons' bursts are shorter.
 const WATCHED: Duration = Duration::from_millis(500);
@@ -19,8 +19,15 @@ const BUSY_PERCENT: u64 = 50;
 /// How many of the following nodes a line names where the job's whole list is too long.
 const FOLLOWING: usize = 64;
 
-pub(crate) fn run(root: &Sysroot) -> Result<()> {
-    let (cpus, job) = (discover::cpus_and_memory(root)?, JobNodes::of(&Process::this(root)?));
+pub(crate) fn run(site: &Site) -> Result<()> {
+    let root = &site.root();
+    let process = Process::this(root)?;
+    // The facts depend on no profile, so a broken one at the site does not stop this. A name that the user gives must be right.
+    if !site.profiles.is_empty() {
+        site.profile(&process, &mut Warnings::default())?;
+    }
+    let cpus = discover::cpus_and_memory(root)?;
+    let job = JobNodes::of(&process);
     let mebibytes = |bytes: u64| u32::try_from(bytes >> 20).unwrap_or(u32::MAX);
     let memory = |&Numa { id, .. }: &Numa| {
         let (available, total) = discover::available_memory(root, id).filter(|&(_, total)| total > 0)?;
