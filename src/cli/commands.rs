@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 
+use clap::builder::BoolishValueParser;
 use clap::{Args, Subcommand};
 
 use super::args::{RankArgs, SiteArgs};
@@ -29,9 +30,8 @@ pub(crate) enum Command {
     Plan(Box<PlanArgs>),
     /// Print this process's CPUs, memory, GPUs, NIC and tuning variables
     Where {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        format: FormatArg,
         /// Whose GPUs to report on a node that has several vendors'
         #[arg(long, env = "GPURUN_VENDOR")]
         vendor: Option<Vendor>,
@@ -48,9 +48,8 @@ pub(crate) enum Command {
         /// Look only at this job, or at JOB.STEP
         #[arg(long, value_name = "ID")]
         job: Option<String>,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        format: FormatArg,
         #[command(flatten)]
         root: SysrootArg,
     },
@@ -59,9 +58,8 @@ pub(crate) enum Command {
         /// Output of `where`, --report or `doctor --report`, or files of --watch-log [default: standard input]
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        format: FormatArg,
     },
     /// Check this node, and a program, before a big job
     Doctor(Box<DoctorArgs>),
@@ -70,9 +68,8 @@ pub(crate) enum Command {
         /// The logs, which may be gzipped [default: standard input]
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        format: FormatArg,
         #[command(flatten)]
         site: SiteArgs,
     },
@@ -99,9 +96,8 @@ pub(crate) enum Command {
     },
     /// List who holds each GPU under --claim, and who is waiting
     Claims {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        format: FormatArg,
         #[command(flatten)]
         root: SysrootArg,
     },
@@ -156,6 +152,13 @@ pub(crate) enum ProfileCommand {
 }
 
 #[derive(Debug, Args)]
+pub(crate) struct FormatArg {
+    /// Print JSON
+    #[arg(long, env = "GPURUN_JSON", value_parser = BoolishValueParser::new())]
+    json: bool,
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct SysrootArg {
     /// Read the hardware's /sys, /proc/driver and /dev under DIR
     #[arg(long, env = "GPURUN_SYSROOT", value_name = "DIR")]
@@ -173,17 +176,21 @@ impl Command {
     pub(crate) fn run(self) -> Result<u8> {
         match self {
             Self::Plan(plan) => plan.run()?,
-            Self::Where { json, vendor, site, rank } => whereabouts::run(&site.into(), &rank.into(), vendor, json)?,
-            Self::Ranks { pid, job, json, root } => {
-                return Ranks { pids: pid, job }.run(root.into(), json).map(status);
+            Self::Where { format, vendor, site, rank } => {
+                whereabouts::run(&site.into(), &rank.into(), vendor, format.json)?
             }
-            Self::Audit { files, json } => return audit::run(&files, json).map(status),
+            Self::Ranks { pid, job, format, root } => {
+                return Ranks { pids: pid, job }.run(root.into(), format.json).map(status);
+            }
+            Self::Audit { files, format } => return audit::run(&files, format.json).map(status),
             Self::Doctor(doctor) => return doctor.run().map(status),
-            Self::Explain { files, json, site } => explain::run(&files, &profiles::in_force(&site.into())?, json)?,
+            Self::Explain { files, format, site } => {
+                explain::run(&files, &profiles::in_force(&site.into())?, format.json)?
+            }
             Self::Watch { interval, count, output, pid, cgroup, sysroot } => {
                 Watch { interval, count, output, pid, cgroup }.run(Sysroot::new(sysroot.as_deref()))?
             }
-            Self::Claims { json, root } => claims::run(&root.into(), json)?,
+            Self::Claims { format, root } => claims::run(&root.into(), format.json)?,
             Self::Profile(ProfileCommand::List(site)) => profiles::list(&site.into())?,
             Self::Profile(ProfileCommand::Show { names, site }) => {
                 profiles::show(&Site { profiles: [site.profile, names].concat(), sysroot: site.sysroot })?

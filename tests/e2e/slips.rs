@@ -150,3 +150,26 @@ fn doctors_report_refuses_the_options_that_it_would_ignore() {
     assert_eq!(report(exported, "").json(), plain);
     assert_eq!(report("", "-p frontier --json -q").json(), plain);
 }
+
+#[test]
+fn the_variable_for_json_applies_to_every_command_that_has_the_option() {
+    let sandbox = Sandbox::with_gpus();
+    sandbox.run("gpurun where --sysroot t >log").ok();
+    for (command, key) in [
+        ("--dry-run", "ranks"),
+        ("plan", "ranks"),
+        ("doctor", "checks"),
+        ("where", "cpus"),
+        ("ranks --job nosuch", "ranks"),
+        ("audit log", "findings"),
+        ("explain log", "findings"),
+        ("claims", "gpus"),
+    ] {
+        let run = |value| sandbox.run(&format!("GPURUN_SYSROOT=t GPURUN_JSON={value} gpurun {command}"));
+        assert!(run("1").json().get(key).is_some(), "{command}");
+        for no in ["0", ""] {
+            let text = run(no).out;
+            assert!(!text.is_empty() && !text.starts_with('{'), "{command}: {text}");
+        }
+    }
+}
