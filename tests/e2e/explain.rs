@@ -131,6 +131,58 @@ fn a_profile_extends_the_catalogue() {
     assert_has(ran.quiet(), &["Tidy up.", "--with calm", "SLOW", "--with quda"]);
 }
 
+/// The lines of `log` that show a profile's one symptom, which has these keys besides its advice. 0 if it is not found.
+fn lines_showing(keys: &str, log: &str) -> u64 {
+    let sandbox = Sandbox::new();
+    sandbox.write("p.toml", format!("[symptom.mine]\ncause = 'Full.'\nremedy = 'Tidy up.'\n{keys}")).write("log", log);
+    let ran = sandbox.run("gpurun explain --json -p p.toml log");
+    ran.quiet();
+    let report = ran.json();
+    items(&report["findings"]).find(|it| it["name"] == "mine").map_or(0, |it| it["lines"].as_u64().unwrap())
+}
+
+#[test]
+fn a_star_spans_thousands_of_bytes_but_never_a_lines_end() {
+    let gap = "x".repeat(50_000);
+    for (log, lines) in [
+        (format!("write failed {gap} quota is used up"), 1),
+        (format!("write failed {gap}\nquota is used up"), 0),
+        (format!("quota is used up {gap} write failed"), 0),
+        ("write failed\nquota is used up".into(), 0),
+        ("write failed\rquota is used up".into(), 0),
+        (format!("write failed, quota is used up {gap} so trying {gap} again"), 0),
+        ("write failed, quota is used up\nso trying again".into(), 1),
+    ] {
+        let keys = "message = 'write failed*quota is used up'\nunless-line = 'so trying*again'";
+        assert_eq!(lines_showing(keys, &log), lines, "{:?}", log.replace(&gap, "..."));
+    }
+}
+
+#[test]
+fn huge_and_odd_patterns_work_on_huge_lines() {
+    let long = "a".repeat(200_000);
+    let nested = Vec::from_iter((1..=100).map(|length| format!("'{}*b'", &long[..length]))).join(", ");
+    // Trying the pattern afresh at each of a line's `a`s, or going back for each star, would take hours.
+    for (message, log, lines) in [
+        (format!("'{long}b'"), format!("{long}{long}\n{}{long}b\n", format!("{:.20}\n", long).repeat(10_000)), 1),
+        (format!("'{}b'", "a*".repeat(100_000)), format!("{long}\n{long}b\n"), 1),
+        (format!("[{nested}]"), format!("{long}\n{long}b\n"), 1),
+        ("'aaaa*b'".into(), format!("{}b\n", long.repeat(15)), 1),
+        ("['', '*', '***']".into(), "anything\n".into(), 0),
+        (r#""one\ntwo""#.into(), "one\ntwo\n".into(), 0),
+        ("'aééééééééé*(.[?'".into(), "aééééééééé and (.[?\n".into(), 1),
+    ] {
+        assert_eq!(lines_showing(&format!("message = {message}"), &log), lines, "{message:.40}");
+    }
+}
+
+#[test]
+fn too_many_patterns_are_refused() {
+    let patterns = Vec::from_iter((0..5000).map(|number| format!("'message {number}'"))).join(", ");
+    let profile = format!("[symptom.many]\nmessage = [{patterns}]\ncause = 'Full.'\nremedy = 'Tidy up.'");
+    Sandbox::new().write("p.toml", profile).run("gpurun explain -p p.toml").refused(125, &["at most 5000"]);
+}
+
 #[test]
 fn it_says_so_when_it_knows_nothing() {
     assert_has(run("echo 'ibv_reg_mr(x) succeeded' | gpurun explain").quiet(), &["No known failure"]);

@@ -10,13 +10,14 @@ use std::path::PathBuf;
 
 use comfy_table::Color;
 use indexmap::IndexMap;
+use memchr::memmem::Finder;
 use serde::Serialize;
 
 use self::findings::Finding;
 use self::launches::{Launch, Launches};
 use self::nodes::{Comparison, Nodes};
 use self::usage::{Summary, Tally};
-use super::logs::{self, Line, Matcher};
+use super::logs;
 use crate::model::text::{count, join, or_dash, printable};
 use crate::model::{CpuSet, Error, GpuIndex, LocalRank, Memory, Result, hosts};
 use crate::report::exclude;
@@ -107,18 +108,38 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
 }
 
 fn read(files: &[PathBuf]) -> Result<Records> {
-    let mut all = Records::default();
-    let matcher = Matcher::new(&[MARK, usage_line::MARK, node_line::MARK]);
-    let mut add = |&Line { text: line, .. }: &Line<'_, '_>| {
-        let read = (Usage::parse(line).map(|usage| usage.map(|it| all.watched.add(it))))
-            .or_else(|| NodeLine::parse(line).map(|node| node.map(|it| all.nodes.add(it))))
-            .or_else(|| Whereabouts::parse(&String::from_utf8_lossy(line)).map(|it| it.map(|it| all.launches.add(it))));
-        all.damaged += usize::from(read == Some(None));
-    };
+    let mut records = Records::default();
+    let marks = [MARK, usage_line::MARK, node_line::MARK].map(Finder::new);
     for file in logs::inputs(files) {
-        logs::search(file, [&matcher], |line, _| add(line))?;
+        logs::read(file, |line| {
+            if marks.iter().any(|mark| mark.find(line.text).is_some()) {
+                records.add(line.text);
+            }
+        })?;
     }
-    Ok(all)
+    Ok(records)
+}
+
+impl Records {
+    /// Adds the record that `line` holds, if any.
+    fn add(&mut self, line: &[u8]) {
+        if let Some(record) = Usage::parse(line) {
+            match record {
+                Some(usage) => self.watched.add(usage),
+                None => self.damaged += 1,
+            }
+        } else if let Some(record) = NodeLine::parse(line) {
+            match record {
+                Some(node) => self.nodes.add(node),
+                None => self.damaged += 1,
+            }
+        } else if let Some(record) = Whereabouts::parse(&String::from_utf8_lossy(line)) {
+            match record {
+                Some(whereabouts) => self.launches.add(whereabouts),
+                None => self.damaged += 1,
+            }
+        }
+    }
 }
 
 fn layouts(launch: &Launch) -> impl Iterator<Item = Layout<'_>> {

@@ -1,7 +1,9 @@
 //! `gpurun explain`.
 
 mod first;
+mod pattern;
 mod scan;
+mod search;
 
 use std::borrow::Cow;
 use std::path::PathBuf;

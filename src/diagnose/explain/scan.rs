@@ -1,21 +1,26 @@
 //! Which of the catalogue's failures a log shows, and what else in it tells their causes apart.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
-use memchr::memmem;
 
 use super::first::{self, Failures, Known};
+use super::pattern::Pattern;
+use super::search::{Hits, Search};
 use crate::config::profile::Symptom;
-use crate::diagnose::logs::{self, Line, Matcher, Position};
-use crate::model::Result;
+use crate::config::profile::symptom::Role;
+use crate::diagnose::logs::{self, Line, Position};
+use crate::model::{Error, Result};
 use crate::report::whereabouts::MARK;
 
-/// How much of a line on each side of a pattern's longest part is matched against the rest of it, and is quoted.
-const CONTEXT: usize = 100;
-/// How much of a line is searched for a sign, or for what cancels a message. It is more than any whereabouts take.
-const WIDE_CONTEXT: usize = 4000;
+/// How much of a line is quoted on each side of a pattern's longest part.
+const QUOTED: usize = 100;
+/// How far into a line a launcher's labels can push the start of gpurun's own message.
+const LABELS_LIMIT: usize = 400;
+/// The time and the memory of a search grow with the number of patterns.
+const PATTERN_LIMIT: usize = 5000;
 
 /// What a pattern stands for, by places in the catalogue and among a symptom's cases.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -41,23 +46,25 @@ pub(super) struct Scan<'a> {
     pub failures: Failures<'a>,
 }
 
-/// A pattern of the catalogue, and the part of it that is searched for.
-struct Pattern<'c> {
-    meaning: Meaning,
-    text: &'c str,
-    part: &'c str,
+/// The catalogue's patterns.
+struct Patterns<'c> {
+    /// Those that every line is searched for.
+    sought: Vec<(Meaning, Pattern<'c>)>,
+    /// By place in the catalogue: the symptom's role, and the patterns that cancel its message on the same line.
+    symptoms: Vec<(Role, Vec<Pattern<'c>>)>,
+    /// How gpurun's own lines begin. Its warnings quote the failures that they predict, and must not count as those.
+    own_lines: [Pattern<'c>; 3],
 }
 
 pub(super) fn scan<'a>(files: &'a [PathBuf], catalogue: &[(String, Symptom)]) -> Result<Scan<'a>> {
-    let pattern = |(meaning, text)| Some(Pattern { meaning, text, part: longest_part(text)? });
-    let patterns: Vec<_> = patterns(catalogue).filter_map(pattern).collect();
-    let (parts, words): (Vec<_>, _) = (patterns.iter().map(|it| it.part).collect(), first::words());
-    let (of_catalogue, of_words) = (Matcher::new(&parts), Matcher::of_words(&words));
+    let patterns = Patterns::of(catalogue)?;
+    let search = Search::new(&first::words(), patterns.sought.iter().map(|(_, pattern)| pattern).collect())?;
     let mut scan = Scan::default();
+    let mut hits = Hits::default();
     for file in logs::inputs(files) {
-        let lines = logs::search(file, [&of_catalogue, &of_words], |line, [hits, words]| {
-            let known = hits.iter().filter_map(|hit| scan.add(line, hit.start, &patterns[hit.needle], catalogue)).min();
-            scan.failures.add(line, words, known);
+        let lines = logs::read(file, |line| {
+            search.find(line.text, &mut hits);
+            scan.add_line(line, &hits, &patterns);
         })?;
         scan.failures.end_file(lines);
         scan.has_text |= lines > 0;
@@ -66,77 +73,95 @@ pub(super) fn scan<'a>(files: &'a [PathBuf], catalogue: &[(String, Symptom)]) ->
     Ok(scan)
 }
 
-impl<'a> Scan<'a> {
-    /// Records what the line shows, if it holds the whole of a pattern whose longest part is at `start`.
-    fn add(
-        &mut self,
-        &Line { text, at, .. }: &Line<'_, 'a>,
-        start: usize,
-        pattern: &Pattern<'_>,
-        catalogue: &[(String, Symptom)],
-    ) -> Option<Known> {
-        let around =
-            |reach: usize| &text[start.saturating_sub(reach)..text.len().min(start + pattern.part.len() + reach)];
-        let Meaning::Message(kind) = pattern.meaning else {
-            if !self.seen.contains(&pattern.meaning) && holds(around(WIDE_CONTEXT), pattern.text) {
-                self.seen.insert(pattern.meaning);
+impl<'c> Patterns<'c> {
+    fn of(catalogue: &'c [(String, Symptom)]) -> Result<Self> {
+        let mut sought = Vec::new();
+        let mut symptoms = Vec::new();
+        for (kind, (_, symptom)) in catalogue.iter().enumerate() {
+            let mut seek = |meaning, texts: &'c [String]| {
+                sought.extend(texts.iter().map(|text| (meaning, Pattern::new(text))));
+            };
+            seek(Meaning::Message(kind), &symptom.message);
+            seek(Meaning::Cancels(kind), &symptom.unless_log);
+            for (place, case) in symptom.cases.iter().enumerate() {
+                seek(Meaning::Sign(kind, place), &case.sign);
             }
-            return None;
-        };
-        let (symptom, is_counted) = (&catalogue[kind].1, self.found.get(&kind).is_some_and(|it| it.last == at));
-        if is_counted || !holds(around(CONTEXT), pattern.text) || is_ours(&text[..start]) {
-            return None;
+            symptoms.push((symptom.role, Vec::from_iter(symptom.unless_line.iter().map(|text| Pattern::new(text)))));
         }
-        if symptom.unless_line.iter().any(|it| holds(around(WIDE_CONTEXT), it)) {
-            return Some(Known::Harmless);
+        let count = sought.len() + symptoms.iter().map(|(_, unless_line)| unless_line.len()).sum::<usize>();
+        if count > PATTERN_LIMIT {
+            return Err(Error::Usage(format!(
+                "the profile's symptoms and the built-in ones have {count} patterns, but explain can search for at \
+                 most {PATTERN_LIMIT}. Remove some from the profile"
+            )));
         }
-        let quotation = || String::from_utf8_lossy(around(CONTEXT)).trim().into();
-        let first_of_kind = || Found { first: at, last: at, quotation: quotation(), lines: 0 };
-        let found = self.found.entry(kind).or_insert_with(first_of_kind);
-        (found.last, found.lines) = (at, found.lines + 1);
-        Some(if self.seen.contains(&Meaning::Cancels(kind)) { Known::Harmless } else { Known::As(symptom.role, start) })
+        let own_lines = ["gpurun: *: warning [", "gpurun: warning [", MARK].map(Pattern::new);
+        Ok(Self { sought, symptoms, own_lines })
+    }
+
+    fn is_own_line(&self, line_so_far: &[u8]) -> bool {
+        let start = &line_so_far[..line_so_far.len().min(LABELS_LIMIT)];
+        self.own_lines.iter().any(|pattern| pattern.is_in(start))
     }
 }
 
-fn patterns(catalogue: &[(String, Symptom)]) -> impl Iterator<Item = (Meaning, &str)> {
-    catalogue.iter().enumerate().flat_map(|(kind, (_, symptom))| {
-        let signs = symptom.cases.iter().enumerate().map(move |(case, it)| (Meaning::Sign(kind, case), &it.sign));
-        let lists = [(Meaning::Message(kind), &symptom.message), (Meaning::Cancels(kind), &symptom.unless_log)];
-        lists.into_iter().chain(signs).flat_map(|(meaning, list)| list.iter().map(move |text| (meaning, text.as_str())))
-    })
-}
+impl<'a> Scan<'a> {
+    fn add_line(&mut self, line: &Line<'_, 'a>, hits: &Hits, patterns: &Patterns<'_>) {
+        if hits.words.is_empty() && hits.patterns.is_empty() {
+            return;
+        }
+        let mut judgements = Vec::new();
+        for hit in &hits.patterns {
+            match patterns.sought[hit.pattern].0 {
+                Meaning::Message(kind) => judgements.extend(self.add_message(line, kind, &hit.longest_part, patterns)),
+                other => _ = self.seen.insert(other),
+            }
+        }
+        self.failures.add(line, &hits.words, judgements.into_iter().min());
+    }
 
-/// Whether gpurun wrote the line. Its warnings quote the failures that they predict, and must not count as those.
-fn is_ours(line_so_far: &[u8]) -> bool {
-    let start = &line_so_far[..line_so_far.len().min(4 * CONTEXT)];
-    ["gpurun: *: warning [", "gpurun: warning [", MARK].iter().any(|pattern| holds(start, pattern))
-}
-
-fn longest_part(pattern: &str) -> Option<&str> {
-    pattern.split('*').filter(|part| !part.is_empty()).max_by_key(|part| part.len())
-}
-
-/// Whether the parts of `pattern` occur in `text`, in order.
-fn holds(text: &[u8], pattern: &str) -> bool {
-    pattern
-        .split('*')
-        .try_fold(text, |rest, part| Some(&rest[memmem::find(rest, part.as_bytes())? + part.len()..]))
-        .is_some()
+    /// Counts a line that holds a symptom's message, with its longest part at `part`. Returns what that says of the line.
+    fn add_message(
+        &mut self,
+        &Line { text, at, .. }: &Line<'_, 'a>,
+        kind: usize,
+        part: &Range<usize>,
+        patterns: &Patterns<'_>,
+    ) -> Option<Known> {
+        let is_counted = self.found.get(&kind).is_some_and(|found| found.last == at);
+        if is_counted || patterns.is_own_line(&text[..part.start]) {
+            return None;
+        }
+        let (role, unless_line) = &patterns.symptoms[kind];
+        if unless_line.iter().any(|pattern| pattern.is_in(text)) {
+            return Some(Known::Harmless);
+        }
+        let found = self.found.entry(kind).or_insert_with(|| {
+            let quoted = &text[part.start.saturating_sub(QUOTED)..text.len().min(part.end + QUOTED)];
+            Found { first: at, last: at, quotation: String::from_utf8_lossy(quoted).trim().into(), lines: 0 }
+        });
+        found.last = at;
+        found.lines += 1;
+        let is_cancelled = self.seen.contains(&Meaning::Cancels(kind));
+        Some(if is_cancelled { Known::Harmless } else { Known::As(*role, part.start) })
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::model::Environment;
-    use crate::site::search::Search;
+    use crate::site;
 
-    /// The shortest decides how fast a log is read.
+    /// A pattern without a long part would match by chance, and would have to be tried on many lines.
     #[test]
     fn every_built_in_pattern_has_a_long_part_and_every_failure_a_source() {
-        let catalogue = super::super::catalogue(&Search::new(&Environment::default()).load(&[]).unwrap()).unwrap();
-        let short: Vec<_> =
-            patterns(&catalogue).map(|it| it.1).filter(|it| longest_part(it).unwrap().len() < 12).collect();
-        assert_eq!(short, [""; 0]);
+        let profile = site::search::Search::new(&Environment::default()).load(&[]).unwrap();
+        let catalogue = super::super::catalogue(&profile).unwrap();
+        for (_, pattern) in Patterns::of(&catalogue).unwrap().sought {
+            let part = pattern.longest_part().unwrap();
+            assert!(part.len() >= 12, "{part}");
+        }
         assert!(catalogue.iter().all(|(_, symptom)| symptom.source.is_some()));
     }
 }

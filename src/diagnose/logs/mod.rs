@@ -1,15 +1,12 @@
-//! Searching jobs' logs of any size for a few fixed strings.
-
-mod matcher;
+//! Reading jobs' logs of any size, line by line.
 
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use memchr::{memchr, memchr_iter, memchr2, memrchr2};
+use memchr::{memchr, memchr2};
 
-pub(crate) use self::matcher::Matcher;
 use crate::model::text::printable;
 use crate::model::{Error, Result};
 use crate::os::text;
@@ -30,14 +27,7 @@ pub(crate) struct Position<'a> {
     pub line: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Hit {
-    /// Where in the line it begins, and which of the strings it is.
-    pub start: usize,
-    pub needle: usize,
-}
-
-/// A line that holds some of the strings.
+/// A line with its ending, and its surroundings.
 pub(crate) struct Line<'t, 'a> {
     pub text: &'t [u8],
     pub at: Position<'a>,
@@ -67,31 +57,35 @@ impl<'t, 'a> Line<'t, 'a> {
 }
 
 /// The files that were named, or else standard input.
-pub(crate) fn inputs(files: &[PathBuf]) -> impl Iterator<Item = &Path> {
-    files.iter().map(PathBuf::as_path).chain(files.is_empty().then_some(Path::new(STANDARD_INPUT)))
+pub(crate) fn inputs(files: &[PathBuf]) -> Vec<&Path> {
+    if files.is_empty() { vec![Path::new(STANDARD_INPUT)] } else { files.iter().map(PathBuf::as_path).collect() }
 }
 
-/// Calls `visit` with each line of `file` in which any of the `matchers` finds something, and with what each has found.
-/// Returns how many lines there are.
-pub(crate) fn search<'a, const N: usize>(
-    file: &'a Path,
-    matchers: [&Matcher<'_>; N],
-    mut visit: impl FnMut(&Line<'_, 'a>, [&[Hit]; N]),
-) -> Result<usize> {
-    let mut read = || -> io::Result<usize> {
-        let (mut reader, mut at) = (BufReader::new(open(file)?), Position { file, line: 1 });
-        let (mut block, mut previous, mut lines) = (Vec::new(), Vec::new(), 0);
-        while (&mut reader).take(BLOCK).read_to_end(&mut block)? > 0 {
-            (&mut reader).take(LINE_LIMIT).read_until(b'\n', &mut block)?;
-            let (text, is_whole) = (without_colour(&block), block.ends_with(b"\n"));
-            search_block(&previous, &text, matchers, &mut at, &mut visit);
-            previous = text[text.len().saturating_sub(LOOK_BACK)..].to_vec();
-            lines = at.line - usize::from(is_whole);
-            block.drain(..block.len().saturating_sub(if is_whole { 0 } else { OVERLAP }));
+/// Calls `visit` with each line of `file`. Returns how many lines there are.
+pub(crate) fn read<'a>(file: &'a Path, visit: impl FnMut(&Line<'_, 'a>)) -> Result<usize> {
+    read_blocks(file, visit).map_err(Error::io("read", file))
+}
+
+fn read_blocks<'a>(file: &'a Path, mut visit: impl FnMut(&Line<'_, 'a>)) -> io::Result<usize> {
+    let mut reader = BufReader::new(open(file)?);
+    let mut at = Position { file, line: 1 };
+    let mut block = Vec::new();
+    let mut previous = Vec::new();
+    let mut lines = 0;
+    while (&mut reader).take(BLOCK).read_to_end(&mut block)? > 0 {
+        (&mut reader).take(LINE_LIMIT).read_until(b'\n', &mut block)?;
+        let text = without_colour(&block);
+        visit_lines(&previous, &text, &mut at, &mut visit);
+        previous = text[text.len().saturating_sub(LOOK_BACK)..].to_vec();
+        if block.ends_with(b"\n") {
+            lines = at.line - 1;
+            block.clear();
+        } else {
+            lines = at.line;
+            block.drain(..block.len().saturating_sub(OVERLAP));
         }
-        Ok(lines)
-    };
-    read().map_err(Error::io("read", file))
+    }
+    Ok(lines)
 }
 
 /// The text of a log, which may be gzipped.
@@ -128,51 +122,60 @@ fn without_colour(text: &[u8]) -> Cow<'_, [u8]> {
 }
 
 /// `at` is the block's first line, and is left at the line after it.
-fn search_block<'a, const N: usize>(
-    previous: &[u8],
-    block: &[u8],
-    matchers: [&Matcher<'_>; N],
-    at: &mut Position<'a>,
-    visit: &mut impl FnMut(&Line<'_, 'a>, [&[Hit]; N]),
-) {
-    let mut hits = matchers.map(|matcher| matcher.hits(block));
-    let (mut unvisited, mut counted) = (hits.each_mut().map(Vec::as_mut_slice), 0);
-    while let Some(start) = unvisited.iter().filter_map(|hits| Some(hits.first()?.start)).min() {
-        // A progress bar ends its lines with a bare CR.
-        let begin = memrchr2(b'\n', b'\r', &block[..start]).map_or(0, |newline| newline + 1);
-        let end = memchr2(b'\n', b'\r', &block[start..]).map_or(block.len(), |length| start + length + 1);
-        let end = end + usize::from(block[end - 1..].starts_with(b"\r\n"));
-        at.line += memchr_iter(b'\n', &block[counted..begin]).count();
-        let in_line = unvisited.each_mut().map(|hits| {
-            let number = hits.iter().take_while(|hit| hit.start < end).count();
-            let in_line = hits.split_off_mut(..number).unwrap_or_default();
-            in_line.iter_mut().for_each(|hit| hit.start -= begin);
-            &*in_line
-        });
-        let (before, after) = ([previous, &block[..begin]], &block[end..]);
-        visit(&Line { text: &block[begin..end], at: *at, before, after }, in_line);
-        counted = begin;
+fn visit_lines<'a>(previous: &[u8], block: &[u8], at: &mut Position<'a>, visit: &mut impl FnMut(&Line<'_, 'a>)) {
+    let mut start = 0;
+    while start < block.len() {
+        let (before, rest) = block.split_at(start);
+        let (text, after) = rest.split_at(first_line_length(rest));
+        visit(&Line { text, at: *at, before: [previous, before], after });
+        // Lines are numbered as an editor does, for which a bare CR ends none.
+        if text.ends_with(b"\n") {
+            at.line += 1;
+        }
+        start += text.len();
     }
-    at.line += memchr_iter(b'\n', &block[counted..]).count();
+}
+
+/// A line ends with LF or CR LF, and a progress bar's with a bare CR.
+fn first_line_length(text: &[u8]) -> usize {
+    match memchr2(b'\n', b'\r', text) {
+        Some(end) if text[end..].starts_with(b"\r\n") => end + 2,
+        Some(end) => end + 1,
+        None => text.len(),
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use memchr::memmem;
+
     use super::*;
 
     #[test]
-    fn a_string_is_found_wherever_a_block_or_a_piece_ends() {
+    fn each_kind_of_ending_ends_a_line_but_a_bare_carriage_return_keeps_its_number() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "a\r\n10%\r20%\n\n\x1b[31mb\x1b[m").unwrap();
+        let mut lines = Vec::new();
+        let visit =
+            |line: &Line<'_, '_>| lines.push(format!("{} {}", line.at.line, String::from_utf8_lossy(line.text)));
+        assert_eq!(read(file.path(), visit).unwrap(), 4);
+        assert_eq!(lines, ["1 a\r\n", "2 10%\r", "2 20%\n", "3 \n", "4 b"]);
+    }
+
+    #[test]
+    fn a_word_stays_whole_wherever_a_block_or_a_piece_ends() {
         let file = tempfile::NamedTempFile::new().unwrap();
         for edge in [BLOCK, BLOCK + LINE_LIMIT].map(|edge| edge as usize) {
             for before in edge - 9..edge {
                 std::fs::write(&file, format!("\n{}needle\n\nneedle", "x".repeat(before))).unwrap();
                 let mut lines = Vec::new();
-                let visit = |line: &Line<'_, '_>, [hits]: [&[Hit]; 1]| {
-                    assert!(line.text[hits[0].start..].starts_with(b"needle"));
-                    assert!(line.at.line == 2 || line.earlier().nth(1).unwrap().ends_with(b"needle\n"));
-                    lines.push(line.at.line);
+                let visit = |line: &Line<'_, '_>| {
+                    if memmem::find(line.text, b"needle").is_some() {
+                        assert!(line.at.line == 2 || line.earlier().nth(1).unwrap().ends_with(b"needle\n"));
+                        lines.push(line.at.line);
+                    }
                 };
-                assert_eq!(search(file.path(), [&Matcher::new(&["other", "needle"])], visit).unwrap(), 4);
+                assert_eq!(read(file.path(), visit).unwrap(), 4);
                 lines.dedup();
                 assert_eq!(lines, [2, 4]);
             }

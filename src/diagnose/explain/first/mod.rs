@@ -16,8 +16,9 @@ use self::origin::{Ending, Labelled, Labels};
 pub(super) use self::report::FirstFailure;
 use self::sign::Sign;
 pub(super) use self::sign::words;
+use super::search::WordHit;
 use crate::config::profile::symptom::Role;
-use crate::diagnose::logs::{Hit, Line, Position};
+use crate::diagnose::logs::{Line, Position};
 use crate::model::{GlobalRank, hosts};
 use crate::report::whereabouts;
 
@@ -77,7 +78,7 @@ pub(super) struct Failures<'a> {
 }
 
 impl<'a> Failures<'a> {
-    pub(super) fn add(&mut self, line: &Line<'_, 'a>, words: &[Hit], known: Option<Known>) {
+    pub(super) fn add(&mut self, line: &Line<'_, 'a>, words: &[WordHit], known: Option<Known>) {
         let sign = combined(known, sign::of_words(line.text, words));
         let has_confirmed_error = self.error.as_ref().is_some_and(|it| it.unconfirmed_since.is_none());
         let is_needed =

@@ -2,7 +2,9 @@
 
 use std::sync::LazyLock;
 
-use crate::diagnose::logs::{Hit, Matcher};
+use aho_corasick::AhoCorasick;
+
+use crate::diagnose::explain::search::WordHit;
 
 /// How much a line says. A line that has several signs counts as the last of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +32,7 @@ enum Rule {
     NamesRanks,
 }
 
-/// In any case. None is shorter than five bytes, since the shortest decides how fast a log is read.
+/// They count in upper or lower case.
 const WORDS: [(&str, Rule); 37] = {
     use Rule::{Always, Around, NamesRanks};
     use Sign::{Ended, Error, Fatal, Opening};
@@ -159,8 +161,8 @@ pub(in crate::diagnose::explain) fn words() -> Vec<&'static str> {
 }
 
 /// The sign that the `hits` of [`words`] give a line, and where that is. This runs for millions of lines.
-pub(super) fn of_words(line: &[u8], hits: &[Hit]) -> Option<(Sign, usize)> {
-    let sign = |&Hit { start, needle }: &Hit| match WORDS[needle] {
+pub(super) fn of_words(line: &[u8], hits: &[WordHit]) -> Option<(Sign, usize)> {
+    let sign = |&WordHit { start, word }: &WordHit| match WORDS[word] {
         (_, Rule::Always(sign)) => Some((sign, start)),
         (word, Rule::Around(rule)) => {
             let (word, after) = line[start..].split_at_checked(word.len())?;
@@ -175,27 +177,34 @@ pub(super) fn of_words(line: &[u8], hits: &[Hit]) -> Option<(Sign, usize)> {
 /// How much on each side of a word its rule sees.
 const REACH: usize = 200;
 
-pub(super) fn names_ranks(hits: &[Hit]) -> bool {
-    hits.iter().any(|hit| matches!(WORDS[hit.needle].1, Rule::NamesRanks))
+pub(super) fn names_ranks(hits: &[WordHit]) -> bool {
+    hits.iter().any(|hit| matches!(WORDS[hit.word].1, Rule::NamesRanks))
 }
 
 /// What the rest of a message makes of a sign. `None` if it shows that nothing failed.
 pub(super) fn in_view_of(message: &str, sign: Sign) -> Option<Sign> {
-    static LISTS: LazyLock<[Matcher<'static>; 3]> =
-        LazyLock::new(|| [&HARMLESS[..], &ECHOES, &ENDINGS].map(Matcher::of_words));
-    let [harmless, echoes, endings] = LISTS.each_ref().map(|list| list.hits(message.as_bytes()));
+    static LISTS: LazyLock<[AhoCorasick; 3]> = LazyLock::new(|| [&HARMLESS[..], &ECHOES, &ENDINGS].map(in_either_case));
+    let [harmless, echoes, endings] = &*LISTS;
     // NCCL calls its errors warnings. An exception's own text may hold any word.
-    let is_nccls = |hit: &Hit| message.as_bytes()[..hit.start].ends_with(b"NCCL");
-    let is_harmless = harmless.iter().any(|hit| !is_nccls(hit)) && !is_exception(message);
+    let is_nccls = |start: usize| message.as_bytes()[..start].ends_with(b"NCCL");
+    let has_harmless_word = harmless.find_overlapping_iter(message).any(|word| !is_nccls(word.start()));
+    let is_harmless = has_harmless_word && !is_exception(message);
     let is_source_code =
         ["File \"", "raise ", "except ", "os.", "+ ", "#"].iter().any(|it| message.trim_start().starts_with(it));
     let is_cancelled = message.contains(" CANCELLED AT ") && !message.contains("DUE TO");
-    match sign {
-        _ if is_harmless || is_source_code => None,
-        _ if !echoes.is_empty() => Some(Sign::Echo),
-        _ if !endings.is_empty() || is_cancelled => Some(Sign::Ended),
-        sign => Some(sign),
+    if is_harmless || is_source_code {
+        None
+    } else if echoes.is_match(message) {
+        Some(Sign::Echo)
+    } else if endings.is_match(message) || is_cancelled {
+        Some(Sign::Ended)
+    } else {
+        Some(sign)
     }
+}
+
+fn in_either_case(words: &[&str]) -> AhoCorasick {
+    AhoCorasick::builder().ascii_case_insensitive(true).build(words).expect("a few short words fit an automaton")
 }
 
 pub(super) fn is_complaint(message: &str) -> bool {
