@@ -2,6 +2,7 @@
 //! errors. Nothing here does I/O.
 
 mod claim;
+mod code;
 mod cpu_index;
 mod environment;
 mod error;
@@ -31,6 +32,7 @@ pub(crate) mod variables;
 mod warning;
 
 pub(crate) use self::claim::{GpuShare, MemorySize, Part, Room, Vacancy};
+pub(crate) use self::code::Code;
 pub(crate) use self::cpu_index::CpuIndex;
 pub(crate) use self::environment::Environment;
 pub(crate) use self::error::{Error, OWN_ERROR, Result};
@@ -56,4 +58,4 @@ pub(crate) use self::rank_list::{JobExtent, RankList};
 pub(crate) use self::request::{AmdSelect, Cores, CpuBind, GpusPerRank, Meet, OnStall, Order, Request, Visibility};
 pub use self::set::CpuSet;
 pub(crate) use self::set::{GpuSet, IdSet, NumaSet, ranges};
-pub(crate) use self::warning::{Code, Note, Scope, Warning, Warnings};
+pub(crate) use self::warning::{Note, Scope, Warning, Warnings};

@@ -1,86 +1,8 @@
-//! Warnings and notes: their stable codes, and which rank reports each.
+//! Warnings and notes, and which rank reports each.
 
 use serde::Serialize;
-use strum::VariantNames;
 
-use super::{Error, Result, text};
-use crate::model::parse::deserialize_by_parsing;
-
-/// Scripts and profiles match these names, so they never change. docs/warnings.md explains each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[derive(strum::Display, strum::IntoStaticStr, strum::EnumString, strum::VariantNames)]
-#[strum(serialize_all = "kebab-case", parse_err_ty = String, parse_err_fn = Self::unknown)]
-#[serde(into = "&str")]
-pub enum Code {
-    // Warnings.
-    BindFailed,
-    ClaimLost,
-    CoresLeft,
-    CoresOversubscribed,
-    CoresShared,
-    CpusUnknown,
-    DeviceStale,
-    GpuAssumed,
-    GpuBusy,
-    GpuFar,
-    GpuIdle,
-    GpuOther,
-    GpuOverridden,
-    GpuShared,
-    GpuUnproven,
-    GpuUnreachable,
-    GpuUnused,
-    GpuVendors,
-    GpusPerDaemon,
-    GpusUnknown,
-    GtlMissing,
-    LocalSizeUnknown,
-    MemlockLow,
-    MemoryLow,
-    MpsUnavailable,
-    NicPolicy,
-    NoGpu,
-    NotPlaced,
-    NotWatched,
-    OmpPlaces,
-    OptionsConflict,
-    PeersAbsent,
-    PeersHidden,
-    ProbeFailed,
-    ProfileMismatch,
-    ProfileUnread,
-    ProgramStops,
-    RankForeign,
-    Stalled,
-    SuspectSetting,
-    ThreadsCrowded,
-    TooManyThreads,
-    TopologyUnread,
-    VisibleUnmet,
-
-    // Notes.
-    CoresBorrowed,
-    CoresIdle,
-    GpuUnlocated,
-    LauncherInside,
-    MpsUnused,
-    NicUnapplied,
-    ProfileLeftOut,
-    ProgramPins,
-    PythonPinned,
-    ThreadsInherited,
-    TopologyPartial,
-    VisibleOverruled,
-    WorkersFar,
-}
-
-impl Code {
-    fn unknown(name: &str) -> String {
-        text::unknown("warning code", name, Self::VARIANTS)
-    }
-}
-
-deserialize_by_parsing!(Code);
+use super::{Code, Error, Result};
 
 /// Which ranks know of a warning. That decides which one prints it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -181,11 +103,5 @@ mod tests {
         all.silence(&[Code::GpuFar, Code::CoresIdle]);
         assert_eq!(Vec::from_iter(all.iter().map(|warning| warning.code)), [Code::GpuIdle]);
         assert_eq!(Vec::from_iter(all.notes().iter().map(|note| note.code)), [Code::MpsUnused]);
-    }
-
-    #[test]
-    fn the_manual_has_one_entry_for_each_code() {
-        let entries = crate::testing::manual_entries("warnings.md");
-        assert_eq!(entries, Code::VARIANTS);
     }
 }
