@@ -1,9 +1,9 @@
 //! What each defect of a node is called, when it counts, and what to do about it. `doctor` and `audit` share this.
 
-use crate::model::{Defect, Health};
+use crate::model::{Code, Defect, Health};
 
 pub(super) struct Meaning {
-    pub code: &'static str,
+    pub code: Code,
     /// Goes before the places at which it was seen.
     what: &'static str,
     pub remedy: &'static str,
@@ -29,31 +29,33 @@ impl Defect {
     pub(super) fn meaning(self) -> Meaning {
         use Judged::{AboveOthers, AsHardware, ByItself};
         let (code, what, judged, remedy) = match self {
-            Self::Hang => ("driver-hangs", "the driver of a GPU or a NIC hangs", ByItself, DRIVER),
-            Self::NoDriver => ("gpu-no-driver", "GPUs on the PCI bus have no driver", ByItself, DRIVER),
-            Self::NoNvml => ("nvml-fails", "NVML cannot be asked", AboveOthers(0), DRIVER),
-            Self::LinkDegraded => ("pcie-width", "a PCIe link is narrower than both its ends allow", ByItself, RESEAT),
-            Self::LinkNarrow => ("pcie-width", "a PCIe link is narrower than on the others", AsHardware, RESEAT),
+            Self::Hang => (Code::DriverHangs, "the driver of a GPU or a NIC hangs", ByItself, DRIVER),
+            Self::NoDriver => (Code::GpuNoDriver, "GPUs on the PCI bus have no driver", ByItself, DRIVER),
+            Self::NoNvml => (Code::NvmlFails, "NVML cannot be asked", AboveOthers(0), DRIVER),
+            Self::LinkDegraded => {
+                (Code::PcieWidth, "a PCIe link is narrower than both its ends allow", ByItself, RESEAT)
+            }
+            Self::LinkNarrow => (Code::PcieWidth, "a PCIe link is narrower than on the others", AsHardware, RESEAT),
             Self::GpuMemory => (
-                "gpu-memory-in-use",
+                Code::GpuMemoryInUse,
                 "GPU memory is already in use",
                 AboveOthers(1024),
                 "Have that process ended, or the GPU reset if none is named.",
             ),
-            Self::UncorrectedErrors => ("gpu-ecc", "uncorrected ECC errors", ByItself, RESET),
-            Self::CorrectedErrors => ("gpu-ecc", "many corrected ECC errors", AboveOthers(1000), RESET),
-            Self::BadPages => ("gpu-pages", "bad pages of GPU memory are not yet retired", ByItself, RESET),
-            Self::RetiredPages => ("gpu-pages", "many pages of GPU memory are retired", AboveOthers(10), RESET),
+            Self::UncorrectedErrors => (Code::GpuEcc, "uncorrected ECC errors", ByItself, RESET),
+            Self::CorrectedErrors => (Code::GpuEcc, "many corrected ECC errors", AboveOthers(1000), RESET),
+            Self::BadPages => (Code::GpuPages, "bad pages of GPU memory are not yet retired", ByItself, RESET),
+            Self::RetiredPages => (Code::GpuPages, "many pages of GPU memory are retired", AboveOthers(10), RESET),
             Self::Throttled => (
-                "gpu-throttled",
+                Code::GpuThrottled,
                 "slowed down by heat or by the power supply",
                 ByItself,
                 "Have the node's cooling and power supplies checked.",
             ),
-            Self::PortDown => ("port-down", "fabric ports are down", AboveOthers(0), CABLE),
-            Self::PortDegraded => ("port-slow", "fabric ports have fewer lanes than their fellows", ByItself, CABLE),
+            Self::PortDown => (Code::PortDown, "fabric ports are down", AboveOthers(0), CABLE),
+            Self::PortDegraded => (Code::PortSlow, "fabric ports have fewer lanes than their fellows", ByItself, CABLE),
             Self::BusyProcesses => (
-                "busy-processes",
+                Code::BusyProcesses,
                 "processes of no job keep cores busy",
                 AboveOthers(49),
                 "Have those processes ended; they may be left from an earlier job.",

@@ -6,7 +6,7 @@ use strum::VariantNames;
 use super::text;
 use crate::model::parse::deserialize_by_parsing;
 
-/// Scripts and profiles match these names, so they never change. docs/warnings.md explains each.
+/// Scripts and profiles match these names, so they never change. docs/warnings.md explains each, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[derive(strum::Display, strum::IntoStaticStr, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case", parse_err_ty = String, parse_err_fn = Self::unknown)]
@@ -72,6 +72,33 @@ pub enum Code {
     TopologyPartial,
     VisibleOverruled,
     WorkersFar,
+
+    // What only `audit` finds, in a job's lines.
+    LinesDamaged,
+    NicFar,
+    RanksMissing,
+    VariableDiffers,
+
+    // What only `audit` finds, by comparing nodes.
+    BusyProcesses,
+    CoreCount,
+    DriverHangs,
+    DriverVersion,
+    GpuCount,
+    GpuEcc,
+    GpuMemoryInUse,
+    GpuModel,
+    GpuNoDriver,
+    GpuPages,
+    GpuThrottled,
+    MemoryInUse,
+    MemoryTotal,
+    NodesMissing,
+    NvmlFails,
+    PcieWidth,
+    PortCount,
+    PortDown,
+    PortSlow,
 }
 
 impl Code {

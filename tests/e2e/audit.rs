@@ -91,6 +91,31 @@ fn a_log_without_lines_is_not_a_sound_job() {
     Sandbox::new().run("gpurun audit nosuch").refused(125, &["nosuch"]);
 }
 
+/// The manual has an entry for each code, which a unit test checks.
+#[test]
+fn every_code_can_be_silenced_on_the_command_line_and_in_a_profile() {
+    let manual = include_str!("../../docs/warnings.md");
+    let codes: Vec<_> = manual.lines().filter_map(|line| line.strip_prefix("## `")?.strip_suffix('`')).collect();
+    assert!(["gpu-far", "cores-idle", "nic-far", "pcie-width"].iter().all(|code| codes.contains(code)));
+    let sandbox = Sandbox::with_gpus();
+    sandbox.write("site.toml", format!("silence = {codes:?}"));
+    // A lone rank leaves GPUs idle.
+    let launch = |options: &str| sandbox.run(&format!("gpurun --sysroot t --strict {options} -- echo started"));
+    launch("--silence nic-far").refused(125, &["[gpu-idle]"]);
+    assert_eq!(launch(&format!("--silence {}", codes.join(","))).quiet(), "started");
+    assert_eq!(launch("-p site.toml").quiet(), "started");
+}
+
+#[test]
+fn a_silenced_code_is_still_a_finding_of_audit() {
+    require!(needs::two_cpus());
+    let (sandbox, preamble) = node();
+    let log = "good 0; UCX_NET_DEVICES=mlx5_0:1 good 2";
+    let ran = sandbox.run(&format!("{preamble} export GPURUN_SILENCE=nic-far; ({log}) | gpurun audit --json"));
+    ran.exits(1);
+    assert_eq!(ran.findings(), "nic-far:1");
+}
+
 /// `launch N [OPTIONS]` runs `gpurun where` on N ranks, as Hydra would outside a scheduler.
 const HYDRA: &str = r#"export GPURUN_SYSROOT=t
     launch() {

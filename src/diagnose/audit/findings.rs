@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::launches::Launch;
 use crate::model::text::{count, join};
-use crate::model::{CpuSet, GlobalRank, GpuIndex, GpuSet, Id, IdSet, hosts, ranges};
+use crate::model::{Code, CpuSet, GlobalRank, GpuIndex, GpuSet, Id, IdSet, hosts, ranges};
 use crate::report::whereabouts::Whereabouts;
 
 /// How many cases a message spells out, and how long a list in it may be.
@@ -16,7 +16,7 @@ const LIST_LIMIT: usize = 200;
 #[derive(Debug, Serialize)]
 pub(crate) struct Finding {
     pub job: String,
-    pub code: &'static str,
+    pub code: Code,
     /// How many ranks, GPUs, values or lines it concerns.
     pub count: usize,
     pub hosts: String,
@@ -26,7 +26,7 @@ pub(crate) struct Finding {
 
 /// Something that can be wrong within a node.
 struct Check {
-    code: &'static str,
+    code: Code,
     noun: &'static str,
     fault: &'static str,
     remedy: &'static str,
@@ -38,7 +38,7 @@ struct Check {
 
 const CHECKS: [Check; 6] = [
     Check {
-        code: "no-gpu",
+        code: Code::NoGpu,
         noun: "rank",
         fault: "left with no GPU",
         remedy: "Drop the script that sets the GPU variables and launch through gpurun; ask \
@@ -47,7 +47,7 @@ const CHECKS: [Check; 6] = [
         find: |node| local_ranks(node, |it| it.gpus.is_empty() && it.node_gpus > 0 && !it.cpu_rank),
     },
     Check {
-        code: "gpu-shared",
+        code: Code::GpuShared,
         noun: "GPU",
         fault: "shared while others have fewer ranks",
         remedy: "Ask for GPUs by the node, without --gpu-bind, and launch through gpurun. A rank that \
@@ -57,7 +57,7 @@ const CHECKS: [Check; 6] = [
         find: shared_gpus,
     },
     Check {
-        code: "gpu-idle",
+        code: Code::GpuIdle,
         noun: "GPU",
         fault: "idle",
         remedy: "Launch a rank for each GPU through gpurun, or give it --gpus-per-rank all, or ask for fewer GPUs.",
@@ -65,7 +65,7 @@ const CHECKS: [Check; 6] = [
         find: idle_gpus,
     },
     Check {
-        code: "gpu-far",
+        code: Code::GpuFar,
         noun: "rank",
         fault: "far from their GPU",
         remedy: "Launch through gpurun, with whole nodes and without a CPU list of your own.",
@@ -73,7 +73,7 @@ const CHECKS: [Check; 6] = [
         find: |node| local_ranks(node, |it| it.gpu_far),
     },
     Check {
-        code: "nic-far",
+        code: Code::NicFar,
         noun: "rank",
         fault: "tied to a NIC that is far or down",
         remedy: "Let gpurun choose: --with nic, or \
@@ -82,7 +82,7 @@ const CHECKS: [Check; 6] = [
         find: |node| local_ranks(node, |it| it.nic_far),
     },
     Check {
-        code: "cores-shared",
+        code: Code::CoresShared,
         noun: "rank",
         fault: "sharing cores",
         remedy: "Launch through gpurun, and ask the launcher for at least a core a rank (Slurm: -c).",
@@ -99,7 +99,7 @@ pub(crate) fn of(launch: &Launch) -> impl Iterator<Item = Finding> {
 pub(crate) fn of_damage(lines: usize) -> Option<Finding> {
     (lines > 0).then(|| Finding {
         job: String::new(),
-        code: "lines-damaged",
+        code: Code::LinesDamaged,
         count: lines,
         hosts: String::new(),
         message: format!("{} cut short or mixed with other output, and left out", count(lines, "line")),
@@ -210,7 +210,7 @@ fn missing_ranks(launch: &Launch) -> Option<Finding> {
     };
     (number > 0).then(|| Finding {
         job: launch.job.clone(),
-        code: "ranks-missing",
+        code: Code::RanksMissing,
         count: number,
         message: format!("{} missing from the output: {which}", count(number, "rank")),
         hosts,
@@ -233,7 +233,7 @@ fn differing_variables(launch: &Launch) -> impl Iterator<Item = Finding> {
         cases.sort_unstable();
         (cases.len() > 1).then(|| Finding {
             job: launch.job.clone(),
-            code: "variable-differs",
+            code: Code::VariableDiffers,
             count: cases.len(),
             hosts: hosts::fold(values.values().map(|&(_, host)| host)),
             message: format!("{name} differs between ranks: {}", some(cases.into_iter().map(|(_, case)| case))),

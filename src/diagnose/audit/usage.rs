@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::findings::{Finding, short};
 use crate::model::text::{bytes, count, join, printable};
-use crate::model::{Id, hosts, ranges};
+use crate::model::{Code, Id, hosts, ranges};
 use crate::report::usage::Usage;
 
 /// Sums the lines up as they come, so that memory grows with the ranks and not with the length of the job.
@@ -136,15 +136,15 @@ impl Tally {
         let mut found = BTreeMap::<_, Vec<&str>>::new();
         for (job, nodes) in &self.0 {
             for (host, node) in nodes {
-                let codes = node.findings.iter().filter_map(|code| code.parse::<crate::model::Code>().ok());
+                let codes = node.findings.iter().filter_map(|code| code.parse::<Code>().ok());
                 codes.for_each(|code| found.entry((job, code)).or_default().push(host));
             }
         }
-        let finding = |((job, code), nodes): ((&String, crate::model::Code), Vec<&str>)| {
+        let finding = |((job, code), nodes): ((&String, Code), Vec<&str>)| {
             let (count, hosts) = (nodes.len(), hosts::fold(nodes));
             let message = format!("the watcher found this on {}", short(hosts.clone()));
             let remedy = "Its warning in the job's standard error says more, as does the manual's page on warnings.";
-            Finding { job: job.clone(), code: code.into(), count, hosts, message, remedy }
+            Finding { job: job.clone(), code, count, hosts, message, remedy }
         };
         found.into_iter().map(finding).collect()
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::Fault;
 use crate::model::text::{bytes, count, join};
-use crate::model::{Defect, Health};
+use crate::model::{Code, Defect, Health};
 use crate::report::node_line::{NodeLine, NumaMemory};
 
 /// By how many percent a NUMA node's memory may fall short. Firmware and kernels reserve less than that; a DIMM is more.
@@ -62,7 +62,7 @@ pub(super) fn sort<'a>(mut nodes: Vec<&'a NodeLine>) -> Vec<Kind<'a>> {
 
 fn fewer_cores(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
     (node.cores < usual.cores).then(|| Fault {
-        code: "core-count",
+        code: Code::CoreCount,
         message: format!("{}, where the others have {}", count(node.cores, "core"), usual.cores),
         remedy: "Have the node checked for cores that are offline, or turned off in its firmware.",
     })
@@ -76,7 +76,7 @@ fn other_gpus(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
     };
     let has_fewer = usual.iter().any(|(model, number)| own.get(model) < Some(number));
     has_fewer.then(|| Fault {
-        code: if own.keys().all(|model| usual.contains_key(model)) { "gpu-count" } else { "gpu-model" },
+        code: if own.keys().all(|model| usual.contains_key(model)) { Code::GpuCount } else { Code::GpuModel },
         message: format!("{}, where the others have {}", list(own), list(usual)),
         remedy: "Have the node checked for a GPU that has fallen off the bus, or ask for one kind of node (--constraint).",
     })
@@ -93,7 +93,7 @@ fn less_memory(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
     let (NumaMemory(id, usual, _), own) = short_numa_node(node, usual)?;
     let [own, usual] = [own, usual].map(|mebibytes| bytes(u64::from(mebibytes) << 20));
     Some(Fault {
-        code: "memory-total",
+        code: Code::MemoryTotal,
         message: format!("NUMA node {id} has {own}, where the others have {usual}"),
         remedy: "Have the node checked for a failed DIMM, or for other NUMA settings in its firmware.",
     })
@@ -102,7 +102,7 @@ fn less_memory(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
 fn fewer_ports(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
     let (own, usual) = (node.health.ports, usual.health.ports);
     (own < usual).then(|| Fault {
-        code: "port-count",
+        code: Code::PortCount,
         message: format!("{}, where the others have {usual}", count(own, "fabric port")),
         remedy: "Have the node checked for a NIC that has failed, or whose driver has not loaded.",
     })

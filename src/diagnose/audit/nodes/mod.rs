@@ -10,7 +10,7 @@ use self::kinds::Kind;
 use super::findings::{Finding, short, some};
 use crate::diagnose::defects::Judged;
 use crate::model::text::{bytes, count};
-use crate::model::{Defect, NumaId, hosts};
+use crate::model::{Code, Defect, NumaId, hosts};
 use crate::report::node_line::{NodeLine, NumaMemory};
 
 /// By how many percent of a NUMA node more may be in use than on the usual node.
@@ -18,7 +18,7 @@ const FULLER_MEMORY: u64 = 15;
 
 /// One thing that is wrong with one node.
 struct Fault {
-    code: &'static str,
+    code: Code,
     message: String,
     remedy: &'static str,
 }
@@ -96,7 +96,7 @@ impl Nodes {
         };
         comparison.findings.push(Finding {
             job: String::new(),
-            code: "nodes-missing",
+            code: Code::NodesMissing,
             count: silent,
             message: format!("{} gave no line{which}", count(silent, "node")),
             hosts,
@@ -148,7 +148,10 @@ fn other_drivers<'a>(kind: &Kind<'a>) -> impl Iterator<Item = (&'a NodeLine, Fau
     let (commonest, most) = versions.iter().map(|(&it, &nodes)| (it, nodes)).max_by_key(|it| it.1).unwrap_or_default();
     known().filter(move |node| versions[&*node.health.driver] < most).map(move |&node| {
         let message = format!("GPU driver {}, where the others have {commonest}", node.health.driver);
-        (node, Fault { code: "driver-version", message, remedy: "Have the same driver installed on all of the nodes." })
+        (
+            node,
+            Fault { code: Code::DriverVersion, message, remedy: "Have the same driver installed on all of the nodes." },
+        )
     })
 }
 
@@ -163,7 +166,7 @@ fn fuller_memory<'a>(kind: &Kind<'a>) -> impl Iterator<Item = (&'a NodeLine, Fau
         let [own, usual] = [used(fuller), usual_use[&fuller.0]].map(|mebibytes| bytes(mebibytes << 20));
         let message = format!("NUMA node {} has {own} in use, where the others have {usual}", fuller.0);
         let remedy = "Have the node checked for leftover processes, files in /dev/shm or /tmp, and huge pages.";
-        Some((node, Fault { code: "memory-in-use", message, remedy }))
+        Some((node, Fault { code: Code::MemoryInUse, message, remedy }))
     })
 }
 
