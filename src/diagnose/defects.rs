@@ -1,5 +1,6 @@
 //! What each defect of a node is called, when it counts, and what to do about it. `doctor` and `audit` share this.
 
+use super::finding::Finding;
 use crate::model::{Code, Defect, Health};
 
 pub(super) struct Meaning {
@@ -62,6 +63,11 @@ impl Defect {
             ),
         };
         Meaning { code, what, remedy, judged }
+    }
+
+    pub(super) fn finding(self, message: String) -> Finding {
+        let Meaning { code, remedy, .. } = self.meaning();
+        Finding::new(code, message, remedy)
     }
 
     /// What it is, and where this node has it. `None` if the node does not have it.

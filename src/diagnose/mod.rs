@@ -5,6 +5,7 @@ pub(crate) mod claims;
 mod defects;
 pub(crate) mod doctor;
 pub(crate) mod explain;
+mod finding;
 mod logs;
 pub(crate) mod profile_check;
 pub(crate) mod ranks;

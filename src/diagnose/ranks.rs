@@ -5,7 +5,8 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::running::findings::{self, Finding};
+use super::finding::{self, Finding};
+use super::running::findings::{self, Processes};
 use super::running::sample::Sample;
 use super::running::sampler::Sampler;
 use crate::discover::gpu_use::GpuUse;
@@ -37,7 +38,7 @@ pub(crate) struct Ranks {
 struct Report {
     host: String,
     ranks: Vec<Row>,
-    findings: Vec<Finding>,
+    findings: Vec<Finding<Processes>>,
 }
 
 /// docs/diagnosis.md describes each key.
@@ -183,8 +184,7 @@ impl Report {
         for Finding { code, message, remedy, .. } in &self.findings {
             text += &format!("\n{}\n  Remedy: {remedy}", printable(&format!("[{code}] {message}")));
         }
-        let verdict =
-            if self.findings.is_empty() { "no findings".into() } else { count(self.findings.len(), "finding") };
+        let verdict = finding::verdict(&self.findings);
         text + "\n" + &printable(&format!("{} on {}: {verdict}.", count(self.ranks.len(), "rank"), self.host)) + "\n"
     }
 }

@@ -2,27 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
-
+use super::job_part::{JobPart, LIST_LIMIT, first_few, shortened};
 use super::launches::Launch;
-use crate::model::text::{count, join};
+use crate::diagnose::finding::Finding;
+use crate::model::text::count;
 use crate::model::{Code, CpuSet, GlobalRank, GpuIndex, GpuSet, Id, IdSet, hosts, ranges};
 use crate::report::whereabouts::Whereabouts;
-
-/// How many cases a message spells out, and how long a list in it may be.
-const EXAMPLES: usize = 3;
-const LIST_LIMIT: usize = 200;
-
-#[derive(Debug, Serialize)]
-pub(crate) struct Finding {
-    pub job: String,
-    pub code: Code,
-    /// How many ranks, GPUs, values or lines it concerns.
-    pub count: usize,
-    pub hosts: String,
-    pub message: String,
-    pub remedy: &'static str,
-}
 
 /// Something that can be wrong within a node.
 struct Check {
@@ -91,52 +76,47 @@ const CHECKS: [Check; 6] = [
     },
 ];
 
-pub(crate) fn of(launch: &Launch) -> impl Iterator<Item = Finding> {
+pub(super) fn of(launch: &Launch) -> impl Iterator<Item = Finding<JobPart>> {
     let within_nodes = CHECKS.iter().filter_map(|check| check.over(launch));
     within_nodes.chain(missing_ranks(launch)).chain(differing_variables(launch))
 }
 
-pub(crate) fn of_damage(lines: usize) -> Option<Finding> {
-    (lines > 0).then(|| Finding {
-        job: String::new(),
+pub(super) fn of_damage(lines: usize) -> Option<Finding<JobPart>> {
+    if lines == 0 {
+        return None;
+    }
+    Some(Finding {
         code: Code::LinesDamaged,
-        count: lines,
-        hosts: String::new(),
+        subject: JobPart { count: lines, ..JobPart::default() },
         message: format!("{} cut short or mixed with other output, and left out", count(lines, "line")),
         remedy: "Have the launcher keep lines whole (srun --label, flux run --label-io), or give each rank a file.",
     })
 }
 
 impl Check {
-    fn over(&self, launch: &Launch) -> Option<Finding> {
-        let (mut total, mut cases) = (0, BTreeMap::<String, Vec<&str>>::new());
+    fn over(&self, launch: &Launch) -> Option<Finding<JobPart>> {
+        let mut total = 0;
+        let mut hosts_by_case = BTreeMap::<String, Vec<&str>>::new();
         for (host, node) in &launch.nodes {
-            if let (number @ 1.., which) = (self.find)(node) {
+            let (number, which) = (self.find)(node);
+            if number > 0 {
                 total += number;
-                cases.entry(which).or_default().push(host);
+                hosts_by_case.entry(which).or_default().push(host);
             }
         }
-        let are_placed = cases.values().flatten().all(|&host| launch.nodes[host].iter().all(|rank| rank.placed));
-        let examples =
-            cases.iter().map(|(which, hosts)| format!("{which} on {}", short(hosts::fold(hosts.iter().copied()))));
-        (total > 0).then(|| Finding {
-            job: launch.job.clone(),
+        if total == 0 {
+            return None;
+        }
+        let all_hosts: Vec<_> = hosts_by_case.values().flatten().copied().collect();
+        let are_placed = all_hosts.iter().flat_map(|&host| &launch.nodes[host]).all(|rank| rank.placed);
+        let cases = hosts_by_case.into_iter().map(|(which, on)| format!("{which} on {}", shortened(&hosts::fold(on))));
+        Some(Finding {
             code: self.code,
-            count: total,
-            hosts: hosts::fold(cases.values().flatten().copied()),
-            message: format!("{} {}: {}", count(total, self.noun), self.fault, some(examples)),
+            subject: JobPart { job: launch.job.clone(), count: total, hosts: hosts::fold(all_hosts) },
+            message: format!("{} {}: {}", count(total, self.noun), self.fault, first_few(cases)),
             remedy: if are_placed { self.remedy_if_placed } else { self.remedy },
         })
     }
-}
-
-pub(super) fn some(examples: impl ExactSizeIterator<Item = String>) -> String {
-    let more = examples.len().checked_sub(EXAMPLES).filter(|&more| more > 0).map(|more| format!("and {more} more"));
-    join(examples.take(EXAMPLES).chain(more), "; ")
-}
-
-pub(super) fn short(list: String) -> String {
-    list.char_indices().nth(LIST_LIMIT).map(|(end, _)| format!("{}...", &list[..end])).unwrap_or(list)
 }
 
 fn local_ranks(node: &[Whereabouts], is_at_fault: impl Fn(&Whereabouts) -> bool) -> (usize, String) {
@@ -190,55 +170,67 @@ fn shared_cores(node: &[Whereabouts]) -> (usize, String) {
     (number, format!("{ranks} (cores {shared})"))
 }
 
-fn missing_ranks(launch: &Launch) -> Option<Finding> {
-    let all = || launch.nodes.values().flatten();
-    let local_size =
-        |node: &[Whereabouts]| node.iter().filter_map(|it| it.local_size).max().unwrap_or(0).min(GlobalRank::LIMIT);
-    let short_nodes = launch.nodes.iter().filter(|(_, node)| local_size(node) > node.len());
-    let hosts = hosts::fold(short_nodes.clone().map(|(host, _)| host.as_str()));
-
-    let seen: Option<BTreeSet<usize>> = all().map(|it| it.rank.map(Id::get)).collect();
-    let (number, which) = match seen.zip(all().filter_map(|it| it.size).max()) {
-        Some((seen, size)) => {
-            let size = size.min(GlobalRank::LIMIT);
-            let missing = (0..size).filter(|rank| !seen.contains(rank)).take(100 * LIST_LIMIT);
-            (size - seen.range(..size).count(), format!("ranks {} of {size}", short(ranges(missing, 0))))
+fn missing_ranks(launch: &Launch) -> Option<Finding<JobPart>> {
+    let mut incomplete_hosts = Vec::new();
+    let mut missing_on_those = 0;
+    for (host, node) in &launch.nodes {
+        let local_size = node.iter().filter_map(|it| it.local_size).max().unwrap_or(0).min(GlobalRank::LIMIT);
+        if local_size > node.len() {
+            incomplete_hosts.push(host.as_str());
+            missing_on_those += local_size - node.len();
         }
-        None => {
-            (short_nodes.map(|(_, node)| local_size(node) - node.len()).sum(), format!("on {}", short(hosts.clone())))
-        }
-    };
-    (number > 0).then(|| Finding {
-        job: launch.job.clone(),
+    }
+    let hosts = hosts::fold(incomplete_hosts);
+    let (number, which) =
+        missing_by_number(launch).unwrap_or_else(|| (missing_on_those, format!("on {}", shortened(&hosts))));
+    if number == 0 {
+        return None;
+    }
+    Some(Finding {
         code: Code::RanksMissing,
-        count: number,
+        subject: JobPart { job: launch.job.clone(), count: number, hosts },
         message: format!("{} missing from the output: {which}", count(number, "rank")),
-        hosts,
         remedy: "Give audit every output file of the job, standard error too. If they are \
                  whole, those ranks never started: try gpurun explain.",
     })
 }
 
-fn differing_variables(launch: &Launch) -> impl Iterator<Item = Finding> {
-    let ranks = launch.ranks();
-    launch.variables().into_iter().filter_map(move |(name, values)| {
-        let unset = ranks - values.values().map(|(number, _)| number).sum::<usize>();
-        let mut cases: Vec<_> = values
-            .iter()
-            .map(|(value, (number, host))| {
-                (*number, format!("{:?} on {} (first on {host})", short(value.to_string()), count(*number, "rank")))
-            })
-            .collect();
-        cases.extend((unset > 0).then(|| (unset, format!("unset on {}", count(unset, "rank")))));
+/// How many ranks are missing, and which. `None` unless the lines give the job's size and each rank's number.
+fn missing_by_number(launch: &Launch) -> Option<(usize, String)> {
+    let ranks = || launch.nodes.values().flatten();
+    let seen: BTreeSet<usize> = ranks().map(|it| it.rank.map(Id::get)).collect::<Option<_>>()?;
+    let size = ranks().filter_map(|it| it.size).max()?.min(GlobalRank::LIMIT);
+    let missing = (0..size).filter(|rank| !seen.contains(rank)).take(100 * LIST_LIMIT);
+    let which = format!("ranks {} of {size}", shortened(&ranges(missing, 0)));
+    Some((size - seen.range(..size).count(), which))
+}
+
+fn differing_variables(launch: &Launch) -> Vec<Finding<JobPart>> {
+    let all_ranks = launch.ranks();
+    let mut findings = Vec::new();
+    for (name, values) in launch.variables() {
+        let mut cases = Vec::new();
+        let mut unset = all_ranks;
+        for (value, &(ranks, host)) in &values {
+            cases.push((ranks, format!("{:?} on {} (first on {host})", shortened(value), count(ranks, "rank"))));
+            unset -= ranks;
+        }
+        if unset > 0 {
+            cases.push((unset, format!("unset on {}", count(unset, "rank"))));
+        }
+        if cases.len() < 2 {
+            continue;
+        }
+        // The rarest value is the likeliest mistake.
         cases.sort_unstable();
-        (cases.len() > 1).then(|| Finding {
-            job: launch.job.clone(),
+        let hosts = hosts::fold(values.values().map(|&(_, host)| host));
+        findings.push(Finding {
             code: Code::VariableDiffers,
-            count: cases.len(),
-            hosts: hosts::fold(values.values().map(|&(_, host)| host)),
-            message: format!("{name} differs between ranks: {}", some(cases.into_iter().map(|(_, case)| case))),
+            subject: JobPart { job: launch.job.clone(), count: cases.len(), hosts },
+            message: format!("{name} differs between ranks: {}", first_few(cases.into_iter().map(|(_, case)| case))),
             remedy: "Give it one value for the whole job with gpurun -e, and look for a \
                      start-up file that sets it on some nodes.",
-        })
-    })
+        });
+    }
+    findings
 }

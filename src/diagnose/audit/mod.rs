@@ -1,6 +1,7 @@
 //! `gpurun audit`: from every rank's or node's line to what is wrong with the job.
 
 mod findings;
+mod job_part;
 mod launches;
 mod nodes;
 mod usage;
@@ -13,10 +14,11 @@ use indexmap::IndexMap;
 use memchr::memmem::Finder;
 use serde::Serialize;
 
-use self::findings::Finding;
+use self::job_part::JobPart;
 use self::launches::{Launch, Launches};
 use self::nodes::{Comparison, Nodes};
 use self::usage::{Summary, Tally};
+use super::finding::{self, Finding};
 use super::logs;
 use crate::model::text::{count, join, or_dash, printable};
 use crate::model::{CpuSet, Error, GpuIndex, LocalRank, Memory, Result, hosts};
@@ -36,7 +38,7 @@ struct Report<'a> {
     /// One for each job that has lines of `--watch-log`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     usage: Vec<Summary>,
-    findings: Vec<Finding>,
+    findings: Vec<Finding<JobPart>>,
     /// How many nodes gave a line of `doctor --report`, the faults that most of them have, and the ones to avoid.
     nodes: usize,
     common: Vec<String>,
@@ -174,11 +176,11 @@ impl Report<'_> {
             text += &format!("{} more layouts are left out; --json has them.\n\n", self.layouts.len() - TABLE_LIMIT);
         }
         text.extend(self.usage.iter().map(Summary::render));
-        for Finding { job: name, code, message, remedy, .. } in &self.findings {
-            text += &format!("{}\n  Remedy: {remedy}\n", printable(&format!("{}[{code}] {message}", job(name))));
+        for Finding { code, subject, message, remedy } in &self.findings {
+            text +=
+                &format!("{}\n  Remedy: {remedy}\n", printable(&format!("{}[{code}] {message}", job(&subject.job))));
         }
-        let verdict =
-            if self.findings.is_empty() { "no findings".into() } else { count(self.findings.len(), "finding") };
+        let verdict = finding::verdict(&self.findings);
         text.extend(self.common.iter().map(|fault| printable(&format!("Note: {fault}")) + "\n"));
         let seen = [(self.ranks, "rank"), (self.nodes, "node")].into_iter().filter(|&(number, _)| number > 0);
         text += &format!("{}: {verdict}.\n", join(seen.map(|(number, noun)| count(number, noun)), " and "));

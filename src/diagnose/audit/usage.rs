@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::findings::{Finding, short};
+use super::job_part::{JobPart, shortened};
+use crate::diagnose::finding::Finding;
 use crate::model::text::{bytes, count, join, printable};
 use crate::model::{Code, Id, hosts, ranges};
 use crate::report::usage::Usage;
@@ -132,21 +133,24 @@ impl Tally {
     }
 
     /// What the watchers found while the job ran.
-    pub(super) fn findings(&self) -> Vec<Finding> {
-        let mut found = BTreeMap::<_, Vec<&str>>::new();
+    pub(super) fn findings(&self) -> Vec<Finding<JobPart>> {
+        let mut hosts_by_finding = BTreeMap::<(&str, Code), Vec<&str>>::new();
         for (job, nodes) in &self.0 {
             for (host, node) in nodes {
-                let codes = node.findings.iter().filter_map(|code| code.parse::<Code>().ok());
-                codes.for_each(|code| found.entry((job, code)).or_default().push(host));
+                // A later release may have written codes that this one does not know.
+                for code in node.findings.iter().filter_map(|code| code.parse().ok()) {
+                    hosts_by_finding.entry((job, code)).or_default().push(host);
+                }
             }
         }
-        let finding = |((job, code), nodes): ((&String, Code), Vec<&str>)| {
-            let (count, hosts) = (nodes.len(), hosts::fold(nodes));
-            let message = format!("the watcher found this on {}", short(hosts.clone()));
+        let mut findings = Vec::new();
+        for ((job, code), nodes) in hosts_by_finding {
+            let subject = JobPart { job: job.into(), count: nodes.len(), hosts: hosts::fold(nodes) };
+            let message = format!("the watcher found this on {}", shortened(&subject.hosts));
             let remedy = "Its warning in the job's standard error says more, as does the manual's page on warnings.";
-            Finding { job: job.clone(), code, count, hosts, message, remedy }
-        };
-        found.into_iter().map(finding).collect()
+            findings.push(Finding { code, subject, message, remedy });
+        }
+        findings
     }
 }
 
@@ -239,9 +243,10 @@ impl Measure {
                 }
             }
         }
-        let whole = (!whole.is_empty()).then(|| format!("all ranks on {}", short(hosts::fold(whole))));
-        let single = (!single.is_empty())
-            .then(|| format!("rank {} on {}", short(ranges(single.into_iter(), 0)), short(hosts::fold(their_hosts))));
+        let whole = (!whole.is_empty()).then(|| format!("all ranks on {}", shortened(&hosts::fold(whole))));
+        let single = (!single.is_empty()).then(|| {
+            format!("rank {} on {}", shortened(&ranges(single.into_iter(), 0)), shortened(&hosts::fold(their_hosts)))
+        });
         Some(join(whole.into_iter().chain(single), "; ")).filter(|text| !text.is_empty())
     }
 }

@@ -25,13 +25,14 @@ use crate::report::output;
 struct Report<'a> {
     first_failure: Option<FirstFailure>,
     /// The likely first cause comes first.
-    findings: Vec<Finding<'a>>,
+    findings: Vec<KnownFailure<'a>>,
     known: usize,
     empty: bool,
 }
 
+/// One of the catalogue's failures that the log shows, with the advice for it.
 #[derive(Serialize)]
-struct Finding<'a> {
+struct KnownFailure<'a> {
     name: &'a str,
     role: Role,
     lines: usize,
@@ -50,14 +51,14 @@ pub(crate) fn run(files: &[PathBuf], profile: &Profile, json: bool) -> Result<()
     let catalogue = catalogue(profile)?;
     let scan = scan::scan(files, &catalogue)?;
     let mut findings: Vec<_> =
-        scan.found.iter().map(|(&kind, found)| Finding::new(kind, &catalogue[kind], found, &scan)).collect();
+        scan.found.iter().map(|(&kind, found)| KnownFailure::new(kind, &catalogue[kind], found, &scan)).collect();
     findings.sort_by_key(|finding| finding.role);
     let report =
         Report { first_failure: scan.failures.first(), findings, known: catalogue.len(), empty: !scan.has_text };
     output::print(&if json { output::json(&report)? } else { report.render() })
 }
 
-impl<'a> Finding<'a> {
+impl<'a> KnownFailure<'a> {
     fn new(kind: usize, (name, symptom): &'a (String, Symptom), found: &'a Found<'a>, scan: &Scan<'_>) -> Self {
         let signed =
             symptom.cases.iter().enumerate().filter(|&(case, _)| scan.seen.contains(&Meaning::Sign(kind, case)));

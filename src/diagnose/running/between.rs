@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::findings::{Finding, GRACE};
+use super::findings::{GRACE, Processes};
 use super::sample::Sample;
+use crate::diagnose::finding::Finding;
 use crate::model::text::{count, join};
 use crate::model::{Code, CpuSet, GpuSet, LauncherKind, Node};
 use crate::render::gpu::{self, Reading};
@@ -18,7 +19,7 @@ fn names(ranks: &[&Sample]) -> String {
 }
 
 /// Ranks whose busy threads are confined to the same CPUs, and are at least half as many again as those.
-pub(super) fn shared_cores(launch: &[&Sample]) -> Option<Finding> {
+pub(super) fn shared_cores(launch: &[&Sample]) -> Option<Finding<Processes>> {
     distinct(launch.iter().flat_map(|rank| &rank.busy)).into_iter().find_map(|mask| {
         let confined = |rank: &Sample| rank.busy.iter().filter(|it| it.is_subset(mask)).count();
         let ranks: Vec<_> = launch.iter().copied().filter(|rank| confined(rank) > 0).collect();
@@ -28,13 +29,13 @@ pub(super) fn shared_cores(launch: &[&Sample]) -> Option<Finding> {
                 format!("{} have {} between them on CPUs {mask}", names(&ranks), count(threads, "busy thread"));
             let remedy = "Launch through gpurun, ask for at least a core for each thread (Slurm: -c), and turn the \
                           program's own pinning off.";
-            Finding::new(Code::CoresShared, &ranks, message, remedy)
+            Finding::new(Code::CoresShared, message, remedy).about(Processes::of(&ranks))
         })
     })
 }
 
 /// GPUs that have at least two ranks more than another, and granted GPUs that have none.
-pub(super) fn uneven_gpus(node: &Node, launch: &[&Sample]) -> Vec<Finding> {
+pub(super) fn uneven_gpus(node: &Node, launch: &[&Sample]) -> Vec<Finding<Processes>> {
     let mut users = BTreeMap::<_, Vec<&Sample>>::new();
     for rank in launch {
         rank.working_gpus().iter().for_each(|gpu| users.entry(gpu).or_default().push(rank));
@@ -51,14 +52,14 @@ pub(super) fn uneven_gpus(node: &Node, launch: &[&Sample]) -> Vec<Finding> {
     let shared = users.iter().find(|(_, ranks)| ranks.len() > least + 1).map(|(gpu, ranks)| {
         let message = format!("{} all work on GPU {gpu}, while another has {}", names(ranks), count(least, "rank"));
         let remedy = "Launch through gpurun, and ask for GPUs by the node, without --gpu-bind.";
-        Finding::new(Code::GpuShared, ranks, message, remedy)
+        Finding::new(Code::GpuShared, message, remedy).about(Processes::of(ranks))
     });
     // A rank may yet open a second GPU.
     let idle = (idle > 0 && launch.iter().all(|rank| rank.age >= GRACE)).then(|| {
         let used: GpuSet = users.keys().copied().collect();
         let message = format!("the ranks work on GPU {used}, and leave {} idle", count(idle, "granted GPU"));
         let remedy = "Run a rank for each GPU through gpurun, or ask for fewer GPUs.";
-        Finding::new(Code::GpuIdle, launch, message, remedy)
+        Finding::new(Code::GpuIdle, message, remedy).about(Processes::of(launch))
     });
     shared.into_iter().chain(idle).collect()
 }

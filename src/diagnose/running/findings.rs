@@ -2,33 +2,45 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::sample::Sample;
 use super::{between, within};
+use crate::diagnose::finding::Finding;
 use crate::model::{Code, Node};
 
 /// How long a program may take to start before it is expected on its GPU.
 pub(crate) const GRACE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct Finding {
-    pub code: Code,
+/// The running ranks that a finding is about.
+#[derive(Clone, Debug)]
+pub(crate) struct Processes {
     pub job: String,
-    /// The first process of each rank that it concerns.
+    /// The first process of each rank.
     pub pids: Vec<i32>,
-    pub message: String,
-    pub remedy: &'static str,
 }
 
-impl Finding {
-    pub(super) fn new(code: Code, ranks: &[&Sample], message: String, remedy: &'static str) -> Self {
+impl Processes {
+    pub(super) fn of(ranks: &[&Sample]) -> Self {
         let job = ranks.first().map(|it| it.of.rank.job_and_step()).unwrap_or_default();
-        Self { code, job, pids: ranks.iter().map(|it| it.of.pid()).collect(), message, remedy }
+        Self { job, pids: ranks.iter().map(|it| it.of.pid()).collect() }
     }
 }
 
-pub(crate) fn of(node: &Node, samples: &[Sample]) -> Vec<Finding> {
+/// As `gpurun ranks --json` prints it.
+impl Serialize for Finding<Processes> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_map(None)?;
+        object.serialize_entry("code", &self.code)?;
+        object.serialize_entry("job", &self.subject.job)?;
+        object.serialize_entry("pids", &self.subject.pids)?;
+        object.serialize_entry("message", &self.message)?;
+        object.serialize_entry("remedy", self.remedy)?;
+        object.end()
+    }
+}
+
+pub(crate) fn of(node: &Node, samples: &[Sample]) -> Vec<Finding<Processes>> {
     let mut findings: Vec<_> = samples.iter().flat_map(|sample| within::findings(node, sample)).collect();
     let mut launches: Vec<Vec<&Sample>> = Vec::new();
     for sample in samples {
@@ -40,9 +52,9 @@ pub(crate) fn of(node: &Node, samples: &[Sample]) -> Vec<Finding> {
     for launch in launches {
         // What follows from a fault of one rank is not reported again as a fault of the launch.
         let has = |codes: &[Code]| {
-            findings
-                .iter()
-                .any(|it| codes.contains(&it.code) && launch.iter().any(|rank| it.pids.contains(&rank.of.pid())))
+            findings.iter().any(|it| {
+                codes.contains(&it.code) && launch.iter().any(|rank| it.subject.pids.contains(&rank.of.pid()))
+            })
         };
         let cores = (!has(&[Code::CoresLeft, Code::ThreadsCrowded])).then(|| between::shared_cores(&launch)).flatten();
         let gpus = (!has(&[Code::GpuOther, Code::GpuUnused])).then(|| between::uneven_gpus(node, &launch));

@@ -17,7 +17,8 @@ use nix::sys::signal::Signal;
 use self::log::Log;
 use self::stall::{Abort, StallGuard};
 use self::voice::Voice;
-use super::running::findings::{self, Finding};
+use super::finding::Finding;
+use super::running::findings::{self, Processes};
 use super::running::sample::{Sample, Shortage};
 use super::running::sampler::Sampler;
 use crate::launcher::{self, RunningRank};
@@ -91,10 +92,12 @@ impl Watcher {
             let samples = sampler.look(ranks, &gpus);
             let own: Vec<_> = samples.iter().filter(|it| own_pids.contains(&it.of.pid())).collect();
             // Each rank's faults are for its own watcher to report.
-            let is_ours = |it: &Finding| it.pids.len() > 1 || it.pids.iter().any(|pid| own_pids.contains(pid));
+            let is_ours = |it: &Finding<Processes>| {
+                it.subject.pids.len() > 1 || it.subject.pids.iter().any(|pid| own_pids.contains(pid))
+            };
             let mut found: Vec<_> = findings::of(&sampler.node, &samples).into_iter().filter(is_ours).collect();
             found.retain(|it| !self.orders.silenced.contains(&it.code));
-            let streak = |it: &Finding| (it.code, streaks.get(&it.code).unwrap_or(&0) + 1);
+            let streak = |it: &Finding<Processes>| (it.code, streaks.get(&it.code).unwrap_or(&0) + 1);
             streaks = found.iter().map(streak).collect();
             for finding in found.into_iter().filter(|it| streaks[&it.code] >= AGREEING || is_certain(it, &own)) {
                 self.voice.say(finding.code, &format!("{}. {}", finding.message, finding.remedy));
@@ -137,6 +140,6 @@ impl Watcher {
 }
 
 /// A kill is a fact, and the job may not last for two more samples.
-fn is_certain(finding: &Finding, own: &[&Sample]) -> bool {
+fn is_certain(finding: &Finding<Processes>, own: &[&Sample]) -> bool {
     finding.code == Code::MemoryLow && own.iter().any(|it| matches!(it.shortage, Some(Shortage::Killed)))
 }

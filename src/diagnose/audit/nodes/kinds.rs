@@ -1,8 +1,9 @@
 //! Sorting a job's nodes into kinds by their hardware, and finding those that have less of it than their kind.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use super::Fault;
+use crate::diagnose::finding::Finding;
 use crate::model::text::{bytes, count, join};
 use crate::model::{Code, Defect, Health};
 use crate::report::node_line::{NodeLine, NumaMemory};
@@ -14,7 +15,7 @@ const MEMORY_TOLERANCE: u64 = 5;
 struct Aspect {
     is_same: fn(&NodeLine, &NodeLine) -> bool,
     /// How the first node is worse than the second, if it is.
-    fault: fn(&NodeLine, &NodeLine) -> Option<Fault>,
+    fault: fn(&NodeLine, &NodeLine) -> Option<Finding>,
 }
 
 const ASPECTS: [Aspect; 6] = [
@@ -29,10 +30,15 @@ const ASPECTS: [Aspect; 6] = [
 /// Nodes that are compared with each other. The first has the kind's hardware, and the odd ones that resemble it come last.
 pub(super) struct Kind<'a>(pub Vec<&'a NodeLine>);
 
-impl Kind<'_> {
-    /// The ways in which `node` has less than the kind's hardware.
-    pub(super) fn faults(&self, node: &NodeLine) -> impl Iterator<Item = Fault> {
-        ASPECTS.iter().filter_map(|aspect| (aspect.fault)(node, self.0[0]))
+impl<'a> Kind<'a> {
+    /// A finding for each way in which a node has less than the kind's hardware.
+    pub(super) fn lesser_hardware(&self) -> Vec<Finding<&'a NodeLine>> {
+        let mut findings = Vec::new();
+        for &node in &self.0 {
+            let faults = ASPECTS.iter().filter_map(|aspect| (aspect.fault)(node, self.0[0]));
+            findings.extend(faults.map(|finding| finding.about(node)));
+        }
+        findings
     }
 }
 
@@ -60,26 +66,31 @@ pub(super) fn sort<'a>(mut nodes: Vec<&'a NodeLine>) -> Vec<Kind<'a>> {
     kinds
 }
 
-fn fewer_cores(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
-    (node.cores < usual.cores).then(|| Fault {
-        code: Code::CoreCount,
-        message: format!("{}, where the others have {}", count(node.cores, "core"), usual.cores),
-        remedy: "Have the node checked for cores that are offline, or turned off in its firmware.",
-    })
+fn fewer_cores(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
+    if node.cores >= usual.cores {
+        return None;
+    }
+    let message = format!("{}, where the others have {}", count(node.cores, "core"), usual.cores);
+    let remedy = "Have the node checked for cores that are offline, or turned off in its firmware.";
+    Some(Finding::new(Code::CoreCount, message, remedy))
 }
 
-fn other_gpus(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
+fn other_gpus(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
     let (own, usual) = (&node.health.gpus, &usual.health.gpus);
-    let list = |gpus: &std::collections::BTreeMap<String, usize>| match gpus.len() {
+    let has_fewer = usual.iter().any(|(model, number)| own.get(model) < Some(number));
+    if !has_fewer {
+        return None;
+    }
+    let list = |gpus: &BTreeMap<String, usize>| match gpus.len() {
         0 => "no GPU".into(),
         _ => join(gpus.iter().map(|(model, number)| format!("{number} x {model}")), " and "),
     };
-    let has_fewer = usual.iter().any(|(model, number)| own.get(model) < Some(number));
-    has_fewer.then(|| Fault {
-        code: if own.keys().all(|model| usual.contains_key(model)) { Code::GpuCount } else { Code::GpuModel },
-        message: format!("{}, where the others have {}", list(own), list(usual)),
-        remedy: "Have the node checked for a GPU that has fallen off the bus, or ask for one kind of node (--constraint).",
-    })
+    let has_usual_models = own.keys().all(|model| usual.contains_key(model));
+    let code = if has_usual_models { Code::GpuCount } else { Code::GpuModel };
+    let message = format!("{}, where the others have {}", list(own), list(usual));
+    let remedy =
+        "Have the node checked for a GPU that has fallen off the bus, or ask for one kind of node (--constraint).";
+    Some(Finding::new(code, message, remedy))
 }
 
 /// The first of `usual`'s NUMA nodes that is clearly smaller on `node`, and its size there in MiB.
@@ -89,23 +100,22 @@ fn short_numa_node(node: &NodeLine, usual: &NodeLine) -> Option<(NumaMemory, u32
     usual.memory.iter().map(|of| (*of, own(of))).find(is_short)
 }
 
-fn less_memory(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
+fn less_memory(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
     let (NumaMemory(id, usual, _), own) = short_numa_node(node, usual)?;
     let [own, usual] = [own, usual].map(|mebibytes| bytes(u64::from(mebibytes) << 20));
-    Some(Fault {
-        code: Code::MemoryTotal,
-        message: format!("NUMA node {id} has {own}, where the others have {usual}"),
-        remedy: "Have the node checked for a failed DIMM, or for other NUMA settings in its firmware.",
-    })
+    let message = format!("NUMA node {id} has {own}, where the others have {usual}");
+    let remedy = "Have the node checked for a failed DIMM, or for other NUMA settings in its firmware.";
+    Some(Finding::new(Code::MemoryTotal, message, remedy))
 }
 
-fn fewer_ports(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
+fn fewer_ports(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
     let (own, usual) = (node.health.ports, usual.health.ports);
-    (own < usual).then(|| Fault {
-        code: Code::PortCount,
-        message: format!("{}, where the others have {usual}", count(own, "fabric port")),
-        remedy: "Have the node checked for a NIC that has failed, or whose driver has not loaded.",
-    })
+    if own >= usual {
+        return None;
+    }
+    let message = format!("{}, where the others have {usual}", count(own, "fabric port"));
+    let remedy = "Have the node checked for a NIC that has failed, or whose driver has not loaded.";
+    Some(Finding::new(Code::PortCount, message, remedy))
 }
 
 /// Whether `node` has more ports below one of `usual`'s speeds than that has itself.
@@ -114,22 +124,25 @@ fn has_slower_ports(node: &NodeLine, usual: &NodeLine) -> bool {
     usual.health.gbps.keys().any(|&speed| speed > 0 && below(&node.health, speed) > below(&usual.health, speed))
 }
 
-fn slower_ports(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
+fn slower_ports(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
     let list =
         |it: &NodeLine| join(it.health.gbps.iter().map(|(gbps, ports)| format!("{ports} x {gbps} Gb/s")), " and ");
     // A port that is short of lanes is reported by its name.
     let is_named = node.health.amount(Defect::PortDegraded) > usual.health.amount(Defect::PortDegraded);
-    (has_slower_ports(node, usual) && !is_named).then(|| {
-        let message = format!("fabric ports of {}, where the others have {}", list(node), list(usual));
-        Fault::of(Defect::PortDegraded, message)
-    })
+    if is_named || !has_slower_ports(node, usual) {
+        return None;
+    }
+    let message = format!("fabric ports of {}, where the others have {}", list(node), list(usual));
+    Some(Defect::PortDegraded.finding(message))
 }
 
 fn missing_lanes(node: &NodeLine) -> u64 {
     node.health.amount(Defect::LinkNarrow)
 }
 
-fn narrower_links(node: &NodeLine, usual: &NodeLine) -> Option<Fault> {
-    let message = Defect::LinkNarrow.describe(&node.health).filter(|_| missing_lanes(node) > missing_lanes(usual))?;
-    Some(Fault::of(Defect::LinkNarrow, message))
+fn narrower_links(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
+    if missing_lanes(node) <= missing_lanes(usual) {
+        return None;
+    }
+    Some(Defect::LinkNarrow.finding(Defect::LinkNarrow.describe(&node.health)?))
 }

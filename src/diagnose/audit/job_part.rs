@@ -1,0 +1,49 @@
+//! The part of a job that a finding of `audit` is about, and how its lists are kept short in a message.
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use crate::diagnose::finding::Finding;
+use crate::model::text::join;
+
+/// How many cases a message spells out.
+const EXAMPLES: usize = 3;
+/// How many characters a list in a message may have.
+pub(super) const LIST_LIMIT: usize = 200;
+
+#[derive(Default)]
+pub(super) struct JobPart {
+    /// Empty if the lines do not name the job.
+    pub job: String,
+    /// How many ranks, GPUs, nodes, values or lines it has.
+    pub count: usize,
+    /// A host list.
+    pub hosts: String,
+}
+
+/// As `gpurun audit --json` prints it.
+impl Serialize for Finding<JobPart> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_map(None)?;
+        object.serialize_entry("job", &self.subject.job)?;
+        object.serialize_entry("code", &self.code)?;
+        object.serialize_entry("count", &self.subject.count)?;
+        object.serialize_entry("hosts", &self.subject.hosts)?;
+        object.serialize_entry("message", &self.message)?;
+        object.serialize_entry("remedy", self.remedy)?;
+        object.end()
+    }
+}
+
+/// The first few of `cases`, and how many more there are.
+pub(super) fn first_few(cases: impl ExactSizeIterator<Item = String>) -> String {
+    let left_out = cases.len().saturating_sub(EXAMPLES);
+    let examples = join(cases.take(EXAMPLES), "; ");
+    if left_out == 0 { examples } else { format!("{examples}; and {left_out} more") }
+}
+
+pub(super) fn shortened(list: &str) -> String {
+    match list.char_indices().nth(LIST_LIMIT) {
+        Some((end, _)) => format!("{}...", &list[..end]),
+        None => list.into(),
+    }
+}
