@@ -3,21 +3,18 @@
 use std::fs::File;
 use std::io::Write;
 use std::num::NonZeroU64;
-use std::path::PathBuf;
-use std::time::{Instant, SystemTime};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use crate::discover;
-use crate::discover::cgroup::{Cgroup, Usage};
+use super::running::sampler::{Sampler, Traffic};
+use crate::discover::cgroup::{self, Cgroup, Usage};
 use crate::model::parse::Seconds;
-use crate::model::text::{bytes, join};
-use crate::model::{Error, Hardware, Result};
-use crate::os::process;
+use crate::model::text::bytes;
+use crate::model::{Error, Result};
+use crate::os::process::{self, Ancestor, ProcessId};
 use crate::os::sysroot::Sysroot;
 use crate::report::output;
 use crate::report::whereabouts::pair;
-
-/// The part of the limit, in percent, from which lines carry a warning.
-const NEAR_LIMIT: u64 = 90;
 
 /// The options of `gpurun watch`, which docs/options.md describes.
 pub(crate) struct Watch {
@@ -28,40 +25,33 @@ pub(crate) struct Watch {
     pub cgroup: Option<PathBuf>,
 }
 
-struct Watcher {
-    root: Sysroot,
-    node: Hardware,
-    cgroup: Option<Cgroup>,
-    /// As they were at the start, and at the last line.
-    kills: Option<u64>,
-    packets: Vec<Option<(u64, u64)>>,
-    taken: Option<Instant>,
+/// Where the lines go.
+enum Destination<'a> {
+    File(File, &'a Path),
+    StandardOutput,
 }
 
 impl Watch {
     pub(crate) fn run(&self, root: Sysroot) -> Result<()> {
-        let mut cgroup = self.cgroup(&root)?;
-        let open = |path| File::options().create(true).append(true).open(path).map_err(Error::io("open", path));
-        let mut file = self.output.as_ref().map(open).transpose()?.zip(self.output.as_ref());
-        let kills = cgroup.as_mut().and_then(|it| it.usage()?.kills);
-        let mut watcher =
-            Watcher { node: discover::without_gpus(&root)?, root, cgroup, kills, packets: Vec::new(), taken: None };
-
+        let process = self.pid.map(living_process).transpose()?;
+        let mut cgroup = self.cgroup(&root)?.map(Cgroup::without_earlier_kills);
+        let mut destination = Destination::open(self.output.as_deref())?;
+        let mut sampler = Sampler::without_gpus(root)?;
+        let mut reported_kills = 0;
         for written in 1.. {
-            let is_over =
-                !self.is_alive(&watcher.root) || watcher.cgroup.as_ref().is_some_and(|it| !it.directory.exists());
-            // Write and sync each line at once: the watcher may be the next to be killed.
-            let text = watcher.sample();
-            match &mut file {
-                Some((file, path)) => {
-                    file.write_all(text.as_bytes()).map_err(Error::io("write", &*path))?;
-                    // A pipe or a terminal cannot be synced, and needs not be.
-                    let _ = file.sync_data();
-                }
-                None if output::print_to_reader(&text)? => {}
-                None => break,
+            // This is asked before the figures are read, so that the last line shows how the job ended.
+            let has_ended = process.is_some_and(|process| process.living().is_none())
+                || cgroup.as_ref().is_some_and(|cgroup| !cgroup.directory.exists());
+            let usage = cgroup.as_mut().and_then(Cgroup::usage);
+            // The figures come after any warning, so that the last line of a log is always the last figures.
+            let mut lines = Vec::new();
+            if let Some(usage) = &usage {
+                lines.extend(warnings(usage, reported_kills));
+                reported_kills = usage.kills;
             }
-            if is_over || self.count.is_some_and(|count| written == count.get()) {
+            lines.push(figures(&mut sampler, usage.as_ref()));
+            let has_reader = destination.write(&stamped(&lines))?;
+            if has_ended || !has_reader || self.count.is_some_and(|count| written == count.get()) {
                 break;
             }
             std::thread::sleep(self.interval.0);
@@ -69,81 +59,107 @@ impl Watch {
         Ok(())
     }
 
-    fn is_alive(&self, root: &Sysroot) -> bool {
-        self.pid.is_none_or(|pid| root.read(&format!("proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z ")))
-    }
-
     fn cgroup(&self, root: &Sysroot) -> Result<Option<Cgroup>> {
-        let unknown =
-            |what: String| Error::Usage(format!("{what}. Without --pid and --cgroup, gpurun watches its own job"));
-        match (&self.cgroup, self.pid) {
-            (Some(path), _) => {
-                Cgroup::at(path).map(Some).ok_or_else(|| unknown(format!("{} is not a memory cgroup", path.display())))
-            }
-            (None, Some(pid)) if !self.is_alive(root) => Err(unknown(format!("there is no process {pid}"))),
-            (None, pid) => Ok(Cgroup::of_job(root, &pid.map_or("self".into(), |pid| pid.to_string()))),
+        let Some(path) = &self.cgroup else {
+            let process = self.pid.map_or("self".into(), |pid| pid.to_string());
+            return Ok(Cgroup::of_job(root, &process));
+        };
+        match Cgroup::at(path) {
+            Some(cgroup) => Ok(Some(cgroup)),
+            None => Err(nothing_to_watch(&format!("{} is not a memory cgroup", path.display()))),
         }
     }
 }
 
-impl Watcher {
-    /// One line of figures, after any warning: the last line of a log is always the last figures.
-    fn sample(&mut self) -> String {
-        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-        let start = format!("gpurun-watch {} time={time:.2}", pair("host", &process::host()));
-        let usage = self.cgroup.as_mut().and_then(Cgroup::usage);
-        let mebibytes = |amount: Option<u64>| amount.map_or("-".into(), |amount| format!("{}MiB", amount >> 20));
+fn living_process(pid: u32) -> Result<ProcessId> {
+    match pid.try_into().ok().and_then(Ancestor::read) {
+        Some(process) if process.id().living().is_some() => Ok(process.id()),
+        _ => Err(nothing_to_watch(&format!("there is no process {pid}"))),
+    }
+}
 
-        let with_memory = self.node.numa.iter().filter(|numa| numa.has_memory);
-        let mut words: Vec<_> = with_memory
-            .map(|it| format!("numa{}.free={}", it.id, mebibytes(discover::free_memory(&self.root, it.id))))
-            .collect();
-        let figure =
-            |key, read: fn(&Usage) -> Option<u64>| format!("{key}={}", mebibytes(usage.as_ref().and_then(read)));
-        words.extend([
-            figure("used", |it| Some(it.used)),
-            figure("peak", |it| it.peak),
-            figure("limit", |it| it.limit),
-        ]);
-        words.extend(self.rates());
-        let warnings =
-            usage.iter().flat_map(|usage| self.warnings(usage)).map(|warning| format!("{start} warning: {warning}\n"));
-        format!("{}{start} {}\n", join(warnings, ""), words.join(" "))
+fn nothing_to_watch(why: &str) -> Error {
+    Error::Usage(format!("{why}. Without --pid and --cgroup, gpurun watches its own job"))
+}
+
+fn warnings(usage: &Usage, reported_kills: u64) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let Some(limit) = usage.limit
+        && cgroup::is_near_limit(usage.needed, limit)
+    {
+        warnings.push(format!(
+            "warning: the job needs {} of its limit of {}. Use more nodes, or ask for more memory",
+            bytes(usage.needed),
+            bytes(limit)
+        ));
+    }
+    if usage.kills > reported_kills {
+        warnings.push("warning: the kernel has killed a process of the job: out of memory".into());
+    }
+    warnings
+}
+
+/// `key=value` words, with a dash for what is not known.
+fn figures(sampler: &mut Sampler, usage: Option<&Usage>) -> String {
+    let mebibytes = |bytes: Option<u64>| bytes.map_or("-".into(), |bytes| format!("{}MiB", bytes >> 20));
+    let per_second = |rate: Option<f64>| rate.map_or("-".into(), |rate| format!("{rate:.0}/s"));
+    let mut words = Vec::new();
+    for (id, free) in sampler.free_memory() {
+        words.push(format!("numa{id}.free={}", mebibytes(free)));
+    }
+    words.push(format!("used={}", mebibytes(usage.map(|usage| usage.used))));
+    words.push(format!("peak={}", mebibytes(usage.and_then(|usage| usage.peak))));
+    words.push(format!("limit={}", mebibytes(usage.and_then(|usage| usage.limit))));
+    for Traffic { port, received, sent } in sampler.traffic() {
+        let name = format!("{}:{}", port.name, port.port);
+        words.push(pair(&format!("{name}.rx"), &per_second(received)));
+        words.push(pair(&format!("{name}.tx"), &per_second(sent)));
+    }
+    words.join(" ")
+}
+
+/// The lines as text, each with the host and the time before it.
+fn stamped(lines: &[String]) -> String {
+    let host = pair("host", &process::host());
+    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+    lines.iter().map(|line| format!("gpurun-watch {host} time={time:.2} {line}\n")).collect()
+}
+
+impl<'a> Destination<'a> {
+    fn open(path: Option<&'a Path>) -> Result<Self> {
+        let Some(path) = path else { return Ok(Self::StandardOutput) };
+        let file = File::options().create(true).append(true).open(path).map_err(Error::io("open", path))?;
+        Ok(Self::File(file, path))
     }
 
-    fn warnings(&mut self, usage: &Usage) -> Vec<String> {
-        let near = usage.limit.filter(|&limit| usage.needed >= limit / 100 * NEAR_LIMIT).map(|limit| {
-            format!(
-                "the job needs {} of its limit of {}. Use more nodes, or ask for more memory",
-                bytes(usage.needed),
-                bytes(limit)
-            )
-        });
-        let killed =
-            (usage.kills > self.kills).then(|| "the kernel has killed a process of the job: out of memory".into());
-        self.kills = usage.kills;
-        near.into_iter().chain(killed).collect()
+    /// Writes and syncs at once, as this process may be the next to be killed. Returns whether anybody still reads.
+    fn write(&mut self, text: &str) -> Result<bool> {
+        let Self::File(file, path) = self else { return output::print_to_reader(text) };
+        file.write_all(text.as_bytes()).map_err(Error::io("write", *path))?;
+        // A pipe or a terminal cannot be synced, and need not be.
+        let _ = file.sync_data();
+        Ok(true)
     }
+}
 
-    /// Packets a second since the last line.
-    fn rates(&mut self) -> Vec<String> {
-        let now: Vec<_> = self.node.active_nics().map(|nic| nic.packets(&self.root)).collect();
-        let seconds = self.taken.replace(Instant::now()).map(|taken| taken.elapsed().as_secs_f64());
-        let before = std::mem::replace(&mut self.packets, now);
-        let rates = self.node.active_nics().enumerate().map(|(place, nic)| {
-            let rate = |way: fn((u64, u64)) -> u64| {
-                let packets = || way(self.packets[place]?).checked_sub(way((*before.get(place)?)?));
-                packets()
-                    .zip(seconds)
-                    .map_or("-".into(), |(packets, seconds)| format!("{:.0}/s", packets as f64 / seconds))
-            };
-            let name = format!("{}:{}", nic.name, nic.port);
-            format!(
-                "{} {}",
-                pair(&format!("{name}.rx"), &rate(|it| it.0)),
-                pair(&format!("{name}.tx"), &rate(|it| it.1))
-            )
-        });
-        rates.collect()
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_warns_near_the_limit_and_once_for_a_kill() {
+        let near = "warning: the job needs 90 MiB of its limit of 100 MiB. Use more nodes, or ask for more memory";
+        let killed = "warning: the kernel has killed a process of the job: out of memory";
+        for (needed, limit, kills, reported_kills, expected) in [
+            (89 << 20, Some(100 << 20), 0, 0, vec![]),
+            (90 << 20, Some(100 << 20), 0, 0, vec![near]),
+            (90 << 20, None, 0, 0, vec![]),
+            (90 << 20, Some(100 << 20), 1, 0, vec![near, killed]),
+            (0, None, 1, 1, vec![]),
+            (0, None, 2, 1, vec![killed]),
+        ] {
+            let usage = Usage { used: 100 << 20, needed, besides_cache: 0, peak: None, limit, kills };
+            assert_eq!(warnings(&usage, reported_kills), expected);
+        }
     }
 }

@@ -38,12 +38,16 @@ const V2: Files = Files {
 
 /// Version 1 writes "no limit" as a number beyond this.
 const NO_LIMIT: u64 = 1 << 62;
+/// The percentage of its limit from which a cgroup is close to full.
+const NEAR_LIMIT: u64 = 90;
 
 pub(crate) struct Cgroup {
     pub directory: PathBuf,
     files: &'static Files,
     /// The kills that each cgroup had counted when it was last seen.
     kills: BTreeMap<PathBuf, u64>,
+    /// How many of those are left out of its [`Usage`].
+    earlier_kills: u64,
 }
 
 pub(crate) struct Usage {
@@ -54,13 +58,24 @@ pub(crate) struct Usage {
     pub besides_cache: u64,
     pub peak: Option<u64>,
     pub limit: Option<u64>,
-    pub kills: Option<u64>,
+    /// How many processes the kernel has killed in it for lack of memory. 0 if it does not tell.
+    pub kills: u64,
+}
+
+pub(crate) fn is_near_limit(bytes: u64, limit: u64) -> bool {
+    bytes >= limit / 100 * NEAR_LIMIT
 }
 
 impl Cgroup {
     pub(crate) fn at(directory: &Path) -> Option<Self> {
         let files = [&V1, &V2].into_iter().find(|files| directory.join(files.usage).exists())?;
-        Some(Self { directory: directory.into(), files, kills: BTreeMap::new() })
+        Some(Self { directory: directory.into(), files, kills: BTreeMap::new(), earlier_kills: 0 })
+    }
+
+    /// The cgroup whose [`Usage`] counts only the kills from now on.
+    pub(crate) fn without_earlier_kills(mut self) -> Self {
+        self.earlier_kills = self.count_kills();
+        self
     }
 
     /// Of the cgroups that hold a process, the job's: a watcher in a step of its own must see the other steps too.
@@ -104,13 +119,12 @@ impl Cgroup {
             besides_cache: needed.saturating_sub(cache(self.files.active_cache)),
             peak: self.number(self.files.peak, ""),
             limit: self.limit(),
-            kills: self.count_kills(),
+            kills: self.count_kills().saturating_sub(self.earlier_kills),
         })
     }
 
     /// The kills in this cgroup and below it. Those of a step that has ended stay counted.
-    fn count_kills(&mut self) -> Option<u64> {
-        self.number(self.files.events, "oom_kill ")?;
+    fn count_kills(&mut self) -> u64 {
         let mut unread = vec![self.directory.clone()];
         while let Some(directory) = unread.pop() {
             if self.files.counts_kills_below {
@@ -122,7 +136,7 @@ impl Cgroup {
                 self.kills.insert(directory, kills);
             }
         }
-        Some(self.kills.values().sum())
+        self.kills.values().sum()
     }
 }
 
@@ -141,4 +155,23 @@ fn own_directory(root: &Sysroot, process: &str) -> Option<PathBuf> {
         let inside = Path::new(path).strip_prefix(fields.next()?).ok()?;
         Some(root.path(fields.next()?.trim_start_matches('/')).join(inside))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kills_are_counted_from_the_start_or_from_now_on() {
+        let directory = tempfile::tempdir().unwrap();
+        let write = |file: &str, text: &str| std::fs::write(directory.path().join(file), text).unwrap();
+        write(V2.usage, "0");
+        write(V2.events, "oom 5\noom_kill 2\n");
+        let cgroup = || Cgroup::at(directory.path()).unwrap();
+        let mut both = [cgroup(), cgroup().without_earlier_kills()];
+        let mut kills = || both.each_mut().map(|cgroup| cgroup.usage().unwrap().kills);
+        assert_eq!(kills(), [2, 0]);
+        write(V2.events, "oom 6\noom_kill 3\n");
+        assert_eq!(kills(), [3, 1]);
+    }
 }

@@ -1,4 +1,5 @@
-//! What running ranks really do: the sampler that `gpurun ranks` and `--watch` share, and what may be concluded from a sample.
+//! What running ranks really do: the sampler that `gpurun ranks`, `gpurun watch` and `--watch` share, and what may be
+//! concluded from a sample.
 
 mod between;
 pub(crate) mod findings;

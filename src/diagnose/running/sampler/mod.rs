@@ -1,13 +1,17 @@
-//! Taking samples of running ranks. A sample compares one look with the one before.
+//! Taking samples of running ranks and of their node. A sample compares one look with the one before.
+
+mod node;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+use self::node::PacketCounts;
+pub(crate) use self::node::Traffic;
 use super::sample::{Neighbour, Sample, Shortage};
 use crate::config::vendor;
-use crate::discover::cgroup::Cgroup;
+use crate::discover::cgroup::{self, Cgroup};
 use crate::discover::gpu_use::{GpuUse, GpuUseReader, Holding};
 use crate::discover::processes::{self, ProcessTable, ThreadTimes};
 use crate::discover::{self, nvidia, quota};
@@ -21,8 +25,7 @@ use crate::report::usage::GpuFigures;
 
 /// A thread is busy if it runs, or waits to run, for this part of the time.
 const BUSY: f64 = 0.5;
-/// The percentages of a cgroup's limit, and of a NUMA node, that are close to full.
-const FULL_CGROUP: u64 = 90;
+/// The percentage of a NUMA node that is close to full.
 const FULL_NUMA_NODE: u64 = 95;
 
 pub(crate) struct Sampler {
@@ -33,8 +36,9 @@ pub(crate) struct Sampler {
     /// Each thread's times at the last look, and when that was.
     threads: HashMap<i32, ThreadTimes>,
     taken: Option<Instant>,
-    /// Each rank's memory cgroups, with the kills in each that do not concern it.
-    cgroups: HashMap<ProcessId, Vec<(Cgroup, u64)>>,
+    packets: Option<PacketCounts>,
+    /// Each rank's memory cgroups.
+    cgroups: HashMap<ProcessId, Vec<Cgroup>>,
     /// Whether a kill from before the first look is reported.
     pub counts_earlier_kills: bool,
 }
@@ -45,26 +49,32 @@ impl Sampler {
         let ignored = &mut Warnings::default();
         let hardware = discover::hardware(&root, &Environment::default(), ignored)?;
         let vendor = vendor::choose(&hardware, vendor, |_| false, ignored);
-        Ok(Self {
+        Ok(Self::of_node(root, Node::new(hardware, vendor)))
+    }
+
+    /// It asks nothing of the GPUs' drivers, which may hang.
+    pub(crate) fn without_gpus(root: Sysroot) -> Result<Self> {
+        let hardware = discover::without_gpus(&root)?;
+        Ok(Self::of_node(root, Node::new(hardware, None)))
+    }
+
+    fn of_node(root: Sysroot, node: Node) -> Self {
+        Self {
             root,
-            node: Node::new(hardware, vendor),
+            node,
             table: ProcessTable::default(),
             gpus: GpuUseReader::default(),
             threads: HashMap::new(),
             taken: None,
+            packets: None,
             cgroups: HashMap::new(),
             counts_earlier_kills: false,
-        })
+        }
     }
 
     /// The use of the GPUs. Intel's driver is asked about `processes` alone.
     pub(crate) fn gpu_use<'a>(&mut self, processes: impl Iterator<Item = &'a Ancestor>) -> GpuUse {
         self.gpus.read(&self.root, &self.node, &processes.map(|it| it.pid).collect::<Vec<_>>())
-    }
-
-    /// The node's energy counter, in joules. Only HPE's Cray machines let users read one.
-    pub(crate) fn energy(&self) -> Option<u64> {
-        self.root.value::<String>("sys/cray/pm_counters/energy")?.split(' ').next()?.parse().ok()
     }
 
     pub(crate) fn look(&mut self, ranks: Vec<RunningRank>, gpus: &GpuUse) -> Vec<Sample> {
@@ -127,16 +137,18 @@ impl Sampler {
     }
 
     fn cgroup_shortage(&mut self, process: &Ancestor) -> Option<Shortage> {
-        let with_earlier_kills = |mut cgroup: Cgroup| {
-            let kills = cgroup.usage().and_then(|usage| usage.kills).filter(|_| !self.counts_earlier_kills);
-            (cgroup, kills.unwrap_or(0))
-        };
-        let find = || Cgroup::limiting(process.pid).into_iter().map(with_earlier_kills).collect();
-        self.cgroups.entry(process.id()).or_insert_with(find).iter_mut().find_map(|(cgroup, earlier_kills)| {
+        let cgroups = self.cgroups.entry(process.id()).or_insert_with(|| {
+            let cgroups = Cgroup::limiting(process.pid);
+            if self.counts_earlier_kills {
+                return cgroups;
+            }
+            cgroups.into_iter().map(Cgroup::without_earlier_kills).collect()
+        });
+        cgroups.iter_mut().find_map(|cgroup| {
             let usage = cgroup.usage()?;
             let (needed, limit) = (usage.besides_cache, usage.limit?);
-            let full = (needed >= limit / 100 * FULL_CGROUP).then_some(Shortage::Cgroup { needed, limit });
-            if usage.kills > Some(*earlier_kills) { Some(Shortage::Killed) } else { full }
+            let full = cgroup::is_near_limit(needed, limit).then_some(Shortage::Cgroup { needed, limit });
+            if usage.kills > 0 { Some(Shortage::Killed) } else { full }
         })
     }
 
