@@ -5,7 +5,7 @@
 
 mod log;
 mod stall;
-mod voice;
+mod warning_printer;
 
 use std::collections::HashMap;
 use std::io;
@@ -16,7 +16,7 @@ use nix::sys::signal::Signal;
 
 use self::log::Log;
 use self::stall::{Abort, StallGuard};
-use self::voice::Voice;
+use self::warning_printer::Voice;
 use super::finding::Finding;
 use super::running::findings::{self, Processes};
 use super::running::sample::{Sample, Shortage};

@@ -3,17 +3,18 @@
 //! It compares what it saw last time with what it sees now. A file's time comes from a server's clock, so it is never compared
 //! with the node's.
 
-use std::fs::Metadata;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+mod abort;
+mod fingerprint;
+
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 
+pub(super) use self::abort::Abort;
+use self::abort::send;
+use self::fingerprint::{ENTRY_LIMIT, fingerprint};
 use super::Watcher;
 use crate::config::intent::StallSpec;
 use crate::diagnose::running::sample::Sample;
@@ -21,17 +22,11 @@ use crate::discover::gpu_use::GpuUse;
 use crate::discover::processes;
 use crate::model::text::join;
 use crate::model::{Code, OnStall};
-use crate::os::process::ProcessId;
-use crate::os::wait;
 
 /// How many times the file is looked at within the timeout. Thousands of ranks may be asking one server.
 const LOOKS: u32 = 10;
-/// A directory that holds more than this is too costly to go through.
-const ENTRY_LIMIT: usize = 10_000;
 /// For how long the ranks are watched to tell what they are doing.
 const GLANCE: Duration = Duration::from_millis(300);
-/// From TERM to KILL.
-const GRACE: Duration = Duration::from_secs(10);
 
 pub(super) struct StallGuard<'a> {
     watcher: &'a Watcher,
@@ -109,60 +104,5 @@ fn activity(sample: &Sample) -> &'static str {
         "spinning"
     } else {
         "asleep"
-    }
-}
-
-/// A number that changes when the file does, or anything below the directory. `None` if there is too much below it.
-fn fingerprint(path: &Path) -> Option<u64> {
-    let of_entry = |it: &Metadata| {
-        let mut hasher = DefaultHasher::new();
-        (it.ino(), it.len(), it.mtime(), it.mtime_nsec(), it.ctime(), it.ctime_nsec()).hash(&mut hasher);
-        hasher.finish()
-    };
-    // Opening the file makes an NFS client ask the server. A file that is missing so far has a fingerprint too.
-    let Ok(top) = crate::os::file::open(path).and_then(|file| file.metadata()).or_else(|_| path.metadata()) else {
-        return Some(0);
-    };
-    let (mut sum, mut entries) = (of_entry(&top), 0);
-    let mut unread: Vec<PathBuf> = top.is_dir().then(|| path.into()).into_iter().collect();
-    while let Some(directory) = unread.pop() {
-        for entry in directory.read_dir().into_iter().flatten().flatten() {
-            entries += 1;
-            let Ok(metadata) = entry.metadata() else { continue };
-            sum = sum.wrapping_add(of_entry(&metadata));
-            unread.extend(metadata.is_dir().then(|| entry.path()));
-            if entries > ENTRY_LIMIT {
-                return None;
-            }
-        }
-    }
-    Some(sum)
-}
-
-/// The processes that are to be killed if they outlast TERM, and when. The watcher stays for that, even past its own rank.
-#[derive(Default)]
-pub(super) struct Abort(OnceLock<(Vec<ProcessId>, Instant)>);
-
-impl Abort {
-    fn begin(&self, processes: Vec<ProcessId>) {
-        let _ = self.0.set((processes, Instant::now() + GRACE));
-    }
-
-    /// Returns at once unless an abort has begun.
-    pub(super) fn finish(&self) {
-        let Some((processes, deadline)) = self.0.get() else { return };
-        while let Some((&living, left)) =
-            processes.iter().find(|it| it.living().is_some()).zip(deadline.checked_duration_since(Instant::now()))
-        {
-            wait::for_an_end(&[living], &[], left);
-        }
-        send(Signal::SIGKILL, processes);
-    }
-}
-
-fn send<'a>(signal: Signal, processes: impl IntoIterator<Item = &'a ProcessId>) {
-    for process in processes.into_iter().filter(|it| it.living().is_some()) {
-        // It may have ended since.
-        let _ = kill(Pid::from_raw(process.pid), signal);
     }
 }
