@@ -16,7 +16,7 @@ use nix::sys::signal::Signal;
 
 use self::log::Log;
 use self::stall::{Abort, StallGuard};
-use self::warning_printer::Voice;
+use self::warning_printer::WarningPrinter;
 use super::finding::Finding;
 use super::running::findings::{self, Processes};
 use super::running::sample::{Sample, Shortage};
@@ -43,7 +43,7 @@ const LAST_LINE_LIMIT: Duration = Duration::from_millis(500);
 /// What the watcher's threads share.
 struct Watcher {
     orders: Orders,
-    voice: Voice,
+    printer: WarningPrinter,
     log: Log,
     abort: Abort,
 }
@@ -54,8 +54,12 @@ pub(crate) fn run(orders: &str) -> io::Result<()> {
     // They last until the process ends, as the other threads do.
     std::mem::forget((detach::ignore_launchers_signals(), SignalGuard::new(Signal::SIGXFSZ, Disposition::Ignore)));
     let mut watchdog = Watchdog::new()?;
-    let watcher =
-        Arc::new(Watcher { voice: Voice::new(&orders), log: Log::new(&orders), abort: Abort::default(), orders });
+    let watcher = Arc::new(Watcher {
+        printer: WarningPrinter::new(&orders),
+        log: Log::new(&orders),
+        abort: Abort::default(),
+        orders,
+    });
     for work in [Watcher::sample, Watcher::guard] {
         let watcher = Arc::clone(&watcher);
         std::thread::Builder::new().spawn(move || work(&watcher))?;
@@ -66,7 +70,7 @@ pub(crate) fn run(orders: &str) -> io::Result<()> {
     }
     let watchdog = watchdog.armed(LAST_LINE_LIMIT);
     watcher.log.write_end();
-    Voice::fall_silent();
+    WarningPrinter::close();
     drop(watchdog);
     watcher.abort.finish();
     Ok(())
@@ -76,7 +80,7 @@ impl Watcher {
     fn sampler(&self) -> Option<Sampler> {
         let root = Sysroot::new(Some(self.orders.sysroot.as_ref()));
         let sampler = Sampler::new(root, exported::outer_vendor(&process::environment()));
-        sampler.inspect_err(|why| self.voice.say(Code::NotWatched, &why.to_string())).ok()
+        sampler.inspect_err(|why| self.printer.warn(Code::NotWatched, &why.to_string())).ok()
     }
 
     /// Samples the rank until the process ends.
@@ -100,13 +104,13 @@ impl Watcher {
             let streak = |it: &Finding<Processes>| (it.code, streaks.get(&it.code).unwrap_or(&0) + 1);
             streaks = found.iter().map(streak).collect();
             for finding in found.into_iter().filter(|it| streaks[&it.code] >= AGREEING || is_certain(it, &own)) {
-                self.voice.say(finding.code, &format!("{}. {}", finding.message, finding.remedy));
+                self.printer.warn(finding.code, &format!("{}. {}", finding.message, finding.remedy));
                 if !standing.contains(&finding.code) {
                     standing.push(finding.code);
                 }
             }
             if let Err(why) = self.log.write(&own, &standing, sampler.energy()) {
-                self.voice.say(Code::NotWatched, &format!("{why}. The job goes on without its figures"));
+                self.printer.warn(Code::NotWatched, &format!("{why}. The job goes on without its figures"));
             }
             // After a slow look there is still a pause, or every thread would seem idle or busy by chance.
             std::thread::sleep(interval.saturating_sub(started.elapsed()).max(interval / 2));

@@ -1,5 +1,6 @@
 //! The watcher's warnings, each of which comes once on a node.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::sync::Mutex;
 
@@ -9,45 +10,54 @@ use crate::peers::Marker;
 use crate::pipeline::watcher::Orders;
 use crate::report::messages;
 
-pub(super) struct Voice {
+pub(super) struct WarningPrinter {
     daemon: Option<ProcessId>,
     /// When the rank started, in clock ticks since boot.
     started: u64,
-    /// The codes that are not to be printed, or not again.
-    spent: Mutex<Vec<Code>>,
+    /// The codes that were silenced, or have been printed already.
+    suppressed: Mutex<HashSet<Code>>,
     is_quiet: bool,
 }
 
-impl Voice {
-    pub(super) fn new(Orders { rank, daemon, silenced, is_quiet, .. }: &Orders) -> Self {
-        Self { daemon: *daemon, started: rank.started(), spent: silenced.clone().into(), is_quiet: *is_quiet }
+impl WarningPrinter {
+    pub(super) fn new(orders: &Orders) -> Self {
+        Self {
+            daemon: orders.daemon,
+            started: orders.rank.started(),
+            suppressed: Mutex::new(orders.silenced.iter().copied().collect()),
+            is_quiet: orders.is_quiet,
+        }
     }
 
     /// Whether no other watcher of the node's ranks has come to this `event` before.
-    pub(super) fn is_first(&self, event: &str) -> bool {
+    pub(super) fn is_first_on_node(&self, event: &str) -> bool {
         let Some(daemon) = self.daemon else { return true };
-        // A script may launch several times under one daemon. So a marker says when it was set, and older ones are passed over.
-        let marker =
-            |launch| Marker::at(&process::environment(), &process::host(), daemon, &format!("watch-{event}-{launch}"));
-        let is_older =
-            |marker: &Marker| marker.read().is_some_and(|ticks| ticks.parse().is_ok_and(|it: u64| it < self.started));
-        let current = (0_u32..).map(marker).find(|marker| !is_older(marker));
-        current.is_none_or(|marker| !marker.set(&process::ticks_since_boot().to_string()))
+        // A script may launch several times under one daemon. So a marker says when it was set, and those of earlier
+        // launches are passed over.
+        let mut launch = 0;
+        loop {
+            let name = format!("watch-{event}-{launch}");
+            let marker = Marker::at(&process::environment(), &process::host(), daemon, &name);
+            let set_at = marker.read().and_then(|ticks| ticks.parse::<u64>().ok());
+            if set_at.is_none_or(|ticks| ticks >= self.started) {
+                let was_set = marker.set(&process::ticks_since_boot().to_string());
+                return !was_set;
+            }
+            launch += 1;
+        }
     }
 
-    pub(super) fn say(&self, code: Code, message: &str) {
-        let is_new = self.spent.lock().is_ok_and(|mut spent| {
-            let is_new = !spent.contains(&code);
-            spent.extend(is_new.then_some(code));
-            is_new
-        });
-        if is_new && !self.is_quiet && self.is_first(code.into()) {
+    pub(super) fn warn(&self, code: Code, message: &str) {
+        let is_new = self.suppressed.lock().is_ok_and(|mut suppressed| suppressed.insert(code));
+        if is_new && !self.is_quiet && self.is_first_on_node(code.into()) {
             messages::warn_of_node(&Warning { code, message: message.into(), scope: Scope::Node });
         }
     }
 
     /// Lets go of the rank's standard error.
-    pub(super) fn fall_silent() {
-        let _ = File::open("/dev/null").map(nix::unistd::dup2_stderr);
+    pub(super) fn close() {
+        if let Ok(null) = File::open("/dev/null") {
+            let _ = nix::unistd::dup2_stderr(null);
+        }
     }
 }

@@ -26,7 +26,7 @@ use crate::model::{Code, OnStall};
 /// How many times the file is looked at within the timeout. Thousands of ranks may be asking one server.
 const LOOKS: u32 = 10;
 /// For how long the ranks are watched to tell what they are doing.
-const GLANCE: Duration = Duration::from_millis(300);
+const SAMPLE_TIME: Duration = Duration::from_millis(300);
 
 pub(super) struct StallGuard<'a> {
     watcher: &'a Watcher,
@@ -48,7 +48,7 @@ impl<'a> StallGuard<'a> {
                     "{} holds over {ENTRY_LIMIT} files, so no stall will be noticed. Name one file in --stall-file",
                     self.path.display()
                 );
-                return self.watcher.voice.say(Code::NotWatched, &message);
+                return self.watcher.printer.warn(Code::NotWatched, &message);
             };
             if seen.replace(now) != Some(now) {
                 changed = Instant::now();
@@ -63,14 +63,14 @@ impl<'a> StallGuard<'a> {
     }
 
     fn act(&self) {
-        let Watcher { voice, abort, .. } = self.watcher;
+        let Watcher { printer, abort, .. } = self.watcher;
         let Some(mut sampler) = self.watcher.sampler() else { return };
         let mut look = || {
             let (ranks, _) = self.watcher.ranks(&mut sampler, true);
             sampler.look(ranks, &GpuUse::default())
         };
         look();
-        std::thread::sleep(GLANCE);
+        std::thread::sleep(SAMPLE_TIME);
         let samples = look();
         let mut by_activity = IndexMap::<_, Vec<_>>::new();
         samples.iter().for_each(|sample| by_activity.entry(activity(sample)).or_default().push(sample.name()));
@@ -81,14 +81,14 @@ impl<'a> StallGuard<'a> {
         let (path, seconds) = (self.path.display(), self.spec.timeout.as_secs_f64());
         let all = samples.iter().flat_map(|sample| &sample.of.processes).map(|process| process.id());
         // The launched process is no rank if it has started ranks itself, as torchrun does.
-        let doomed: indexmap::IndexSet<_> = all.chain([self.watcher.orders.rank]).collect();
+        let to_terminate: indexmap::IndexSet<_> = all.chain([self.watcher.orders.rank]).collect();
         if aborts {
-            abort.begin(doomed.iter().copied().collect());
+            abort.begin(to_terminate.iter().copied().collect());
         }
-        voice.say(Code::Stalled, &format!("{path} has not changed for {seconds} s. {doing}. {outcome}"));
-        if aborts && voice.is_first("abort") {
+        printer.warn(Code::Stalled, &format!("{path} has not changed for {seconds} s. {doing}. {outcome}"));
+        if aborts && printer.is_first_on_node("abort") {
             // A stopped process takes no signal but KILL until it is continued.
-            [Signal::SIGTERM, Signal::SIGCONT].into_iter().for_each(|signal| send(signal, &doomed));
+            [Signal::SIGTERM, Signal::SIGCONT].into_iter().for_each(|signal| send(signal, &to_terminate));
         }
         abort.finish();
     }
