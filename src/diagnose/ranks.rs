@@ -143,7 +143,7 @@ impl Row {
             placed: given.is_some(),
             cpus: sample.cpus(),
             cpu_use: sample.cpu_use.map(|cpus| (cpus * 100.0).round() / 100.0),
-            busy_threads: sample.cpu_use.map(|_| sample.busy.len()),
+            busy_threads: sample.busy_threads(),
             given_gpus: sample.given_gpus(),
             gpus: (!has_gpus || sample.are_gpus_known()).then(|| sample.gpus.clone()),
             memory: sample.memory,

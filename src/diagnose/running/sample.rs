@@ -52,6 +52,11 @@ impl Sample {
         if self.busy.is_empty() { self.of.processes[0].cpus.clone() } else { CpuSet::union(&self.busy) }
     }
 
+    /// `None` where the time that its threads ran is not known.
+    pub(crate) fn busy_threads(&self) -> Option<usize> {
+        self.cpu_use.map(|_| self.busy.len())
+    }
+
     /// The GPUs that it works on. That leaves out one where it has no work and little memory beside its real GPU's.
     pub(crate) fn working_gpus(&self) -> GpuSet {
         let (most, any_work) =

@@ -120,7 +120,7 @@ impl Watcher {
     /// Guards against a stall, if that was asked for.
     fn guard(&self) {
         let Some(spec) = &self.orders.spec.stall else { return };
-        StallGuard::new(self, spec).run();
+        StallGuard { watcher: self, spec }.run();
     }
 
     /// The watched rank, or the ranks that it has started, and `with_others` the node's other ranks. The pids are those of the

@@ -17,24 +17,33 @@ const GRACE: Duration = Duration::from_secs(10);
 pub(crate) struct Abort(OnceLock<(Vec<ProcessId>, Instant)>);
 
 impl Abort {
+    /// Starts the time after which [`Self::finish`] kills `processes`.
     pub(super) fn begin(&self, processes: Vec<ProcessId>) {
         let _ = self.0.set((processes, Instant::now() + GRACE));
     }
 
-    /// Returns at once unless an abort has begun.
+    /// Asks the processes to end.
+    pub(super) fn terminate(&self) {
+        let Some((processes, _)) = self.0.get() else { return };
+        send(Signal::SIGTERM, processes);
+        // A stopped process takes no signal but KILL until it is continued.
+        send(Signal::SIGCONT, processes);
+    }
+
+    /// Waits for the processes to end, and kills those that do not. Returns at once unless an abort has begun.
     pub(crate) fn finish(&self) {
         let Some((processes, deadline)) = self.0.get() else { return };
-        while let Some((&living, left)) =
-            processes.iter().find(|it| it.living().is_some()).zip(deadline.checked_duration_since(Instant::now()))
+        while let Some(&living) = processes.iter().find(|process| process.living().is_some())
+            && let Some(time_left) = deadline.checked_duration_since(Instant::now())
         {
-            wait::for_an_end(&[living], &[], left);
+            wait::for_an_end(&[living], &[], time_left);
         }
         send(Signal::SIGKILL, processes);
     }
 }
 
-pub(super) fn send<'a>(signal: Signal, processes: impl IntoIterator<Item = &'a ProcessId>) {
-    for process in processes.into_iter().filter(|it| it.living().is_some()) {
+fn send(signal: Signal, processes: &[ProcessId]) {
+    for process in processes.iter().filter(|process| process.living().is_some()) {
         // It may have ended since.
         let _ = kill(Pid::from_raw(process.pid), signal);
     }

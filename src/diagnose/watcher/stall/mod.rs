@@ -5,23 +5,23 @@
 
 mod abort;
 mod fingerprint;
+mod verdict;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use indexmap::IndexMap;
-use nix::sys::signal::Signal;
+use indexmap::IndexSet;
 
 pub(super) use self::abort::Abort;
-use self::abort::send;
-use self::fingerprint::{ENTRY_LIMIT, fingerprint};
+use self::fingerprint::ENTRY_LIMIT;
+use self::verdict::{Activity, Look, Verdict};
 use super::Watcher;
 use crate::config::intent::StallSpec;
 use crate::diagnose::running::sample::Sample;
 use crate::discover::gpu_use::GpuUse;
 use crate::discover::processes;
-use crate::model::text::join;
 use crate::model::{Code, OnStall};
+use crate::os::process::{Ancestor, ProcessId};
 
 /// How many times the file is looked at within the timeout. Thousands of ranks may be asking one server.
 const LOOKS: u32 = 10;
@@ -29,80 +29,82 @@ const LOOKS: u32 = 10;
 const SAMPLE_TIME: Duration = Duration::from_millis(300);
 
 pub(super) struct StallGuard<'a> {
-    watcher: &'a Watcher,
-    spec: &'a StallSpec,
-    path: &'a Path,
+    pub watcher: &'a Watcher,
+    pub spec: &'a StallSpec,
 }
 
-impl<'a> StallGuard<'a> {
-    pub(super) fn new(watcher: &'a Watcher, spec: &'a StallSpec) -> Self {
-        Self { watcher, spec, path: spec.path.as_ref() }
-    }
-
+impl StallGuard<'_> {
     pub(super) fn run(&self) {
-        let (pause, mut seen, mut changed) = (self.spec.timeout / LOOKS, None, Instant::now());
+        let path = Path::new(&self.spec.path);
+        let pause = self.spec.timeout / LOOKS;
+        let start = Instant::now();
+        let mut last_change = None;
         loop {
-            let asked = Instant::now();
-            let Some(now) = fingerprint(self.path) else {
-                let message = format!(
-                    "{} holds over {ENTRY_LIMIT} files, so no stall will be noticed. Name one file in --stall-file",
-                    self.path.display()
-                );
-                return self.watcher.printer.warn(Code::NotWatched, &message);
-            };
-            if seen.replace(now) != Some(now) {
-                changed = Instant::now();
-            }
-            let has_stalled = asked.saturating_duration_since(changed) >= self.spec.timeout;
-            // The file may be the job's output, which the warning changes. By the end of this pause, every node has judged.
-            std::thread::sleep(if has_stalled { 2 * pause } else { pause });
-            if has_stalled {
-                return self.act();
+            let began = start.elapsed();
+            let state = fingerprint::state_of(path);
+            let look = Look { began, ended: start.elapsed(), state };
+            match verdict::judge(last_change, look, self.spec.timeout) {
+                Verdict::Alive(change) => {
+                    last_change = Some(change);
+                    std::thread::sleep(pause);
+                }
+                Verdict::Stalled => {
+                    // The file may be the job's output, which the warning changes. By the end of this pause, every node
+                    // has judged.
+                    std::thread::sleep(2 * pause);
+                    return self.act_on_stall();
+                }
+                Verdict::TooManyFiles => {
+                    let message = format!(
+                        "{} holds over {ENTRY_LIMIT} files, so no stall will be noticed. Name one file in --stall-file",
+                        path.display()
+                    );
+                    return self.watcher.printer.warn(Code::NotWatched, &message);
+                }
             }
         }
     }
 
-    fn act(&self) {
+    fn act_on_stall(&self) {
         let Watcher { printer, abort, .. } = self.watcher;
-        let Some(mut sampler) = self.watcher.sampler() else { return };
+        let Some(samples) = self.sample_ranks() else { return };
+        let activities: Vec<_> = samples.iter().map(|sample| (sample.name(), activity(sample))).collect();
+        let warning = verdict::warning(self.spec, &activities);
+        match self.spec.action {
+            OnStall::Warn => printer.warn(Code::Stalled, &warning),
+            OnStall::Abort => {
+                // The abort begins first, so that the watcher stays for it even if its own rank ends during the warning.
+                abort.begin(self.to_terminate(&samples));
+                printer.warn(Code::Stalled, &warning);
+                if printer.is_first_on_node("abort") {
+                    abort.terminate();
+                }
+                abort.finish();
+            }
+        }
+    }
+
+    /// Samples of all of the node's ranks.
+    fn sample_ranks(&self) -> Option<Vec<Sample>> {
+        let mut sampler = self.watcher.sampler()?;
         let mut look = || {
             let (ranks, _) = self.watcher.ranks(&mut sampler, true);
             sampler.look(ranks, &GpuUse::default())
         };
         look();
         std::thread::sleep(SAMPLE_TIME);
-        let samples = look();
-        let mut by_activity = IndexMap::<_, Vec<_>>::new();
-        samples.iter().for_each(|sample| by_activity.entry(activity(sample)).or_default().push(sample.name()));
-        let doing = join(by_activity.iter().map(|(activity, ranks)| format!("{}: {activity}", ranks.join(", "))), "; ");
-        let aborts = self.spec.action == OnStall::Abort;
-        let outcome =
-            if aborts { "Ending this node's ranks" } else { "Cancel the job, or next time give --on-stall abort" };
-        let (path, seconds) = (self.path.display(), self.spec.timeout.as_secs_f64());
-        let all = samples.iter().flat_map(|sample| &sample.of.processes).map(|process| process.id());
+        Some(look())
+    }
+
+    fn to_terminate(&self, samples: &[Sample]) -> Vec<ProcessId> {
+        let mut all: IndexSet<_> = samples.iter().flat_map(|sample| &sample.of.processes).map(Ancestor::id).collect();
         // The launched process is no rank if it has started ranks itself, as torchrun does.
-        let to_terminate: indexmap::IndexSet<_> = all.chain([self.watcher.orders.rank]).collect();
-        if aborts {
-            abort.begin(to_terminate.iter().copied().collect());
-        }
-        printer.warn(Code::Stalled, &format!("{path} has not changed for {seconds} s. {doing}. {outcome}"));
-        if aborts && printer.is_first_on_node("abort") {
-            // A stopped process takes no signal but KILL until it is continued.
-            [Signal::SIGTERM, Signal::SIGCONT].into_iter().for_each(|signal| send(signal, &to_terminate));
-        }
-        abort.finish();
+        all.insert(self.watcher.orders.rank);
+        all.into_iter().collect()
     }
 }
 
-fn activity(sample: &Sample) -> &'static str {
-    let states: Vec<_> = sample.of.processes.iter().flat_map(|it| processes::thread_states(it.pid)).collect();
-    if states.iter().any(|state| matches!(state, 'T' | 't')) {
-        "stopped"
-    } else if states.contains(&'D') {
-        "stuck in the kernel"
-    } else if !sample.busy.is_empty() || sample.cpu_use.is_none() && states.contains(&'R') {
-        "spinning"
-    } else {
-        "asleep"
-    }
+fn activity(sample: &Sample) -> Activity {
+    let states: Vec<_> = sample.of.processes.iter().flat_map(|process| processes::thread_states(process.pid)).collect();
+    Activity::of(&states, sample.busy_threads())
 }
