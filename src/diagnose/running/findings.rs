@@ -40,8 +40,27 @@ impl Serialize for Finding<Processes> {
     }
 }
 
+/// The findings about each rank, and then those about each launch.
 pub(crate) fn of(node: &Node, samples: &[Sample]) -> Vec<Finding<Processes>> {
-    let mut findings: Vec<_> = samples.iter().flat_map(|sample| within::findings(node, sample)).collect();
+    let of_ranks: Vec<_> = samples.iter().flat_map(|sample| within::findings(node, sample)).collect();
+    let mut of_launches = Vec::new();
+    for launch in launches(samples) {
+        // What follows from a fault of one rank is not reported again as a fault of the launch.
+        let is_of_launch =
+            |it: &&Finding<Processes>| launch.iter().any(|rank| it.subject.pids.contains(&rank.of.pid()));
+        let codes: Vec<_> = of_ranks.iter().filter(is_of_launch).map(|it| it.code).collect();
+        if !codes.contains(&Code::CoresLeft) && !codes.contains(&Code::ThreadsCrowded) {
+            of_launches.extend(between::shared_cores(&launch));
+        }
+        if !codes.contains(&Code::GpuOther) && !codes.contains(&Code::GpuUnused) {
+            of_launches.extend(between::uneven_gpus(node, &launch));
+        }
+    }
+    [of_ranks, of_launches].concat()
+}
+
+/// The samples, grouped by launch. No group is empty.
+fn launches(samples: &[Sample]) -> Vec<Vec<&Sample>> {
     let mut launches: Vec<Vec<&Sample>> = Vec::new();
     for sample in samples {
         match launches.iter_mut().find(|launch| launch[0].of.is_beside(&sample.of)) {
@@ -49,16 +68,5 @@ pub(crate) fn of(node: &Node, samples: &[Sample]) -> Vec<Finding<Processes>> {
             None => launches.push(vec![sample]),
         }
     }
-    for launch in launches {
-        // What follows from a fault of one rank is not reported again as a fault of the launch.
-        let has = |codes: &[Code]| {
-            findings.iter().any(|it| {
-                codes.contains(&it.code) && launch.iter().any(|rank| it.subject.pids.contains(&rank.of.pid()))
-            })
-        };
-        let cores = (!has(&[Code::CoresLeft, Code::ThreadsCrowded])).then(|| between::shared_cores(&launch)).flatten();
-        let gpus = (!has(&[Code::GpuOther, Code::GpuUnused])).then(|| between::uneven_gpus(node, &launch));
-        findings.extend(cores.into_iter().chain(gpus.into_iter().flatten()));
-    }
-    findings
+    launches
 }

@@ -2,10 +2,16 @@
 
 use std::time::Duration;
 
+use crate::discover::cgroup::{self, Usage};
+use crate::discover::processes::ThreadTimes;
 use crate::launcher::RunningRank;
 use crate::model::{CpuSet, GpuIndex, GpuSet, NumaId};
 use crate::report::usage::GpuFigures;
 
+/// A thread is busy if it runs, or waits to run, for this part of the time.
+const BUSY: f64 = 0.5;
+/// The percentage of a NUMA node that is close to full.
+const FULL_NUMA_NODE: u64 = 95;
 /// A context that a library leaves on a neighbour's GPU holds less than this.
 const STRAY_CONTEXT: u64 = 1 << 30;
 
@@ -39,11 +45,35 @@ pub(crate) struct Neighbour {
 }
 
 /// Memory that is close to full, or was.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Shortage {
     Killed,
     Cgroup { needed: u64, limit: u64 },
     Numa { id: NumaId, available: u64, total: u64 },
+}
+
+impl Shortage {
+    pub(super) fn of_cgroup(usage: &Usage) -> Option<Self> {
+        let limit = usage.limit?;
+        if usage.kills > 0 {
+            Some(Self::Killed)
+        } else if cgroup::is_near_limit(usage.besides_cache, limit) {
+            Some(Self::Cgroup { needed: usage.besides_cache, limit })
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn of_numa_node(id: NumaId, available: u64, total: u64) -> Option<Self> {
+        let is_short = available < total / 100 * (100 - FULL_NUMA_NODE);
+        if is_short { Some(Self::Numa { id, available, total }) } else { None }
+    }
+}
+
+/// Whether a thread was busy in the time that has `passed` between two readings of its times.
+pub(super) fn was_busy(before: ThreadTimes, now: ThreadTimes, passed: Duration) -> bool {
+    let wanted_a_cpu = now.ran.saturating_sub(before.ran) + now.waited.saturating_sub(before.waited);
+    wanted_a_cpu >= passed.mul_f64(BUSY)
 }
 
 impl Sample {
@@ -57,19 +87,26 @@ impl Sample {
         self.cpu_use.map(|_| self.busy.len())
     }
 
+    /// How many of its busy threads can run nowhere but on `cpus`.
+    pub(super) fn busy_threads_within(&self, cpus: &CpuSet) -> usize {
+        self.busy.iter().filter(|mask| mask.is_subset(cpus)).count()
+    }
+
     /// The GPUs that it works on. That leaves out one where it has no work and little memory beside its real GPU's.
     pub(crate) fn working_gpus(&self) -> GpuSet {
-        let (most, any_work) =
-            (self.gpus.iter().filter_map(|it| it.memory).max(), self.gpus.iter().any(|it| it.has_work));
-        let is_stray = |it: &GpuFigures| {
-            !it.has_work && it.memory.is_some_and(|bytes| bytes < STRAY_CONTEXT && (any_work || Some(2 * bytes) < most))
+        let most_memory = self.gpus.iter().filter_map(|it| it.memory).max().unwrap_or(0);
+        let has_work_anywhere = self.gpus.iter().any(|it| it.has_work);
+        let is_stray = |gpu: &GpuFigures| match gpu.memory {
+            Some(bytes) if bytes < STRAY_CONTEXT && !gpu.has_work => has_work_anywhere || 2 * bytes < most_memory,
+            _ => false,
         };
         self.gpus.iter().filter(|it| !is_stray(it)).map(|it| it.index).collect()
     }
 
     /// Whether `gpus` can be taken for all that it uses. If not, an empty list says nothing.
     pub(crate) fn are_gpus_known(&self) -> bool {
-        !self.gpus.is_empty() || !self.known_gpus.is_empty() && self.given_gpus().is_subset(&self.known_gpus)
+        let are_its_own_in_view = !self.known_gpus.is_empty() && self.given_gpus().is_subset(&self.known_gpus);
+        are_its_own_in_view || !self.gpus.is_empty()
     }
 
     /// The GPUs that gpurun chose for it.
@@ -83,6 +120,50 @@ impl Sample {
             _ if !self.of.is_launched() => format!("process {}", self.of.pid()),
             Some(rank) => format!("rank {rank}"),
             None => format!("local rank {}", self.of.rank.local),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cgroup_is_short_after_a_kill_or_from_nine_tenths_of_its_limit_without_the_file_cache() {
+        for (besides_cache, limit, kills, expected) in [
+            (899, Some(1000), 0, None),
+            (900, Some(1000), 0, Some(Shortage::Cgroup { needed: 900, limit: 1000 })),
+            (900, Some(1000), 1, Some(Shortage::Killed)),
+            (0, Some(1000), 1, Some(Shortage::Killed)),
+            (900, None, 1, None),
+        ] {
+            let usage = Usage { used: 1000, needed: 990, besides_cache, peak: None, limit, kills };
+            assert_eq!(Shortage::of_cgroup(&usage), expected, "{besides_cache} of {limit:?}, {kills} kills");
+        }
+    }
+
+    #[test]
+    fn a_numa_node_is_short_with_under_a_twentieth_left() {
+        for (available, total, is_short) in [(49, 1000, true), (50, 1000, false), (0, 0, false)] {
+            assert_eq!(
+                Shortage::of_numa_node(NumaId(0), available, total).is_some(),
+                is_short,
+                "{available} of {total}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_thread_is_busy_if_it_runs_or_waits_to_for_half_of_the_time() {
+        let times =
+            |ran, waited| ThreadTimes { ran: Duration::from_millis(ran), waited: Duration::from_millis(waited) };
+        // In the last case, a new thread has taken the id.
+        for (ran, waited, is_busy) in [(9499, 7000, false), (9500, 7000, true), (9100, 7400, true), (10, 0, false)] {
+            assert_eq!(
+                was_busy(times(9000, 7000), times(ran, waited), Duration::from_secs(1)),
+                is_busy,
+                "{ran} {waited}"
+            );
         }
     }
 }

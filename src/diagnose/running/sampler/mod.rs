@@ -9,24 +9,22 @@ use nix::unistd::Pid;
 
 use self::node::PacketCounts;
 pub(crate) use self::node::Traffic;
-use super::sample::{Neighbour, Sample, Shortage};
+use super::sample::{self, Neighbour, Sample, Shortage};
 use crate::config::vendor;
-use crate::discover::cgroup::{self, Cgroup};
-use crate::discover::gpu_use::{GpuUse, GpuUseReader, Holding};
+use crate::discover::cgroup::Cgroup;
+use crate::discover::gpu_use::{GpuUse, GpuUseReader};
 use crate::discover::processes::{self, ProcessTable, ThreadTimes};
 use crate::discover::{self, nvidia, quota};
 use crate::launcher::RunningRank;
-use crate::model::{CpuSet, Environment, Node, Result, Vendor, Warnings};
+use crate::model::{CpuSet, Environment, GpuSet, Node, Result, Vendor, Warnings};
 use crate::os::process::{self, Ancestor, ProcessId};
 use crate::os::sys;
 use crate::os::sysroot::Sysroot;
 use crate::render::exported;
 use crate::report::usage::GpuFigures;
 
-/// A thread is busy if it runs, or waits to run, for this part of the time.
-const BUSY: f64 = 0.5;
-/// The percentage of a NUMA node that is close to full.
-const FULL_NUMA_NODE: u64 = 95;
+/// A runtime keeps less than this on every GPU that it can see, without working there.
+const IDLE_CONTEXT: u64 = 64 << 20;
 
 pub(crate) struct Sampler {
     root: Sysroot,
@@ -41,6 +39,20 @@ pub(crate) struct Sampler {
     cgroups: HashMap<ProcessId, Vec<Cgroup>>,
     /// Whether a kill from before the first look is reported.
     pub counts_earlier_kills: bool,
+}
+
+/// Each thread's times at the last look, and how long ago that was. Before the first look there is neither.
+struct EarlierLook {
+    threads: HashMap<i32, ThreadTimes>,
+    age: Option<Duration>,
+}
+
+/// What a rank's threads have done since the last look.
+#[derive(Default)]
+struct ThreadUse {
+    /// The mask of each busy thread.
+    busy: Vec<CpuSet>,
+    ran_by_process: BTreeMap<i32, Duration>,
 }
 
 impl Sampler {
@@ -78,62 +90,69 @@ impl Sampler {
     }
 
     pub(crate) fn look(&mut self, ranks: Vec<RunningRank>, gpus: &GpuUse) -> Vec<Sample> {
-        let passed = self.taken.replace(Instant::now()).map(|taken| taken.elapsed());
-        let before = std::mem::take(&mut self.threads);
+        let before = EarlierLook { threads: std::mem::take(&mut self.threads), age: self.taken.map(|it| it.elapsed()) };
+        self.taken = Some(Instant::now());
         self.cgroups.retain(|id, _| ranks.iter().any(|rank| rank.pid() == id.pid));
-        let mut samples: Vec<_> = ranks.into_iter().map(|rank| self.sample(rank, passed, &before, gpus)).collect();
+        let mut samples: Vec<_> = ranks.into_iter().map(|rank| self.sample(rank, &before, gpus)).collect();
         for at in 0..samples.len() {
             samples[at].neighbours = neighbours(&samples[at], &samples, gpus);
         }
         samples
     }
 
-    fn sample(
-        &mut self,
-        mut of: RunningRank,
-        passed: Option<Duration>,
-        before: &HashMap<i32, ThreadTimes>,
-        gpus: &GpuUse,
-    ) -> Sample {
-        let (mut busy, mut ran_by_process) = (Vec::new(), BTreeMap::<i32, Duration>::new());
-        for pid in of.processes.iter().map(|it| it.pid) {
-            for (thread, now) in processes::threads(pid) {
-                self.threads.insert(thread, now);
-                let Some((then, passed)) = before.get(&thread).zip(passed) else { continue };
-                let ran = now.ran.saturating_sub(then.ran);
-                *ran_by_process.entry(pid).or_default() += ran;
-                if ran + now.waited.saturating_sub(then.waited) >= passed.mul_f64(BUSY) {
-                    busy.extend(sys::affinity(Pid::from_raw(thread)));
-                }
-            }
-        }
-        let busiest = ran_by_process.iter().max_by_key(|&(pid, ran)| (*ran, *pid)).map_or(of.pid(), |(&pid, _)| pid);
+    fn sample(&mut self, mut rank: RunningRank, before: &EarlierLook, gpus: &GpuUse) -> Sample {
+        let ThreadUse { busy, ran_by_process } = self.thread_use(&rank, before);
+        let busiest = ran_by_process.iter().max_by_key(|&(pid, ran)| (*ran, *pid)).map_or(rank.pid(), |(&pid, _)| pid);
         let ran = ran_by_process.into_values().reduce(Duration::saturating_add);
-        let numbers_gpus_alike = self.numbers_gpus_alike(&of);
-        if let Some(given) = of.given.as_mut().filter(|_| !numbers_gpus_alike) {
-            given.gpus = Default::default();
+        if !self.numbers_gpus_alike(&rank)
+            && let Some(given) = &mut rank.given
+        {
+            given.gpus = GpuSet::default();
         }
+        let first = &rank.processes[0];
         Sample {
-            age: Duration::from_millis(process::ticks_since_boot().saturating_sub(of.processes[0].started) * 10),
-            cpu_use: ran.zip(passed).map(|(ran, passed)| ran.div_duration_f64(passed)),
-            quota: (busy.len() > 1).then(|| quota::of_process(busiest)).flatten(),
-            memory: of.processes.iter().filter_map(|it| processes::resident_bytes(it.pid)).sum(),
-            shortage: self.cgroup_shortage(&of.processes[0]).or_else(|| self.numa_shortage(&of.processes[0].cpus)),
+            age: Duration::from_millis(process::ticks_since_boot().saturating_sub(first.started) * 10),
+            cpu_use: ran.zip(before.age).map(|(ran, passed)| ran.div_duration_f64(passed)),
+            quota: if busy.len() > 1 { quota::of_process(busiest) } else { None },
+            memory: rank.processes.iter().filter_map(|it| processes::resident_bytes(it.pid)).sum(),
+            shortage: self.cgroup_shortage(first).or_else(|| self.numa_shortage(&first.cpus)),
             known_gpus: gpus.known.clone(),
-            gpus: figures(&of, gpus),
+            gpus: figures(&rank, gpus),
             neighbours: Vec::new(),
             busy,
             busiest,
-            of,
+            of: rank,
         }
+    }
+
+    /// Also keeps the threads' times for the next look.
+    fn thread_use(&mut self, rank: &RunningRank, before: &EarlierLook) -> ThreadUse {
+        let mut found = ThreadUse::default();
+        for process in &rank.processes {
+            for (thread, now) in processes::threads(process.pid) {
+                self.threads.insert(thread, now);
+                let (Some(&then), Some(passed)) = (before.threads.get(&thread), before.age) else { continue };
+                *found.ran_by_process.entry(process.pid).or_default() += now.ran.saturating_sub(then.ran);
+                if sample::was_busy(then, now, passed)
+                    && let Ok(mask) = sys::affinity(Pid::from_raw(thread))
+                {
+                    found.busy.push(mask);
+                }
+            }
+        }
+        found
     }
 
     /// Whether the numbers that gpurun gave the rank's GPUs mean the same here. A container may show it only some of the cards.
     fn numbers_gpus_alike(&self, rank: &RunningRank) -> bool {
-        let cards = || Sysroot::new(None).list(&format!("proc/{}/root/{}/gpus", rank.pid(), nvidia::DRIVER)).len();
-        let sees_fewer = || self.root.is_real() && (1..self.node.gpus.len()).contains(&cards());
-        exported::outer_vendor(&rank.env) == self.node.vendor()
-            && !(self.node.vendor() == Some(Vendor::Nvidia) && sees_fewer())
+        if exported::outer_vendor(&rank.env) != self.node.vendor() {
+            return false;
+        }
+        if self.node.vendor() != Some(Vendor::Nvidia) || !self.root.is_real() {
+            return true;
+        }
+        let cards = self.root.list(&format!("proc/{}/root/{}/gpus", rank.pid(), nvidia::DRIVER)).len();
+        cards == 0 || cards >= self.node.gpus.len()
     }
 
     fn cgroup_shortage(&mut self, process: &Ancestor) -> Option<Shortage> {
@@ -144,21 +163,17 @@ impl Sampler {
             }
             cgroups.into_iter().map(Cgroup::without_earlier_kills).collect()
         });
-        cgroups.iter_mut().find_map(|cgroup| {
-            let usage = cgroup.usage()?;
-            let (needed, limit) = (usage.besides_cache, usage.limit?);
-            let full = cgroup::is_near_limit(needed, limit).then_some(Shortage::Cgroup { needed, limit });
-            if usage.kills > 0 { Some(Shortage::Killed) } else { full }
-        })
+        cgroups.iter_mut().find_map(|cgroup| Shortage::of_cgroup(&cgroup.usage()?))
     }
 
     /// A rank that spans NUMA nodes is short only if all of them are.
     fn numa_shortage(&self, cpus: &CpuSet) -> Option<Shortage> {
-        let shortage = |id| {
+        let mut last = None;
+        for id in self.node.numa_of(cpus).iter() {
             let (available, total) = discover::available_memory(&self.root, id)?;
-            (available < total / 100 * (100 - FULL_NUMA_NODE)).then_some(Shortage::Numa { id, available, total })
-        };
-        self.node.numa_of(cpus).iter().map(shortage).collect::<Option<Vec<_>>>()?.pop()
+            last = Some(Shortage::of_numa_node(id, available, total)?);
+        }
+        last
     }
 }
 
@@ -166,41 +181,44 @@ impl Sampler {
 fn figures(rank: &RunningRank, gpus: &GpuUse) -> Vec<GpuFigures> {
     let mut by_gpu = BTreeMap::new();
     for holding in gpus.holdings.iter().filter(|it| rank.has(it.pid)) {
-        let (index, load) = (holding.gpu, gpus.loads.get(&holding.gpu).copied());
-        let it = by_gpu.entry(index).or_insert(GpuFigures { index, load, memory: None, has_work: false });
-        it.memory = it.memory.into_iter().chain(holding.bytes).reduce(u64::saturating_add);
-        it.has_work |= holding.has_work;
+        let index = holding.gpu;
+        let load = gpus.loads.get(&index).copied();
+        let figures = by_gpu.entry(index).or_insert(GpuFigures { index, load, memory: None, has_work: false });
+        if let Some(bytes) = holding.bytes {
+            figures.memory = Some(figures.memory.unwrap_or(0).saturating_add(bytes));
+        }
+        figures.has_work |= holding.has_work;
     }
     by_gpu.into_values().collect()
 }
 
 /// The other processes on the GPUs that `sample`'s rank uses or was given.
 fn neighbours(sample: &Sample, all: &[Sample], gpus: &GpuUse) -> Vec<Neighbour> {
-    let (rank, concerned) = (&sample.of, &sample.working_gpus() | &sample.given_gpus());
-    let is_of_launch = |pid| all.iter().any(|other| other.of.has(pid) && other.of.is_beside(rank));
-    let others = gpus.holdings.iter().filter(|it| concerned.contains(it.gpu) && !rank.has(it.pid));
-    let neighbour = |it: &Holding| {
-        // A little memory without work is what a runtime keeps on every GPU that it can see.
-        let is_working = it.has_work || it.bytes.is_none_or(|bytes| bytes >= 64 << 20);
-        let process = (is_working && !is_of_launch(it.pid)).then(|| Ancestor::read(it.pid)).flatten();
-        Neighbour {
-            pid: it.pid,
-            gpu: it.gpu,
-            stranger: process.filter(|it| is_of_another_job(it, rank)).map(|it| it.name),
-        }
-    };
-    others.map(neighbour).collect()
+    let rank = &sample.of;
+    let concerned = &sample.working_gpus() | &sample.given_gpus();
+    let mut neighbours = Vec::new();
+    for holding in gpus.holdings.iter().filter(|it| concerned.contains(it.gpu) && !rank.has(it.pid)) {
+        let is_working = holding.has_work || holding.bytes.is_none_or(|bytes| bytes >= IDLE_CONTEXT);
+        let is_of_launch = all.iter().any(|other| other.of.has(holding.pid) && other.of.is_beside(rank));
+        let stranger = if is_working && !is_of_launch { name_if_of_another_job(holding.pid, rank) } else { None };
+        neighbours.push(Neighbour { pid: holding.pid, gpu: holding.gpu, stranger });
+    }
+    neighbours
 }
 
-fn is_of_another_job(process: &Ancestor, rank: &RunningRank) -> bool {
-    let is_foreign = |env| {
-        let other = RunningRank::new(&ProcessTable::of_lineage(process.pid), process, env);
-        if rank.rank.is_in_a_job() {
-            other.rank.job != rank.rank.job
-        } else {
-            !other.is_beside(rank) && !other.is_orphan_of(rank)
-        }
+fn name_if_of_another_job(pid: i32, rank: &RunningRank) -> Option<String> {
+    let process = Ancestor::read(pid)?;
+    // An MPS server works for its clients.
+    if process.name.starts_with("nvidia-cuda-mps") {
+        return None;
+    }
+    // Another user's process shows no environment.
+    let Some(env) = process.environment() else { return Some(process.name) };
+    let other = RunningRank::new(&ProcessTable::of_lineage(pid), &process, env);
+    let is_of_same_job = if rank.rank.is_in_a_job() {
+        other.rank.job == rank.rank.job
+    } else {
+        other.is_beside(rank) || other.is_orphan_of(rank)
     };
-    // An MPS server works for its clients. Another user's process shows no environment.
-    !process.name.starts_with("nvidia-cuda-mps") && process.environment().is_none_or(is_foreign)
+    if is_of_same_job { None } else { Some(process.name) }
 }
