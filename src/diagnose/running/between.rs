@@ -45,7 +45,7 @@ pub(super) fn uneven_gpus(node: &Node, launch: &[&Sample]) -> Vec<Finding<Proces
     if spread.users.is_empty() || !is_settled || !are_all_in_view {
         return Vec::new();
     }
-    [gpu_shared(&spread), gpu_idle(&spread, launch)].into_iter().flatten().collect()
+    [gpu_shared(node, &spread), gpu_idle(&spread, launch)].into_iter().flatten().collect()
 }
 
 impl<'a> Spread<'a> {
@@ -65,13 +65,41 @@ impl<'a> Spread<'a> {
     }
 }
 
-fn gpu_shared(spread: &Spread<'_>) -> Option<Finding<Processes>> {
-    let least = if spread.idle > 0 { 0 } else { spread.users.values().map(Vec::len).min()? };
+fn gpu_shared(node: &Node, spread: &Spread<'_>) -> Option<Finding<Processes>> {
+    let (least, least_used) = least_used_gpu(node, spread)?;
     let (gpu, ranks) = spread.users.iter().find(|(_, ranks)| ranks.len() > least + 1)?;
-    let names = join(ranks.iter().map(|rank| rank.name()), ", ");
-    let message = format!("{names} all work on GPU {gpu}, while another has {}", count(least, "rank"));
+    let all = if ranks.len() == 2 { "both" } else { "all" };
+    let message = format!("{} {all} use GPU {gpu}, and {least_used}", names(ranks));
     let remedy = "Launch through gpurun, and ask for GPUs by the node, without --gpu-bind.";
     Some(Finding { code: Code::GpuShared, subject: Processes::of(ranks), message, remedy })
+}
+
+/// The fewest ranks that a granted GPU has, and a clause that says so.
+fn least_used_gpu(node: &Node, spread: &Spread<'_>) -> Option<(usize, String)> {
+    if spread.idle == 0 {
+        let (gpu, ranks) = spread.users.iter().min_by_key(|(_, ranks)| ranks.len())?;
+        return Some((ranks.len(), format!("GPU {gpu} has only {}", count(ranks.len(), "rank"))));
+    }
+    // Only the number of granted GPUs is known, so an idle one can be named only if the launch has all of the node's.
+    let without_ranks: Vec<_> = node.gpu_indices().filter(|gpu| !spread.users.contains_key(gpu)).collect();
+    let idle = if without_ranks.len() == spread.idle {
+        format!("GPU {}", without_ranks[0])
+    } else {
+        "another granted GPU".into()
+    };
+    Some((0, format!("{idle} is idle")))
+}
+
+/// Of two ranks or more: `ranks 0, 1 and 4`, or each one's own name if they are not all numbered in the job.
+fn names(ranks: &[&Sample]) -> String {
+    let listed = |mut words: Vec<String>| {
+        let last = words.pop().unwrap_or_default();
+        format!("{} and {last}", words.join(", "))
+    };
+    match ranks.iter().map(|rank| Some(rank.of.rank.global?.to_string())).collect() {
+        Some(numbers) => format!("ranks {}", listed(numbers)),
+        None => listed(ranks.iter().map(|rank| rank.name()).collect()),
+    }
 }
 
 fn gpu_idle(spread: &Spread<'_>, launch: &[&Sample]) -> Option<Finding<Processes>> {

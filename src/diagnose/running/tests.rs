@@ -281,7 +281,8 @@ fn changed(mut samples: Vec<Sample>, change: impl Fn(&mut Sample)) -> Vec<Sample
 #[test]
 fn a_gpu_is_shared_if_it_has_two_ranks_more_than_another() {
     let (two, four) = ("SLURM_GPUS_ON_NODE=2", "SLURM_GPUS_ON_NODE=4");
-    let shared = "[gpu-shared] rank 0, rank 1 all work on GPU 0, while another has 0 ranks";
+    let shared = "[gpu-shared] ranks 0 and 1 both use GPU 0, and another granted GPU is idle";
+    let named = "[gpu-shared] ranks 0 and 1 both use GPU 0, and GPU 1 is idle";
     assert_together([
         ("a GPU each", launch(&[0, 1], 5, two), ""),
         ("two on each", launch(&[0, 0, 1, 1], 5, two), ""),
@@ -290,11 +291,16 @@ fn a_gpu_is_shared_if_it_has_two_ranks_more_than_another() {
         (
             "two more",
             launch(&[1, 0, 1, 1], 5, two),
-            "[gpu-shared] rank 0, rank 2, rank 3 all work on GPU 1, while another has 1 rank",
+            "[gpu-shared] ranks 0, 2 and 3 all use GPU 1, and GPU 0 has only 1 rank",
         ),
         ("beside an idle GPU", launch(&[0, 0], 5, two), shared),
-        ("beside the node's last GPU", launch(&[0, 0, 2, 3], 5, four), shared),
-        ("beside all other GPUs", launch(&[0, 0], 5, four), shared),
+        ("beside the node's last GPU", launch(&[0, 0, 2, 3], 5, four), named),
+        ("beside all other GPUs", launch(&[0, 0], 5, four), named),
+        (
+            "without numbers in the job",
+            changed(launch(&[0, 0], 5, four), |it| it.of.rank.global = None),
+            "[gpu-shared] local rank 0 and local rank 1 both use GPU 0, and GPU 1 is idle",
+        ),
         ("without a scheduler", launch(&[0, 0], 5, ""), shared),
         ("with only that GPU listed", launch(&[0, 0], 5, "CUDA_VISIBLE_DEVICES=0"), ""),
         ("the other GPU cannot be seen", changed(launch(&[0, 0], 5, two), |it| it.known_gpus = set("0")), ""),
