@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::SystemTime;
 
+use indexmap::IndexSet;
 use nix::libc;
 
 use crate::diagnose::running::findings::GRACE;
@@ -59,7 +60,7 @@ impl Log {
         }
     }
 
-    pub(super) fn write(&self, samples: &[&Sample], findings: &[Code], energy: Option<u64>) -> Result<()> {
+    pub(super) fn write(&self, samples: &[&Sample], findings: &IndexSet<Code>, energy: Option<u64>) -> Result<()> {
         // Until torchrun has started its workers, it would pass for a rank itself.
         let awaits_workers = |it: &&Sample| it.of.env.has(workers::OPTIONS) && it.age < GRACE;
         if self.path.is_none() || samples.iter().all(awaits_workers) {

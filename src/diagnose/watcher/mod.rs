@@ -3,23 +3,24 @@
 //! It holds the rank's standard error, and launchers count a rank as alive until that closes. So its first thread does nothing
 //! but wait for the rank's end, and a second does all that might hang: on NVML, on a full pipe, or on a file system.
 
+mod agreement;
 mod log;
 mod stall;
 mod warning_printer;
 
-use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
+use self::agreement::Agreement;
 use self::log::Log;
 use self::stall::{Abort, StallGuard};
 use self::warning_printer::WarningPrinter;
 use super::finding::Finding;
 use super::running::findings::{self, Processes};
-use super::running::sample::{Sample, Shortage};
+use super::running::sample::Shortage;
 use super::running::sampler::Sampler;
 use crate::launcher::{self, RunningRank};
 use crate::model::Code;
@@ -30,8 +31,6 @@ use crate::os::{detach, process};
 use crate::pipeline::watcher::Orders;
 use crate::render::exported;
 
-/// How many samples in a row must show a finding.
-const AGREEING: usize = 3;
 /// The first look is no later than this, and no sooner, so as not to delay the program's start.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 /// The watcher shows signs of life this often. If it does not, as when it has been stopped, the kernel kills it.
@@ -87,33 +86,30 @@ impl Watcher {
     fn sample(&self) {
         let interval = self.orders.spec.interval;
         std::thread::sleep(interval.min(FIRST_LOOK));
-        let (Some(mut sampler), mut streaks) = (self.sampler(), HashMap::<Code, usize>::new()) else { return };
-        let mut standing = Vec::new();
+        let Some(mut sampler) = self.sampler() else { return };
+        let mut agreement = Agreement::default();
         loop {
             let started = Instant::now();
-            let (ranks, own_pids) = self.ranks(&mut sampler, self.orders.compares_ranks);
-            let gpus = sampler.gpu_use(ranks.iter().flat_map(|rank| &rank.processes));
-            let samples = sampler.look(ranks, &gpus);
-            let own: Vec<_> = samples.iter().filter(|it| own_pids.contains(&it.of.pid())).collect();
-            // Each rank's faults are for its own watcher to report.
-            let is_ours = |it: &Finding<Processes>| {
-                it.subject.pids.len() > 1 || it.subject.pids.iter().any(|pid| own_pids.contains(pid))
-            };
-            let mut found: Vec<_> = findings::of(&sampler.node, &samples).into_iter().filter(is_ours).collect();
-            found.retain(|it| !self.orders.silenced.contains(&it.code));
-            let streak = |it: &Finding<Processes>| (it.code, streaks.get(&it.code).unwrap_or(&0) + 1);
-            streaks = found.iter().map(streak).collect();
-            for finding in found.into_iter().filter(|it| streaks[&it.code] >= AGREEING || is_certain(it, &own)) {
-                self.printer.warn(finding.code, &format!("{}. {}", finding.message, finding.remedy));
-                if !standing.contains(&finding.code) {
-                    standing.push(finding.code);
-                }
-            }
-            if let Err(why) = self.log.write(&own, &standing, sampler.energy()) {
-                self.printer.warn(Code::NotWatched, &format!("{why}. The job goes on without its figures"));
-            }
+            self.sample_once(&mut sampler, &mut agreement);
             // After a slow look there is still a pause, or every thread would seem idle or busy by chance.
             std::thread::sleep(interval.saturating_sub(started.elapsed()).max(interval / 2));
+        }
+    }
+
+    fn sample_once(&self, sampler: &mut Sampler, agreement: &mut Agreement) {
+        let (ranks, own_pids) = self.ranks(sampler, self.orders.compares_ranks);
+        let gpus = sampler.gpu_use(ranks.iter().flat_map(|rank| &rank.processes));
+        let samples = sampler.look(ranks, &gpus);
+        let own: Vec<_> = samples.iter().filter(|sample| own_pids.contains(&sample.of.pid())).collect();
+
+        let mut found = findings::of(&sampler.node, &samples);
+        found.retain(|finding| is_ours_to_report(finding, &own_pids) && !self.orders.silenced.contains(&finding.code));
+        let shows_kill = own.iter().any(|sample| sample.shortage == Some(Shortage::Killed));
+        for Finding { code, message, remedy, .. } in agreement.add_sample(found, shows_kill) {
+            self.printer.warn(code, &format!("{message}. {remedy}"));
+        }
+        if let Err(why) = self.log.write(&own, &agreement.confirmed, sampler.energy()) {
+            self.printer.warn(Code::NotWatched, &format!("{why}. The job goes on without its figures"));
         }
     }
 
@@ -143,7 +139,8 @@ impl Watcher {
     }
 }
 
-/// A kill is a fact, and the job may not last for two more samples.
-fn is_certain(finding: &Finding<Processes>, own: &[&Sample]) -> bool {
-    finding.code == Code::MemoryLow && own.iter().any(|it| matches!(it.shortage, Some(Shortage::Killed)))
+/// A finding about one rank is for that rank's own watcher to report.
+fn is_ours_to_report(finding: &Finding<Processes>, own_pids: &[i32]) -> bool {
+    let pids = &finding.subject.pids;
+    pids.len() > 1 || pids.iter().any(|pid| own_pids.contains(pid))
 }

@@ -1,0 +1,69 @@
+//! Which findings the watcher believes. One sample can catch a rank in a passing state, so several in a row must agree.
+
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
+
+use crate::diagnose::finding::Finding;
+use crate::model::Code;
+
+/// How many samples in a row must show a finding.
+const AGREEING: usize = 3;
+
+#[derive(Default)]
+pub(super) struct Agreement {
+    /// For each code of the last sample, how many samples in a row have shown it.
+    streaks: HashMap<Code, usize>,
+    /// The codes that have been believed so far, earliest first.
+    pub confirmed: IndexSet<Code>,
+}
+
+impl Agreement {
+    /// Takes the findings of the next sample, and returns those that are believed. `shows_kill` is whether the kernel has
+    /// killed a process of the rank's cgroup. That is a fact, and the job may not last for two more samples.
+    pub(super) fn add_sample<S>(&mut self, mut findings: Vec<Finding<S>>, shows_kill: bool) -> Vec<Finding<S>> {
+        let streak = |code| self.streaks.get(&code).unwrap_or(&0) + 1;
+        self.streaks = findings.iter().map(|finding| (finding.code, streak(finding.code))).collect();
+        findings.retain(|finding| {
+            let is_certain = shows_kill && finding.code == Code::MemoryLow;
+            is_certain || self.streaks[&finding.code] >= AGREEING
+        });
+        self.confirmed.extend(findings.iter().map(|finding| finding.code));
+        findings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Code::{GpuFar, GpuOther, MemoryLow};
+    use crate::model::text::{join, or_dash};
+
+    #[test]
+    fn a_finding_is_believed_once_three_samples_in_a_row_show_it_and_a_kill_at_once() {
+        // The codes of each sample, whether they show a kill, what each makes believed, and all that has been at the end.
+        let cases: [(&[&[Code]], bool, &str, &str); 7] = [
+            (&[&[GpuFar], &[GpuFar], &[GpuFar], &[GpuFar]], false, "- - gpu-far gpu-far", "gpu-far"),
+            (&[&[GpuFar], &[GpuFar], &[], &[GpuFar], &[GpuFar]], false, "- - - - -", ""),
+            (&[&[GpuFar], &[GpuOther], &[GpuFar]], false, "- - -", ""),
+            (&[&[GpuFar, GpuFar, GpuFar]], false, "-", ""),
+            (
+                &[&[GpuOther], &[GpuFar, GpuOther], &[GpuFar, GpuOther], &[GpuFar], &[]],
+                false,
+                "- - gpu-other gpu-far -",
+                "gpu-other gpu-far",
+            ),
+            (&[&[GpuFar, MemoryLow]], false, "-", ""),
+            (&[&[GpuFar, MemoryLow]], true, "memory-low", "memory-low"),
+        ];
+        for (samples, shows_kill, believed, confirmed) in cases {
+            let mut agreement = Agreement::default();
+            let after_each = samples.iter().map(|codes| {
+                let findings = codes.iter().map(|&code| Finding::new(code, String::new(), "")).collect();
+                or_dash(join(agreement.add_sample(findings, shows_kill).iter().map(|finding| finding.code), ","))
+            });
+            assert_eq!(join(after_each, " "), believed, "{samples:?}");
+            assert_eq!(join(&agreement.confirmed, " "), confirmed, "{samples:?}");
+        }
+    }
+}
