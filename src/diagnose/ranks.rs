@@ -111,7 +111,8 @@ impl Ranks {
             |it: &&Ancestor| self.pids.contains(&it.pid) || gpus.holdings.iter().any(|held| held.pid == it.pid);
         for process in processes.iter().filter(is_wanted) {
             let tree = sampler.table.tree(process.pid);
-            if !tree.is_empty() && !tree.iter().any(|it| ranks.iter().any(|rank| rank.has(it.pid))) {
+            let overlaps_a_rank = tree.iter().any(|it| ranks.iter().any(|rank| rank.has(it.pid)));
+            if !tree.is_empty() && !overlaps_a_rank {
                 let env = process.environment().unwrap_or_default();
                 ranks.push(RunningRank { processes: tree, ..RunningRank::new(&sampler.table, process, env) });
             }
@@ -133,19 +134,22 @@ impl Row {
     fn of(sample: &Sample, has_gpus: bool) -> Self {
         let RunningRank { rank, processes, given, .. } = &sample.of;
         let busiest = processes.iter().find(|it| it.pid == sample.busiest).unwrap_or(&processes[0]);
+        let mut command = vec![busiest.name.clone()];
+        command.extend(busiest.arguments());
+        let are_gpus_known = !has_gpus || sample.are_gpus_known();
         Self {
             job: rank.job_and_step(),
             launcher: rank.launcher.to_string(),
             rank: rank.global,
             local_rank: rank.local,
             pid: sample.of.pid(),
-            command: join([busiest.name.clone()].into_iter().chain(busiest.arguments()), " ").trim_end().into(),
+            command: command.join(" ").trim_end().into(),
             placed: given.is_some(),
             cpus: sample.cpus(),
             cpu_use: sample.cpu_use.map(|cpus| (cpus * 100.0).round() / 100.0),
             busy_threads: sample.busy_threads(),
             given_gpus: sample.given_gpus(),
-            gpus: (!has_gpus || sample.are_gpus_known()).then(|| sample.gpus.clone()),
+            gpus: are_gpus_known.then(|| sample.gpus.clone()),
             memory: sample.memory,
         }
     }
@@ -153,8 +157,8 @@ impl Row {
     fn cells(&self) -> Vec<String> {
         let unknown = || "unknown".to_owned();
         let gpu = |it: &GpuFigures| {
-            let figures = it.load.map(|load| format!("{load} %")).into_iter().chain(it.memory.map(bytes));
-            format!("{} ({})", it.index, or_dash(join(figures, ", ")))
+            let figures = [it.load.map(|load| format!("{load} %")), it.memory.map(bytes)];
+            format!("{} ({})", it.index, or_dash(join(figures.into_iter().flatten(), ", ")))
         };
         vec![
             self.job.clone(),
@@ -185,6 +189,7 @@ impl Report {
             text += &format!("\n{}\n  Remedy: {remedy}", printable(&format!("[{code}] {message}")));
         }
         let verdict = finding::verdict(&self.findings);
-        text + "\n" + &printable(&format!("{} on {}: {verdict}.", count(self.ranks.len(), "rank"), self.host)) + "\n"
+        let summary = format!("{} on {}: {verdict}.", count(self.ranks.len(), "rank"), self.host);
+        format!("{text}\n{}\n", printable(&summary))
     }
 }

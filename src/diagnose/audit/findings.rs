@@ -126,16 +126,20 @@ fn local_ranks(node: &[Whereabouts], is_at_fault: impl Fn(&Whereabouts) -> bool)
 
 /// How many ranks use each GPU that any does.
 fn loads(node: &[Whereabouts]) -> BTreeMap<GpuIndex, usize> {
-    let tally = |gpus: &mut dyn Iterator<Item = &GpuIndex>| {
-        let mut loads = BTreeMap::new();
-        gpus.for_each(|&gpu| *loads.entry(gpu).or_insert(0) += 1);
-        loads
-    };
-    let seen_by = tally(&mut node.iter().flat_map(|it| &it.gpus));
-    let used = |it: &Whereabouts| {
-        if it.gpus_chosen || it.gpus.iter().all(|gpu| seen_by[gpu] == 1) { it.gpus.len() } else { 1 }
-    };
-    tally(&mut node.iter().flat_map(|it| &it.gpus[..used(it)]))
+    let seen_by = tally(node.iter().flat_map(|rank| &rank.gpus));
+    tally(node.iter().flat_map(|rank| {
+        // A rank that sees the same several GPUs as another is taken to use the first.
+        let uses_all = rank.gpus_chosen || rank.gpus.iter().all(|gpu| seen_by[gpu] == 1);
+        if uses_all { &rank.gpus[..] } else { &rank.gpus[..1] }
+    }))
+}
+
+fn tally<'a>(gpus: impl Iterator<Item = &'a GpuIndex>) -> BTreeMap<GpuIndex, usize> {
+    let mut counts = BTreeMap::new();
+    for &gpu in gpus {
+        *counts.entry(gpu).or_insert(0) += 1;
+    }
+    counts
 }
 
 fn idle_gpus(node: &[Whereabouts]) -> (usize, String) {
@@ -149,7 +153,9 @@ fn idle_gpus(node: &[Whereabouts]) -> (usize, String) {
     let granted = node.iter().filter_map(|it| it.granted_gpus).max().unwrap_or(0).min(all).max(seen.len());
     let known = if granted == all { (0..all).map(GpuIndex).collect() } else { seen };
     let idle = granted.saturating_sub(used.len());
-    (idle, if known.len() == granted { format!("GPUs {}", &known - &used) } else { format!("{idle} of {granted}") })
+    let which =
+        if known.len() == granted { format!("GPUs {}", &known - &used) } else { format!("{idle} of {granted}") };
+    (idle, which)
 }
 
 /// The GPUs that have at least two ranks more than another. Even sharing is not reported.
@@ -161,7 +167,8 @@ fn shared_gpus(node: &[Whereabouts]) -> (usize, String) {
 }
 
 fn shared_cores(node: &[Whereabouts]) -> (usize, String) {
-    let (mut taken, mut shared) = (CpuSet::default(), CpuSet::default());
+    let mut taken = CpuSet::default();
+    let mut shared = CpuSet::default();
     for rank in node {
         shared = &shared | &(&taken & &rank.cores);
         taken = &taken | &rank.cores;

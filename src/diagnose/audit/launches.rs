@@ -29,7 +29,9 @@ impl Launch {
         let mut variables = BTreeMap::<_, IndexMap<_, _>>::new();
         for (setting, (ranks, host)) in &self.settings {
             for (name, value) in setting.iter() {
-                variables.entry(&**name).or_default().entry(&**value).or_insert((0, &**host)).0 += ranks;
+                let values = variables.entry(name.as_str()).or_default();
+                let (ranks_with_value, _) = values.entry(value.as_str()).or_insert((0, host.as_str()));
+                *ranks_with_value += ranks;
             }
         }
         variables
@@ -72,7 +74,8 @@ impl Launches {
         if let Some(last) = self.filed.get_mut(&key) {
             // `--report`, and `where` as the program, describe one process. Either may come first in the log.
             let counterpart = Whereabouts { report: !whereabouts.report, ..whereabouts.clone() };
-            if !last.is_paired && self.launches[&(name.clone(), last.turn)].nodes[&key.1][last.place] == counterpart {
+            let last_line = &self.launches[&(name.clone(), last.turn)].nodes[&whereabouts.host][last.place];
+            if !last.is_paired && *last_line == counterpart {
                 last.is_paired = true;
                 return;
             }
@@ -83,18 +86,22 @@ impl Launches {
         variables.retain(|name, _| variables::must_be_equal(name));
         let setting = self.settings.get(&variables).cloned().unwrap_or_else(|| Rc::new(variables));
         self.settings.insert(setting.clone());
-        launch.settings.entry(setting).or_insert_with(|| (0, whereabouts.host.clone())).0 += 1;
+        let (ranks, _) = launch.settings.entry(setting).or_insert_with(|| (0, whereabouts.host.clone()));
+        *ranks += 1;
         // A line is large, and a list would make room for four where a sweep's launches have one.
-        let node = launch.nodes.entry(key.1.clone()).or_insert_with(|| Vec::with_capacity(1));
+        let node = launch.nodes.entry(whereabouts.host.clone()).or_insert_with(|| Vec::with_capacity(1));
         self.filed.insert(key, Filed { turn, place: node.len(), is_paired: false });
         node.push(whereabouts);
     }
 
     pub(crate) fn finish(self) -> Vec<Launch> {
         let mut launches: Vec<_> = self.launches.into_values().collect();
-        launches.iter_mut().for_each(|launch| launch.nodes.sort_unstable_keys());
-        let nodes = launches.iter_mut().flat_map(|launch| launch.nodes.values_mut());
-        nodes.for_each(|node| node.sort_by_key(|it| it.local_rank));
+        for launch in &mut launches {
+            launch.nodes.sort_unstable_keys();
+            for node in launch.nodes.values_mut() {
+                node.sort_by_key(|rank| rank.local_rank);
+            }
+        }
         launches
     }
 }

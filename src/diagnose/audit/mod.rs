@@ -77,7 +77,8 @@ struct Row<'a> {
 /// Prints the layouts and findings of the jobs in `files`. Returns whether there are no findings.
 pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
     let Records { launches, watched, nodes, damaged } = read(files)?;
-    let (launches, usage) = (launches.finish(), watched.summaries());
+    let launches = launches.finish();
+    let usage = watched.summaries();
     if launches.is_empty() && usage.is_empty() && nodes.len() == 0 {
         let damaged = if damaged > 0 { format!(" that are whole ({damaged} damaged)") } else { String::new() };
         return Err(Error::Usage(format!(
@@ -86,26 +87,25 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
         )));
     }
     let Comparison { findings: of_nodes, exclude, common } = nodes.compare();
+    let mut findings: Vec<_> = launches.iter().flat_map(findings::of).collect();
+    findings.extend(watched.findings());
+    findings.extend(of_nodes);
+    findings.extend(findings::of_damage(damaged));
+
+    let reported_ranks: usize = launches.iter().map(Launch::ranks).sum();
+    let watched_ranks: usize = usage.iter().map(|job| job.ranks).sum();
+    let has_several_jobs = launches.len() > 1 || usage.len() > 1;
     let report = Report {
-        ranks: launches.iter().map(Launch::ranks).sum::<usize>().max(usage.iter().map(|it| it.ranks).sum()),
+        // A rank may have lines of both sorts.
+        ranks: reported_ranks.max(watched_ranks),
         usage,
         layouts: launches.iter().flat_map(layouts).collect(),
-        findings: launches
-            .iter()
-            .flat_map(findings::of)
-            .chain(watched.findings())
-            .chain(of_nodes)
-            .chain(findings::of_damage(damaged))
-            .collect(),
+        findings,
         nodes: nodes.len(),
         common,
         exclude,
     };
-    output::print(&if json {
-        output::json(&report)?
-    } else {
-        report.render(launches.len() > 1 || report.usage.len() > 1)
-    })?;
+    output::print(&if json { output::json(&report)? } else { report.render(has_several_jobs) })?;
     Ok(report.findings.is_empty())
 }
 
@@ -166,7 +166,8 @@ impl Report<'_> {
         let mut text = String::new();
         for layout in self.layouts.iter().take(TABLE_LIMIT) {
             let rows = layout.ranks.iter().map(|row| {
-                let (gpus, nics) = (marked(join(row.gpus, ","), row.gpu_far), marked(join(row.nics, ","), row.nic_far));
+                let gpus = marked(join(row.gpus, ","), row.gpu_far);
+                let nics = marked(join(row.nics, ","), row.nic_far);
                 vec![cell(row.local_rank), cell(row.cpus), cell(row.memory), gpus, nics]
             });
             text += &printable(&format!("{}{} ({})", job(layout.job), layout.hosts, count(layout.nodes, "node")));

@@ -38,19 +38,23 @@ struct RankTally {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Mean(f64, u32);
+struct Mean {
+    sum: f64,
+    count: u32,
+}
 
 impl Mean {
     fn add(&mut self, value: f64) {
-        *self = Self(self.0 + value, self.1.saturating_add(1));
+        self.sum += value;
+        self.count = self.count.saturating_add(1);
     }
 
     fn get(self) -> Option<f64> {
-        (self.1 > 0).then(|| self.0 / f64::from(self.1))
+        if self.count == 0 { None } else { Some(self.sum / f64::from(self.count)) }
     }
 }
 
-/// docs/diagnosis.md describes each key.
+/// docs/watching.md describes it.
 #[derive(Serialize)]
 pub(super) struct Summary {
     job: String,
@@ -113,19 +117,29 @@ impl Tally {
         let node = self.0.entry(line.job).or_default().entry(line.host).or_default();
         node.findings.extend(line.findings);
         if let Some(now) = line.energy {
-            node.energy = Some(node.energy.map_or((now, now), |(least, most)| (least.min(now), most.max(now))));
+            let (least, most) = node.energy.unwrap_or((now, now));
+            node.energy = Some((least.min(now), most.max(now)));
         }
         let number = line.rank.map_or(line.local_rank.get(), Id::get);
         let rank = node.ranks.entry(line.pid).or_insert(RankTally { number, first: line.time, ..RankTally::default() });
-        (rank.first, rank.last) = (rank.first.min(line.time), rank.last.max(line.time));
-        if line.ended || !rank.has_ended {
-            (rank.end, rank.has_ended) = (if line.ended { line.time } else { rank.last + line.interval }, line.ended);
+        rank.first = rank.first.min(line.time);
+        rank.last = rank.last.max(line.time);
+        if line.ended {
+            rank.end = line.time;
+            rank.has_ended = true;
+        } else if !rank.has_ended {
+            rank.end = rank.last + line.interval;
         }
-        line.cpu_use.into_iter().for_each(|cpus| rank.cpu_use.add(100.0 * cpus / line.cpus.max(1) as f64));
+        if let Some(cpu_use) = line.cpu_use {
+            rank.cpu_use.add(100.0 * cpu_use / line.cpus.max(1) as f64);
+        }
         rank.memory = rank.memory.max(line.memory);
-        let Some(gpus) = line.gpus else { return };
-        gpus.iter().filter_map(|gpu| gpu.load).for_each(|load| rank.gpu_load.add(load.into()));
-        rank.gpu_memory = rank.gpu_memory.max(gpus.iter().filter_map(|gpu| gpu.memory).reduce(u64::saturating_add));
+        let gpus = line.gpus.unwrap_or_default();
+        for load in gpus.iter().filter_map(|gpu| gpu.load) {
+            rank.gpu_load.add(load.into());
+        }
+        let gpu_memory = gpus.iter().filter_map(|gpu| gpu.memory).reduce(u64::saturating_add);
+        rank.gpu_memory = rank.gpu_memory.max(gpu_memory);
     }
 
     pub(super) fn summaries(&self) -> Vec<Summary> {
@@ -162,8 +176,8 @@ fn ranks(nodes: &Nodes) -> impl Iterator<Item = (&str, &RankTally)> {
 
 impl Summary {
     fn of(job: &str, nodes: &Nodes) -> Self {
-        let (start, end) =
-            ranks(nodes).fold((f64::MAX, 0.0_f64), |(start, end), (_, it)| (start.min(it.first), end.max(it.last)));
+        let start = ranks(nodes).map(|(_, rank)| rank.first).fold(f64::MAX, f64::min);
+        let end = ranks(nodes).map(|(_, rank)| rank.last).fold(0.0, f64::max);
         let used = |node: &NodeTally| node.energy.map(|(least, most)| most - least);
         Self {
             job: job.into(),
@@ -182,13 +196,19 @@ impl Summary {
         for Figure { name, median, least, greatest, low, high, print } in &self.figures {
             let at = |it: &Extreme| format!("{} (rank {} on {})", print(it.value), it.rank, it.host);
             lines.push(format!("  {name}: median {}, from {} to {}", print(*median), at(least), at(greatest)));
-            lines.extend(low.iter().map(|which| format!("    far below the rest: {which}")));
-            lines.extend(high.iter().map(|which| format!("    far above the rest: {which}")));
+            if let Some(which) = low {
+                lines.push(format!("    far below the rest: {which}"));
+            }
+            if let Some(which) = high {
+                lines.push(format!("    far above the rest: {which}"));
+            }
         }
-        lines.extend(self.joules.map(|joules| format!("  energy: {:.3} kWh", joules as f64 / 3.6e6)));
-        lines.extend(self.ended_first.iter().map(|FirstEnd { rank, host, seconds_before_next }| {
-            format!("  ended first: rank {rank} on {host}, at least {seconds_before_next:.1} s before any other")
-        }));
+        if let Some(joules) = self.joules {
+            lines.push(format!("  energy: {:.3} kWh", joules as f64 / 3.6e6));
+        }
+        if let Some(FirstEnd { rank, host, seconds_before_next: seconds }) = &self.ended_first {
+            lines.push(format!("  ended first: rank {rank} on {host}, at least {seconds:.1} s before any other"));
+        }
         join(lines.iter().map(|line| printable(line) + "\n"), "") + "\n"
     }
 }
@@ -196,13 +216,12 @@ impl Summary {
 /// The rank that had ended while every other was still seen alive, if there is one.
 fn first_end(nodes: &Nodes) -> Option<FirstEnd> {
     let (host, first) = ranks(nodes).min_by(|(_, a), (_, b)| a.end.total_cmp(&b.end))?;
-    let next =
-        ranks(nodes).filter(|(_, other)| !std::ptr::eq(*other, first)).map(|(_, other)| other.last).reduce(f64::min)?;
-    (next > first.end).then(|| FirstEnd {
-        rank: first.number,
-        host: host.into(),
-        seconds_before_next: next - first.end,
-    })
+    let others = ranks(nodes).map(|(_, rank)| rank).filter(|&rank| !std::ptr::eq(rank, first));
+    let next = others.map(|rank| rank.last).reduce(f64::min)?;
+    if next <= first.end {
+        return None;
+    }
+    Some(FirstEnd { rank: first.number, host: host.into(), seconds_before_next: next - first.end })
 }
 
 impl Measure {
@@ -230,23 +249,29 @@ impl Measure {
 
     /// The nodes all of whose several ranks are far, and the other ranks that are.
     fn describe(&self, nodes: &Nodes, is_far: &dyn Fn(f64) -> bool) -> Option<String> {
-        let (mut whole, mut single, mut their_hosts) = (Vec::new(), BTreeSet::new(), Vec::new());
+        let mut whole_nodes = Vec::new();
+        let mut single_ranks = BTreeSet::new();
+        let mut their_hosts = Vec::new();
         for (host, node) in nodes {
             let far: Vec<_> =
                 node.ranks.values().filter(|it| (self.of)(it).is_some_and(is_far)).map(|it| it.number).collect();
             match far.len() {
                 0 => {}
-                all @ 2.. if all == node.ranks.len() => whole.push(host.as_str()),
+                all @ 2.. if all == node.ranks.len() => whole_nodes.push(host.as_str()),
                 _ => {
-                    single.extend(far);
+                    single_ranks.extend(far);
                     their_hosts.push(host.as_str());
                 }
             }
         }
-        let whole = (!whole.is_empty()).then(|| format!("all ranks on {}", shortened(&hosts::fold(whole))));
-        let single = (!single.is_empty()).then(|| {
-            format!("rank {} on {}", shortened(&ranges(single.into_iter(), 0)), shortened(&hosts::fold(their_hosts)))
-        });
-        Some(join(whole.into_iter().chain(single), "; ")).filter(|text| !text.is_empty())
+        let mut parts = Vec::new();
+        if !whole_nodes.is_empty() {
+            parts.push(format!("all ranks on {}", shortened(&hosts::fold(whole_nodes))));
+        }
+        if !single_ranks.is_empty() {
+            let ranks = shortened(&ranges(single_ranks.into_iter(), 0));
+            parts.push(format!("rank {ranks} on {}", shortened(&hosts::fold(their_hosts))));
+        }
+        if parts.is_empty() { None } else { Some(parts.join("; ")) }
     }
 }

@@ -1,6 +1,6 @@
 //! Open MPI's choice of an MPI-IO component.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -16,18 +16,13 @@ const FAULTY: [&str; 2] = ["romio314", "romio321"];
 pub(crate) fn check(subject: &Subject<'_>) -> Verdict {
     let loaded = subject.loaded.as_ref().ok();
     let library = loaded.and_then(|it| it.named("libopen-pal")?.1.as_ref());
-    if library.is_none()
-        && subject.is_complete
-        && loaded.is_some_and(|it| it.all.iter().all(|(_, path)| path.is_some()))
-    {
+    let are_all_found = loaded.is_some_and(|it| it.all.iter().all(|(_, path)| path.is_some()));
+    if library.is_none() && subject.is_complete && are_all_found {
         return Status::Irrelevant.because("the program does not link Open MPI");
     }
     // The program's own Open MPI, which need not be the one on PATH.
-    let tool: Option<PathBuf> = match library {
-        Some(library) => library
-            .canonicalize()
-            .ok()
-            .and_then(|it| it.ancestors().skip(2).take(2).map(|it| it.join("bin/ompi_info")).find(|it| it.exists())),
+    let tool = match library {
+        Some(library) => ompi_info_beside(library),
         None => program::find("ompi_info".as_ref(), subject.env.get("PATH")).ok(),
     };
     let Some(tool) = tool else { return Status::Unchecked.because("no ompi_info was found to ask") };
@@ -41,6 +36,13 @@ pub(crate) fn check(subject: &Subject<'_>) -> Verdict {
         Some(version) => judge(version, &components, subject.env.filled("OMPI_MCA_io")),
         None => Status::Unchecked.because(format!("{} gave no answer", tool.display())),
     }
+}
+
+/// The library lies in `PREFIX/lib`, or one directory further down.
+fn ompi_info_beside(library: &Path) -> Option<PathBuf> {
+    let library = library.canonicalize().ok()?;
+    let prefixes = library.ancestors().skip(2).take(2);
+    prefixes.map(|prefix| prefix.join("bin/ompi_info")).find(|tool| tool.exists())
 }
 
 fn judge(version: &str, components: &[&str], setting: Option<&str>) -> Verdict {

@@ -34,7 +34,7 @@ pub(crate) fn run(site: &Site) -> Result<()> {
         Some(NumaMemory(id, mebibytes(total), mebibytes(available)))
     };
     let mut line = NodeLine {
-        fellows: job.all.as_deref().map(|all| fellows(all, &job.this)).unwrap_or_default(),
+        fellows: job.all.as_deref().map(|all| job_hosts(all, &job.this)).unwrap_or_default(),
         host: job.this,
         nodes: job.count,
         cores: cpus.cores.len(),
@@ -48,15 +48,21 @@ pub(crate) fn run(site: &Site) -> Result<()> {
 }
 
 /// The job's whole list if it is short, and otherwise as many as fit of the nodes that follow `this` in it.
-fn fellows(all: &str, this: &str) -> String {
+fn job_hosts(all: &str, this: &str) -> String {
     if all.len() <= FELLOWS_LIMIT {
         return all.into();
     }
     let listed = || hosts::expand(all).take(hosts::LIMIT);
     let after = listed().skip_while(|host| host != this).skip(1);
-    let following: Vec<_> = after.chain(listed()).take(FOLLOWING).collect();
-    let lists = (1..=following.len()).rev().map(|count| hosts::fold(following[..count].iter().map(String::as_str)));
-    lists.into_iter().find(|list| list.len() <= FELLOWS_LIMIT).unwrap_or_default()
+    let mut following: Vec<_> = after.chain(listed()).take(FOLLOWING).collect();
+    while !following.is_empty() {
+        let list = hosts::fold(following.iter().map(String::as_str));
+        if list.len() <= FELLOWS_LIMIT {
+            return list;
+        }
+        following.pop();
+    }
+    String::new()
 }
 
 fn add_busy_processes(health: &mut Health) {
@@ -90,10 +96,10 @@ mod tests {
 
     #[test]
     fn a_long_list_is_given_from_the_next_node_on_and_wraps_round() {
-        assert_eq!(fellows("n[1-9999]", "n7"), "n[1-9999]");
+        assert_eq!(job_hosts("n[1-9999]", "n7"), "n[1-9999]");
         let all =
             hosts::fold((1000..3000).step_by(2).map(|it| format!("n{it}")).collect::<Vec<_>>().iter().map(|it| &**it));
-        let some = fellows(&all, "n2996");
+        let some = job_hosts(&all, "n2996");
         assert!(some.starts_with("n[1000,1002,") && some.ends_with(",2998]") && some.len() <= FELLOWS_LIMIT, "{some}");
     }
 }

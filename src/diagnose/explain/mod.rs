@@ -13,7 +13,6 @@ use serde::Serialize;
 
 use self::first::FirstFailure;
 use self::scan::{Found, Meaning, Scan};
-use super::logs::Position;
 use crate::config::profile::layer::Layer;
 use crate::config::profile::symptom::{Case, Role};
 use crate::config::profile::{Profile, Symptom};
@@ -60,17 +59,25 @@ pub(crate) fn run(files: &[PathBuf], profile: &Profile, json: bool) -> Result<()
 
 impl<'a> KnownFailure<'a> {
     fn new(kind: usize, (name, symptom): &'a (String, Symptom), found: &'a Found<'a>, scan: &Scan<'_>) -> Self {
-        let signed =
-            symptom.cases.iter().enumerate().filter(|&(case, _)| scan.seen.contains(&Meaning::Sign(kind, case)));
-        let signed: Vec<_> = signed.map(|(_, case)| case).collect();
+        let has_sign = |&(place, _): &(usize, &Case)| scan.seen.contains(&Meaning::Sign(kind, place));
+        let signed: Vec<_> = symptom.cases.iter().enumerate().filter(has_sign).map(|(_, case)| case).collect();
         let (cause, remedy, cases) = match signed[..] {
             [] => (&symptom.cause, &symptom.remedy, symptom.cases.iter().collect()),
             [only] => (&only.cause, &only.remedy, Vec::new()),
             _ => (&symptom.cause, &symptom.remedy, signed),
         };
-        let (&Found { first: Position { file, line }, lines, .. }, role) = (found, symptom.role);
-        let (file, quotation, source) = (file.to_string_lossy(), &found.quotation, symptom.source.as_deref());
-        Self { name, role, lines, file, line, quotation, cause, remedy, cases, source }
+        Self {
+            name,
+            role: symptom.role,
+            lines: found.lines,
+            file: found.first.file.to_string_lossy(),
+            line: found.first.line,
+            quotation: &found.quotation,
+            cause,
+            remedy,
+            cases,
+            source: symptom.source.as_deref(),
+        }
     }
 
     /// The finding as text. One that merely follows from a cause above it gets no cause and remedy of its own.
@@ -94,7 +101,9 @@ impl<'a> KnownFailure<'a> {
                     format!("          {remedy}"),
                 ]);
             }
-            lines.extend(self.source.map(|source| format!("  Source: {source}")));
+            if let Some(source) = self.source {
+                lines.push(format!("  Source: {source}"));
+            }
         }
         lines.iter().map(|line| printable(&line.replace(['\n', '\t'], " ")) + "\n").collect()
     }

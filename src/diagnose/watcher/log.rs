@@ -30,29 +30,27 @@ pub(super) struct Log {
 
 impl Log {
     pub(super) fn new(orders: &Orders) -> Self {
-        let (path, interval) = (orders.spec.log.as_ref().map(PathBuf::from), orders.spec.interval.as_secs_f64());
-        let log = Self { path, interval, last: Mutex::default() };
-        if log.path.is_none() {
-            return log;
+        let mut log = Self {
+            path: orders.spec.log.as_ref().map(PathBuf::from),
+            interval: orders.spec.interval.as_secs_f64(),
+            last: Mutex::default(),
+        };
+        if log.path.is_some() {
+            // A rank that ends before the first sample still gets its final line.
+            let pid = orders.rank.pid;
+            let process = Ancestor::read(pid).unwrap_or(Ancestor { pid, ..Ancestor::default() });
+            let rank = RunningRank::new(&ProcessTable::of_lineage(pid), &process, process::environment());
+            log.last = Mutex::new(vec![log.line_for(&rank)]);
         }
-        // A rank that ends before the first sample still gets its final line.
-        let process =
-            Ancestor::read(orders.rank.pid).unwrap_or(Ancestor { pid: orders.rank.pid, ..Ancestor::default() });
-        let first = log.line_for(&RunningRank::new(
-            &ProcessTable::of_lineage(orders.rank.pid),
-            &process,
-            process::environment(),
-        ));
-        Self { last: vec![first].into(), ..log }
+        log
     }
 
     fn line_for(&self, of: &RunningRank) -> Usage {
-        let (job, rank, local_rank) = (of.rank.job_and_step(), of.rank.global, of.rank.local);
         Usage {
             host: process::host(),
-            job,
-            rank,
-            local_rank,
+            job: of.rank.job_and_step(),
+            rank: of.rank.global,
+            local_rank: of.rank.local,
             pid: of.pid(),
             time: now(),
             interval: self.interval,
@@ -85,7 +83,10 @@ impl Log {
     /// Says when the rank ended. The launcher may kill the watcher first, so nothing depends on this line.
     pub(super) fn write_end(&self) {
         let ended = |line: &Usage| Usage { time: now(), cpu_use: None, gpus: None, ended: true, ..line.clone() };
-        let _ = self.last.lock().map(|last| self.append(&last.iter().map(ended).collect::<Vec<_>>()));
+        if let Ok(last) = self.last.lock() {
+            let lines: Vec<_> = last.iter().map(ended).collect();
+            let _ = self.append(&lines);
+        }
     }
 
     /// Appends in one write, so that ranks can share a file. Closing it sends the lines to a network file system's server.

@@ -78,8 +78,13 @@ pub(crate) fn run(orders: &str) -> io::Result<()> {
 impl Watcher {
     fn sampler(&self) -> Option<Sampler> {
         let root = Sysroot::new(Some(self.orders.sysroot.as_ref()));
-        let sampler = Sampler::new(root, exported::outer_vendor(&process::environment()));
-        sampler.inspect_err(|why| self.printer.warn(Code::NotWatched, &why.to_string())).ok()
+        match Sampler::new(root, exported::outer_vendor(&process::environment())) {
+            Ok(sampler) => Some(sampler),
+            Err(why) => {
+                self.printer.warn(Code::NotWatched, &why.to_string());
+                None
+            }
+        }
     }
 
     /// Samples the rank until the process ends.
@@ -123,19 +128,26 @@ impl Watcher {
     /// watched process and its descendants.
     fn ranks(&self, sampler: &mut Sampler, with_others: bool) -> (Vec<RunningRank>, Vec<i32>) {
         sampler.table.refresh();
-        let (table, own) = (&sampler.table, sampler.table.tree(self.orders.rank.pid));
-        let daemon = self.orders.daemon.filter(|_| with_others);
-        let mut ranks = launcher::ranks_among(table, &daemon.map_or_else(|| own.clone(), |it| table.tree(it.pid)));
-        let own_pids: Vec<_> = own.iter().map(|it| it.pid).collect();
+        let table = &sampler.table;
+        let own = table.tree(self.orders.rank.pid);
+        let own_pids: Vec<_> = own.iter().map(|process| process.pid).collect();
+        let is_own = |rank: &RunningRank| own_pids.contains(&rank.pid());
+        let mut ranks = match self.orders.daemon {
+            Some(daemon) if with_others => launcher::ranks_among(table, &table.tree(daemon.pid)),
+            _ => launcher::ranks_among(table, &own),
+        };
         // A program may clear or overwrite its environment, of which the watcher has a copy.
-        if !own.is_empty() && !ranks.iter().any(|it| own_pids.contains(&it.pid()) && it.given.is_some()) {
-            ranks.retain(|it| !it.processes.iter().any(|process| own_pids.contains(&process.pid)));
+        let shows_its_placement = ranks.iter().any(|rank| is_own(rank) && rank.given.is_some());
+        if !own.is_empty() && !shows_its_placement {
+            ranks.retain(|rank| !own_pids.iter().any(|&pid| rank.has(pid)));
             let first = RunningRank::new(table, &own[0], process::environment());
             ranks.push(RunningRank { processes: own, ..first });
         }
-        let are_own: Vec<_> = ranks.iter().filter(|it| own_pids.contains(&it.pid())).collect();
-        let are_kept: Vec<_> = ranks.iter().map(|it| are_own.iter().any(|own| own.is_beside(it))).collect();
-        (ranks.into_iter().zip(are_kept).filter_map(|(rank, is_kept)| is_kept.then_some(rank)).collect(), own_pids)
+        // The daemon may have started other launches too.
+        let is_of_launch = |rank| ranks.iter().any(|other| is_own(other) && other.is_beside(rank));
+        let pids_of_launch: Vec<_> = ranks.iter().filter(|rank| is_of_launch(rank)).map(RunningRank::pid).collect();
+        ranks.retain(|rank| pids_of_launch.contains(&rank.pid()));
+        (ranks, own_pids)
     }
 }
 

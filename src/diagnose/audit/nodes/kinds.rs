@@ -44,7 +44,8 @@ impl<'a> Kind<'a> {
 
 /// A kind is hardware that a quarter of the nodes share. If there is none such, no node is odd.
 pub(super) fn sort<'a>(mut nodes: Vec<&'a NodeLine>) -> Vec<Kind<'a>> {
-    let (all, mut groups) = (nodes.len(), Vec::<Kind<'a>>::new());
+    let all = nodes.len();
+    let mut groups = Vec::<Kind<'a>>::new();
     // A group takes its hardware from its first node, which should have all of its ports up.
     nodes.sort_by_key(|node| node.health.amount(Defect::PortDown));
     for node in nodes {
@@ -61,7 +62,9 @@ pub(super) fn sort<'a>(mut nodes: Vec<&'a NodeLine>) -> Vec<Kind<'a>> {
     for group in odd {
         let differences =
             |kind: &&mut Kind<'_>| ASPECTS.iter().filter(|it| !(it.is_same)(group.0[0], kind.0[0])).count();
-        kinds.iter_mut().min_by_key(differences).into_iter().for_each(|nearest| nearest.0.extend(&group.0));
+        if let Some(nearest) = kinds.iter_mut().min_by_key(differences) {
+            nearest.0.extend(&group.0);
+        }
     }
     kinds
 }
@@ -95,9 +98,13 @@ fn other_gpus(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
 
 /// The first of `usual`'s NUMA nodes that is clearly smaller on `node`, and its size there in MiB.
 fn short_numa_node(node: &NodeLine, usual: &NodeLine) -> Option<(NumaMemory, u32)> {
-    let own = |of: &NumaMemory| node.memory.iter().find(|it| it.0 == of.0).map_or(0, |it| it.1);
-    let is_short = |&(of, own): &(NumaMemory, u32)| 100 * u64::from(own) < (100 - MEMORY_TOLERANCE) * u64::from(of.1);
-    usual.memory.iter().map(|of| (*of, own(of))).find(is_short)
+    for &expected @ NumaMemory(id, usual_size, _) in &usual.memory {
+        let size = node.memory.iter().find(|it| it.0 == id).map_or(0, |&NumaMemory(_, size, _)| size);
+        if 100 * u64::from(size) < (100 - MEMORY_TOLERANCE) * u64::from(usual_size) {
+            return Some((expected, size));
+        }
+    }
+    None
 }
 
 fn less_memory(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {

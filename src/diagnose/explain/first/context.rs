@@ -22,8 +22,11 @@ fn of_rank<'t>(lines: impl Iterator<Item = &'t [u8]>, labels: Labels) -> impl It
     (1..).zip(lines).take(REACH).filter_map(move |(distance, line)| {
         // A progress bar leaves many lines in one. The last is what a terminal shows.
         let text = text(line.trim_ascii_end().rsplit(|&byte| byte == b'\r').next()?, 0);
-        let it = Labelled::of(&text);
-        let message = (it.labels == labels && !it.message.trim().is_empty()).then(|| it.message.to_owned())?;
+        let labelled = Labelled::of(&text);
+        if labelled.labels != labels || labelled.message.trim().is_empty() {
+            return None;
+        }
+        let message = labelled.message.to_owned();
         Some((distance, text, message))
     })
 }
@@ -48,16 +51,18 @@ pub(super) fn exception_after(line: &Line<'_, '_>, labels: Labels) -> Option<usi
         |message: &str| message.starts_with(' ') && !message.contains("what():") || message.starts_with("Traceback");
     let (distance, _, message) = of_rank(line.later(), labels).find(|(.., message)| !is_frame(message))?;
     let name = message.split(':').next()?;
-    (message.contains("what():") || !name.contains(' ') && name.contains(char::is_uppercase)).then_some(distance)
+    let is_class_name = !name.contains(' ') && name.contains(char::is_uppercase);
+    if is_class_name || message.contains("what():") { Some(distance) } else { None }
 }
 
 /// Whether Python says that it went on after the exception on this line.
 pub(super) fn is_ignored_exception(line: &Line<'_, '_>, labels: Labels) -> bool {
     let mut above = earlier(line, labels).skip_while(|message| message.starts_with(' '));
-    above.next().is_some_and(|it| it.starts_with("Traceback"))
-        && above
-            .next()
-            .is_some_and(|it| ["Exception ignored", "--- Logging error"].iter().any(|start| it.starts_with(start)))
+    if !above.next().is_some_and(|message| message.starts_with("Traceback")) {
+        return false;
+    }
+    let heading = above.next().unwrap_or_default();
+    heading.starts_with("Exception ignored") || heading.starts_with("--- Logging error")
 }
 
 /// A complaint near the line that says that `rank` has ended, by its line's number and its text. It may stand after that

@@ -80,10 +80,7 @@ pub(super) struct Failures<'a> {
 impl<'a> Failures<'a> {
     pub(super) fn add(&mut self, line: &Line<'_, 'a>, words: &[WordHit], known: Option<Known>) {
         let sign = combined(known, sign::of_words(line.text, words));
-        let has_confirmed_error = self.error.as_ref().is_some_and(|it| it.unconfirmed_since.is_none());
-        let is_needed =
-            sign.is_some_and(|(sign, _)| sign != Sign::Error) && !has_confirmed_error && self.ending.is_none();
-        if sign.is_none() && !sign::names_ranks(words) || self.examined >= EXAMINED_LIMIT && !is_needed {
+        if !self.is_worth_examining(sign.map(|(sign, _)| sign), words) {
             return;
         }
         self.examined += 1;
@@ -91,18 +88,32 @@ impl<'a> Failures<'a> {
         let labelled = Labelled::of(&text);
         let is_known = matches!(known, Some(Known::As(Role::Cause | Role::General, _)));
         let mut source = self.source_of(&labelled);
-        let (mut sign, place) =
-            sign.map_or((None, 0), |(sign, place)| (sign::in_view_of(labelled.message, sign), place));
+        let place = sign.map_or(0, |(_, place)| place);
+        let mut sign = sign.and_then(|(sign, _)| sign::in_view_of(labelled.message, sign));
         if let Some(ending) = Ending::of(&labelled, context::earlier(line, labelled.labels)) {
-            source.stated_rank = ending.ranks.first().filter(|_| ending.ranks.len() == 1);
+            source.stated_rank = ending.only_rank();
             source.host = ending.host.as_deref().map(|host| self.nodes.add_host(host));
-            sign = Some(if self.nodes.add_ending(ending, labelled.labels) { Sign::Ended } else { Sign::Echo });
-        } else if let Some(rank) = source.stated_rank.filter(|_| sign == Some(Sign::Ended)) {
+            let may_be_own_failure = self.nodes.add_ending(ending, labelled.labels);
+            sign = Some(if may_be_own_failure { Sign::Ended } else { Sign::Echo });
+        } else if sign == Some(Sign::Ended)
+            && let Some(rank) = source.stated_rank
+        {
             self.nodes.add_abort(rank);
         }
-        if let Some(sign) = sign.filter(|_| self.judged != Some(line.at)) {
+        if let Some(sign) = sign
+            && self.judged != Some(line.at)
+        {
             self.add_sign(line, place, sign, source, is_known);
         }
+    }
+
+    fn is_worth_examining(&self, sign: Option<Sign>, words: &[WordHit]) -> bool {
+        if self.examined < EXAMINED_LIMIT {
+            return sign.is_some() || sign::names_ranks(words);
+        }
+        let has_confirmed_error = self.error.as_ref().is_some_and(|error| error.unconfirmed_since.is_none());
+        let has_failure = has_confirmed_error || self.ending.is_some();
+        !has_failure && sign.is_some_and(|sign| sign != Sign::Error)
     }
 
     /// Also notes where the rank ran, if the line says.
@@ -127,8 +138,11 @@ impl<'a> Failures<'a> {
             return;
         }
         self.set_aside_if_survived(line.at.line);
-        if let Some(error) = &mut self.error {
-            error.unconfirmed_since = error.unconfirmed_since.and((sign == Sign::Error).then_some(line.at.line));
+        if let Some(error) = &mut self.error
+            && error.unconfirmed_since.is_some()
+        {
+            // The job may survive a further error too. Any other sign shows that it has failed.
+            error.unconfirmed_since = if sign == Sign::Error { Some(line.at.line) } else { None };
         }
         let has_failed = self.error.as_ref().is_some_and(|it| it.sources.contains(&source));
         if sign == Sign::Echo && labels != Labels::default() && !has_failed {
@@ -140,7 +154,8 @@ impl<'a> Failures<'a> {
             Sign::Ended => &mut self.ending,
             Sign::Opening | Sign::Error | Sign::Fatal => &mut self.error,
         };
-        let (quotation, is_new) = (context::text(line.text, place), slot.is_none());
+        let quotation = context::text(line.text, place);
+        let is_new = slot.is_none();
         let failure = slot.get_or_insert_with(|| Failure::new(line, &quotation, source, is_known));
         failure.count(&quotation, source);
         if is_new && sign == Sign::Error {
@@ -159,10 +174,9 @@ impl<'a> Failures<'a> {
             Some(last) if sign::is_exception(Labelled::of(&context::text(last.text, 0)).message) => {
                 // That line has a sign of its own. An error before the traceback stays in view until then.
                 self.set_aside_if_survived(line.at.line);
-                self.error
-                    .iter_mut()
-                    .filter_map(|it| it.unconfirmed_since.as_mut())
-                    .for_each(|since| *since = last.at.line);
+                if let Some(Failure { unconfirmed_since: Some(since), .. }) = &mut self.error {
+                    *since = last.at.line;
+                }
             }
             Some(last) => {
                 let sign = sign::in_view_of(Labelled::of(&context::text(last.text, 0)).message, Sign::Fatal);
@@ -178,9 +192,9 @@ impl<'a> Failures<'a> {
         let source = self.source_of(&Labelled::of(&text));
         let at = Position { line: number, ..line.at };
         let context = [Vec::new(), vec![context::text(line.text, 0)]];
-        self.last_words
-            .insert(Failure { at, context, ..Failure::new(line, &text, source, false) })
-            .count(&text, source);
+        let mut failure = Failure { at, context, ..Failure::new(line, &text, source, false) };
+        failure.count(&text, source);
+        self.last_words = Some(failure);
     }
 
     fn set_aside_if_survived(&mut self, line: usize) {
@@ -188,23 +202,32 @@ impl<'a> Failures<'a> {
             let quiet_lines = if it.is_known { SURVIVED_IF_KNOWN } else { SURVIVED };
             it.unconfirmed_since.is_some_and(|since| line.saturating_sub(since) > quiet_lines)
         };
-        if let Some(error) = self.error.take_if(is_survived) {
-            self.survived = self.survived.take().filter(|earlier| earlier.is_known).or(Some(error));
+        let Some(error) = self.error.take_if(is_survived) else { return };
+        let has_known_one = self.survived.as_ref().is_some_and(|earlier| earlier.is_known);
+        if !has_known_one {
+            self.survived = Some(error);
         }
     }
 
     pub(super) fn end_file(&mut self, lines: usize) {
         self.set_aside_if_survived(lines);
-        self.error.iter_mut().for_each(|error| error.unconfirmed_since = None);
+        if let Some(error) = &mut self.error {
+            error.unconfirmed_since = None;
+        }
     }
 
     pub(super) fn first(&self) -> Option<FirstFailure> {
         // Other ranks can go on printing for long after one has failed, so such an error is still the best lead.
         let has_failed = self.ending.is_some() || self.echo.is_some();
-        let survived = self.survived.as_ref().filter(|it| it.is_known || has_failed);
-        let [error, last_words, ending, echo] =
-            [&self.error, &self.last_words, &self.ending, &self.echo].map(Option::as_ref);
-        let first = error.or(survived.filter(|it| it.is_known)).or(last_words).or(ending).or(survived).or(echo)?;
+        let from_most_telling = [
+            self.error.as_ref(),
+            self.survived.as_ref().filter(|error| error.is_known),
+            self.last_words.as_ref(),
+            self.ending.as_ref(),
+            self.survived.as_ref().filter(|_| has_failed),
+            self.echo.as_ref(),
+        ];
+        let first = from_most_telling.into_iter().flatten().next()?;
         Some(FirstFailure::new(first, &self.nodes))
     }
 }

@@ -58,21 +58,25 @@ impl Nodes {
         let host = ending.host.as_deref().map(|host| self.add_host(host));
         let by_rank = if ending.are_workers { &mut self.of_worker } else { &mut self.of_task };
         // A later step of the job numbers its ranks afresh, and the first failure is of the first that ends badly.
-        for (rank, host) in ending.ranks.iter().filter_map(|rank| Some((rank, host?))) {
-            let known = by_rank.entry(rank).or_insert(host);
-            if self.first_ending.is_none() {
-                *known = host;
+        if let Some(host) = host {
+            for rank in ending.ranks.iter() {
+                if self.first_ending.is_none() || !by_rank.contains_key(&rank) {
+                    by_rank.insert(rank, host);
+                }
             }
+            self.launchers_hosts.insert(host);
         }
-        self.launchers_hosts.extend(host);
         let is_after_a_failure = self.first_ending.as_ref().is_some_and(|first| first.by == EndedBy::Themselves);
         if ending.by == EndedBy::Launcher || ending.by == EndedBy::Kill && is_after_a_failure {
             return false;
         }
         self.hosts_of_endings.insert(host);
-        match ending.ranks.first().filter(|_| ending.are_workers) {
-            Some(worker) => _ = self.blamed_workers.entry(labels.task).or_insert(worker),
-            None => _ = self.first_ending.get_or_insert(ending),
+        if ending.are_workers
+            && let Some(worker) = ending.ranks.first()
+        {
+            self.blamed_workers.entry(labels.task).or_insert(worker);
+        } else if self.first_ending.is_none() {
+            self.first_ending = Some(ending);
         }
         true
     }
@@ -82,7 +86,9 @@ impl Nodes {
         let is_under_torchrun = labels.local_worker.is_some() || !self.blamed_workers.is_empty();
         let blamed = || self.blamed_workers.get(&labels.task).copied();
         let of_launcher = if is_under_torchrun { stated_rank.or_else(blamed) } else { labels.task.or(stated_rank) };
-        labels.worker.or(of_launcher).or(labels.local_worker.filter(|_| self.hosts.len() <= 1))
+        // A worker's number on its node is its rank only in a job of one node.
+        let of_only_node = if self.hosts.len() <= 1 { labels.local_worker } else { None };
+        labels.worker.or(of_launcher).or(of_only_node)
     }
 
     /// The rank and the host of a line. Where it does not show them, they are those of the first rank to fail.
@@ -90,10 +96,14 @@ impl Nodes {
         let by_rank = if self.of_worker.is_empty() { &self.of_task } else { &self.of_worker };
         let host_of = |rank: Option<GlobalRank>| by_rank.get(&rank?).copied();
         let certain_host = source.host.filter(|host| self.launchers_hosts.contains(host));
-        let fits = |rank: &GlobalRank| certain_host.zip(host_of(Some(*rank))).is_none_or(|(one, other)| one == other);
+        let fits = |&rank: &GlobalRank| match (certain_host, host_of(Some(rank))) {
+            (Some(of_line), Some(of_rank)) => of_line == of_rank,
+            _ => true,
+        };
         let rank = self.rank(source).or(self.first_to_fail().filter(fits));
         let of_task = source.labels.task.and_then(|task| self.of_task.get(&task).copied());
-        (rank, certain_host.or(of_task).or(host_of(rank)).or(source.host).or(self.only_host_of_endings()))
+        let from_most_certain = [certain_host, of_task, host_of(rank), source.host, self.only_host_of_endings()];
+        (rank, from_most_certain.into_iter().flatten().next())
     }
 
     /// Whether the log shows that the line is from `host`, and does not merely suggest it.
@@ -104,11 +114,14 @@ impl Nodes {
 
     /// The first rank to call MPI_Abort, or else the one that the launcher first reports as having ended by itself.
     fn first_to_fail(&self) -> Option<GlobalRank> {
-        let ended = self.first_ending.as_ref().map(|it| &it.ranks).filter(|ranks| ranks.len() == 1);
-        self.first_to_abort.or(ended.and_then(|ranks| ranks.first())).filter(|_| self.blamed_workers.is_empty())
+        // Under torchrun, the launcher's tasks are not the ranks.
+        if !self.blamed_workers.is_empty() {
+            return None;
+        }
+        self.first_to_abort.or_else(|| self.first_ending.as_ref()?.only_rank())
     }
 
     fn only_host_of_endings(&self) -> Option<usize> {
-        *self.hosts_of_endings.first().filter(|_| self.hosts_of_endings.len() == 1)?
+        if self.hosts_of_endings.len() == 1 { self.hosts_of_endings[0] } else { None }
     }
 }

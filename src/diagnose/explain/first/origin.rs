@@ -24,11 +24,14 @@ impl<'t> Labelled<'t> {
     pub(super) fn of(line: &'t str) -> Self {
         let mut it = Self { message: line.trim_end(), ..Self::default() };
         if let Some((task, host, rest)) = launchers_label(it.message) {
-            (it.labels.task, it.host, it.message) = (task, host, rest.strip_prefix(' ').unwrap_or(rest));
+            it.labels.task = task;
+            it.host = host;
+            it.message = rest.strip_prefix(' ').unwrap_or(rest);
         }
         for (start, label) in [("[default", &mut it.labels.local_worker), ("[rank", &mut it.labels.worker)] {
             if let Some((rank, rest)) = it.message.strip_prefix(start).and_then(|rest| rest.split_once("]:")) {
-                (*label, it.message) = (rank.parse().ok(), rest.strip_prefix(' ').unwrap_or(rest));
+                *label = rank.parse().ok();
+                it.message = rest.strip_prefix(' ').unwrap_or(rest);
             }
         }
         it
@@ -53,7 +56,7 @@ impl<'t> Labelled<'t> {
             let (host, rest) = word.trim_start_matches('[').split_once(':')?;
             let is_bracketed = word.starts_with('[') && rest.starts_with(|c: char| c.is_ascii_digit());
             let is_nccls = rest.split_once(':').is_some_and(|(pid, thread)| is_number(pid) && is_number(thread));
-            Some(host).filter(|host| (is_bracketed || is_nccls) && is_host(host))
+            if (is_bracketed || is_nccls) && is_host(host) { Some(host) } else { None }
         };
         let of_cray = || {
             let (brackets, _) = self.message.strip_prefix("MPICH ERROR [")?.split_once("] - ")?;
@@ -71,13 +74,14 @@ impl<'t> Labelled<'t> {
 
 /// `3: ` of srun and Flux, `[3] ` of Hydra, `[1,3]<stderr>:` of Open MPI, `host 3: ` of PALS, or `host: ` of pdsh.
 fn launchers_label(line: &str) -> Option<(Option<GlobalRank>, Option<&str>, &str)> {
-    let rank = |text: &str| text.parse().ok().filter(|_| is_number(text));
+    let rank = |text: &str| if is_number(text) { text.parse().ok() } else { None };
     let ends_label = |rest: &str| rest.is_empty() || rest.starts_with(' ');
     if let Some((inside, rest)) = line.strip_prefix('[').and_then(|line| line.split_once(']')) {
         let of_open_mpi = ["<stderr>:", "<stdout>:"].iter().find_map(|stream| rest.strip_prefix(stream));
         return match of_open_mpi {
             Some(rest) => Some((Some(rank(inside.rsplit_once(',')?.1)?), None, rest)),
-            None => Some((Some(rank(inside)?), None, rest)).filter(|_| ends_label(rest)),
+            None if ends_label(rest) => Some((Some(rank(inside)?), None, rest)),
+            None => None,
         };
     }
     let (label, rest) = line.split_once(':').filter(|&(_, rest)| ends_label(rest))?;
@@ -131,6 +135,10 @@ pub(super) enum EndedBy {
 }
 
 impl Ending {
+    pub(super) fn only_rank(&self) -> Option<GlobalRank> {
+        if self.ranks.len() == 1 { self.ranks.first() } else { None }
+    }
+
     /// `earlier` are the messages before this one, the nearest first.
     pub(super) fn of(line: &Labelled<'_>, earlier: impl Iterator<Item = String>) -> Option<Self> {
         let message = line.message;
@@ -156,7 +164,8 @@ impl Ending {
         } else if let Some(host) = after(" RUNNING AT ") {
             // Only Intel's Hydra gives the rank, and it lists the ones that it killed too.
             Some(Self { host: host_in(host), by: by(!message.contains("RANK ")), ..Self::default() })
-        } else if let Some((start, rest)) = message.split_once(" on host ").filter(|_| message.contains("exit-timeout"))
+        } else if message.contains("exit-timeout")
+            && let Some((start, rest)) = message.split_once(" on host ")
         {
             // Flux.
             Some(one(start.rsplit_once("rank ")?.1.parse().ok()?, host_in(rest), true))

@@ -37,20 +37,21 @@ impl FirstFailure {
         let shows_rank =
             |it: &Source| it.labels.worker.is_some() || nodes.rank(it) == it.labels.task.or(it.stated_rank);
         let are_told_apart = !repeaters.is_empty() && failure.repeaters.iter().all(shows_rank);
-        // Many programs have rank 0 print an error that is everybody's.
+        // No node is excluded if only rank 0 reports the error, because many programs print errors from rank 0 alone.
         let is_rank_0_alone = failure.sources.iter().all(|it| nodes.locate(it).0 == Some(GlobalRank(0)));
         let has_all = |host| {
             nodes.name(host) != "localhost" && failure.sources.iter().all(|source| nodes.is_surely_on(source, host))
         };
         let is_one_of_many = host.is_some_and(has_all) && nodes.count() > 1 && !is_rank_0_alone;
-        let (host, [before, after]) = (host.map(|host| nodes.name(host).to_owned()), failure.context.clone());
+        let host = host.map(|host| nodes.name(host).to_owned());
+        let [before, after] = failure.context.clone();
         Self {
             file: failure.at.file.to_string_lossy().into(),
             line: failure.at.line,
             quotation: failure.quotation.clone(),
             ranks: if are_told_apart { repeaters.len() } else { failure.lines },
             repeaters: if are_told_apart { repeaters } else { IdSet::default() },
-            exclude: host.iter().filter(|_| is_one_of_many).cloned().collect(),
+            exclude: if is_one_of_many { Vec::from_iter(host.clone()) } else { Vec::new() },
             nodes: nodes.count(),
             rank,
             host,
@@ -69,7 +70,8 @@ impl FirstFailure {
         };
         let indented = |line: &String| format!("    {line}");
         let mut lines = vec![format!("First failure: {file}:{line}{who}")];
-        lines.extend(self.before.iter().map(indented).chain([format!("  > {quotation}")]));
+        lines.extend(self.before.iter().map(indented));
+        lines.push(format!("  > {quotation}"));
         lines.extend(self.after.iter().map(indented));
         lines.extend(match (self.ranks, repeaters.len()) {
             (0 | 1, 0) => None,

@@ -41,11 +41,8 @@ const WORDS: [(&str, Rule); 37] = {
         ("exception", Around(exception)),
         ("fatal", Around(fatal)),
         ("abort", Around(abort)),
-        ("assertion", Around(|_, _, after| (!after.starts_with(b"s") && holds(after, "fail")).then_some(Fatal))),
-        (
-            "killed",
-            Around(|before, _, after| (is_blank(after) && before.trim_ascii_start().len() < 8).then_some(Ended)),
-        ),
+        ("assertion", Around(assertion)),
+        ("killed", Around(killed)),
         (": line ", Around(of_shell)),
         ("traceback (most recent call last)", Always(Opening)),
         ("terminate called ", Always(Opening)),
@@ -166,7 +163,9 @@ pub(super) fn of_words(line: &[u8], hits: &[WordHit]) -> Option<(Sign, usize)> {
         (_, Rule::Always(sign)) => Some((sign, start)),
         (word, Rule::Around(rule)) => {
             let (word, after) = line[start..].split_at_checked(word.len())?;
-            Some((rule(&line[start.saturating_sub(REACH)..start], word, &after[..after.len().min(REACH)])?, start))
+            let before = &line[start.saturating_sub(REACH)..start];
+            let after = &after[..after.len().min(REACH)];
+            Some((rule(before, word, after)?, start))
         }
         (_, Rule::NamesRanks) => None,
     };
@@ -220,7 +219,8 @@ pub(super) fn is_exception(message: &str) -> bool {
 }
 
 fn error(before: &[u8], word: &[u8], after: &[u8]) -> Option<Sign> {
-    let (is_joined, next) = (before.last().copied().is_some_and(is_word), after.first().copied());
+    let is_joined = before.last().copied().is_some_and(is_word);
+    let next = after.first().copied();
     if is_joined && word == b"Error" && next.is_some_and(|it| it.is_ascii_uppercase()) {
         return (before.ends_with(b"cuda") || before.ends_with(b"hip")).then_some(Sign::Error);
     }
@@ -231,8 +231,9 @@ fn error(before: &[u8], word: &[u8], after: &[u8]) -> Option<Sign> {
         // `KeyError: 3` is an exception, and `MaxError: 3e-07` a figure.
         let is_alone = |rest: &[u8]| !rest.trim_ascii().contains(&b' ');
         let is_figure = starts_with_figure(after) && is_alone(&after[1..]);
-        return (next == Some(b':') && !is_figure || is_blank(after) && !before.ends_with(b" ") && opens(before))
-            .then_some(Sign::Fatal);
+        let has_message = next == Some(b':') && !is_figure;
+        let is_bare_name = is_blank(after) && !before.ends_with(b" ") && opens(before);
+        return (has_message || is_bare_name).then_some(Sign::Fatal);
     }
     if ["bus ", "runtime ", "symbol lookup "].iter().any(|it| ends_with(before, it)) && next != Some(b'=') {
         return Some(Sign::Fatal);
@@ -257,22 +258,32 @@ fn error(before: &[u8], word: &[u8], after: &[u8]) -> Option<Sign> {
 fn exception(before: &[u8], word: &[u8], after: &[u8]) -> Option<Sign> {
     let is_signal = ends_with(before, "point ") && !after.starts_with(b"s");
     let is_named = word == b"Exception" && (after.starts_with(b":") || after.starts_with(b" in thread \"main"));
-    (is_signal
-        || is_named
-        || ends_with(before, "unhandled ")
-        || ends_with(before, "uncaught ")
-        || before.ends_with(b"job."))
-    .then_some(Sign::Fatal)
+    let is_uncaught = ends_with(before, "unhandled ") || ends_with(before, "uncaught ");
+    let is_fluxs = before.ends_with(b"job.");
+    (is_signal || is_named || is_uncaught || is_fluxs).then_some(Sign::Fatal)
 }
 
 fn fatal(before: &[u8], word: &[u8], after: &[u8]) -> Option<Sign> {
     let is_word_alone = !before.last().copied().is_some_and(is_word) && !after.first().copied().is_some_and(is_word);
     // git says this wherever a training script asks for its commit outside a repository.
     let is_gits = ["git repository", "dubious ownership"].iter().any(|it| holds(after, it));
-    (is_word_alone
-        && !is_gits
-        && (word == b"FATAL" && !is_blank(after) || after.starts_with(b":") || holds(after, "error")))
-    .then_some(Sign::Fatal)
+    if !is_word_alone || is_gits {
+        return None;
+    }
+    let is_shouted = word == b"FATAL" && !is_blank(after);
+    (is_shouted || after.starts_with(b":") || holds(after, "error")).then_some(Sign::Fatal)
+}
+
+/// `Assertion failed`, and not a count of `assertions`.
+fn assertion(_: &[u8], _: &[u8], after: &[u8]) -> Option<Sign> {
+    let is_plural = after.starts_with(b"s");
+    (!is_plural && holds(after, "fail")).then_some(Sign::Fatal)
+}
+
+/// A shell's `Killed`, with at most a label before it.
+fn killed(before: &[u8], _: &[u8], after: &[u8]) -> Option<Sign> {
+    let is_alone = is_blank(after) && before.trim_ascii_start().len() < 8;
+    is_alone.then_some(Sign::Ended)
 }
 
 fn abort(before: &[u8], word: &[u8], after: &[u8]) -> Option<Sign> {
