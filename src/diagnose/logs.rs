@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use memchr::{memchr, memchr2};
+use memchr::{memchr, memchr2, memrchr};
 
 use crate::model::text::printable;
 use crate::model::{Error, Result};
@@ -39,7 +39,7 @@ pub(crate) struct Line<'t, 'a> {
 impl<'t, 'a> Line<'t, 'a> {
     /// The lines before it, the nearest first.
     pub(crate) fn earlier(&self) -> impl Iterator<Item = &'t [u8]> + use<'t> {
-        self.before.into_iter().rev().flat_map(|text| text.split_inclusive(|&byte| byte == b'\n').rev())
+        self.before.into_iter().rev().flat_map(lines_backwards)
     }
 
     /// The line that is `distance` further on, if it has been read.
@@ -52,8 +52,29 @@ impl<'t, 'a> Line<'t, 'a> {
     }
 
     pub(crate) fn later(&self) -> impl Iterator<Item = &'t [u8]> + use<'t> {
-        self.after.split_inclusive(|&byte| byte == b'\n')
+        lines(self.after)
     }
+}
+
+/// The lines of `text`, each with its LF. A progress bar's megabyte may be searched for that once for each of its steps,
+/// which takes too long byte by byte.
+fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        if text.is_empty() {
+            return None;
+        }
+        let length = memchr(b'\n', text).map_or(text.len(), |newline| newline + 1);
+        text.split_off(..length)
+    })
+}
+
+/// The same, from the last to the first.
+fn lines_backwards(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (_, without_ending) = text.split_last()?;
+        let start = memrchr(b'\n', without_ending).map_or(0, |newline| newline + 1);
+        text.split_off(start..)
+    })
 }
 
 /// The files that were named, or else standard input.
@@ -160,6 +181,15 @@ mod tests {
             |line: &Line<'_, '_>| lines.push(format!("{} {}", line.at.line, String::from_utf8_lossy(line.text)));
         assert_eq!(read(file.path(), visit).unwrap(), 4);
         assert_eq!(lines, ["1 a\r\n", "2 10%\r", "2 20%\n", "3 \n", "4 b"]);
+    }
+
+    #[test]
+    fn lines_are_split_as_the_standard_library_does_in_either_direction() {
+        for text in ["", "\n", "a", "a\n", "\n\na", "a\r\nb\rc\n\n"].map(str::as_bytes) {
+            let expected = || text.split_inclusive(|&byte| byte == b'\n');
+            assert!(lines(text).eq(expected()), "{text:?}");
+            assert!(lines_backwards(text).eq(expected().rev()), "{text:?}");
+        }
     }
 
     #[test]

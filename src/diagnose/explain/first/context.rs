@@ -1,5 +1,7 @@
 //! The lines around a failure that help to read it.
 
+use memchr::memrchr;
+
 use super::origin::{Labelled, Labels};
 use super::sign;
 use crate::diagnose::logs::Line;
@@ -21,7 +23,9 @@ pub(super) fn text(line: &[u8], place: usize) -> String {
 fn of_rank<'t>(lines: impl Iterator<Item = &'t [u8]>, labels: Labels) -> impl Iterator<Item = (usize, String, String)> {
     (1..).zip(lines).take(REACH).filter_map(move |(distance, line)| {
         // A progress bar leaves many lines in one. The last is what a terminal shows.
-        let text = text(line.trim_ascii_end().rsplit(|&byte| byte == b'\r').next()?, 0);
+        let line = line.trim_ascii_end();
+        let shown = memrchr(b'\r', line).map_or(0, |carriage_return| carriage_return + 1);
+        let text = text(&line[shown..], 0);
         let labelled = Labelled::of(&text);
         if labelled.labels != labels || labelled.message.trim().is_empty() {
             return None;
