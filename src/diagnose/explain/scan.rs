@@ -63,6 +63,10 @@ pub(super) fn scan<'a>(files: &'a [PathBuf], catalogue: &[(String, Symptom)]) ->
     let mut hits = Hits::default();
     for file in logs::inputs(files) {
         let lines = logs::read(file, |line| {
+            // Starting a search costs as much as searching some thirty bytes.
+            if line.text.trim_ascii().is_empty() {
+                return;
+            }
             search.find(line.text, &mut hits);
             scan.add_line(line, &hits, &patterns);
         })?;
