@@ -22,7 +22,7 @@ pub(crate) struct Health {
     pub defects: BTreeMap<Defect, Extent>,
 }
 
-/// Something of which a sound node has none, or no more than its fellows. Each says what its amount counts.
+/// Something of which a sound node has none, or no more than the other nodes of its kind. Each says what its amount counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Defect {

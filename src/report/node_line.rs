@@ -14,7 +14,8 @@ pub(crate) struct NodeLine {
     pub host: String,
     /// How many nodes the job has, and a host list of all or some of them. All the lines together name every node.
     pub nodes: Option<usize>,
-    pub fellows: String,
+    #[serde(rename = "fellows")]
+    pub job_hosts: String,
     pub cores: usize,
     /// The NUMA nodes that have any.
     pub memory: Vec<NumaMemory>,
@@ -29,9 +30,9 @@ impl NodeLine {
     /// Reads the record in `line`. `None` if it holds none, `Some(None)` if that is damaged.
     pub(crate) fn parse(line: &[u8]) -> Option<Option<Self>> {
         let record: Option<Self> = super::json::record_in(line, MARK)?;
-        Some(record.filter(|it| hosts::is_name(&it.host) && it.fellows.len() <= FELLOWS_LIMIT))
+        Some(record.filter(|it| hosts::is_name(&it.host) && it.job_hosts.len() <= JOB_HOSTS_LIMIT))
     }
 }
 
-/// The most bytes that `fellows` takes.
-pub(crate) const FELLOWS_LIMIT: usize = 120;
+/// The most bytes that `job_hosts` takes.
+pub(crate) const JOB_HOSTS_LIMIT: usize = 120;

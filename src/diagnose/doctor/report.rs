@@ -8,7 +8,7 @@ use crate::discover::{self, health};
 use crate::launcher::{self, JobNodes, Process};
 use crate::model::{Defect, Health, Numa, Result, Warnings, hosts};
 use crate::os::process;
-use crate::report::node_line::{FELLOWS_LIMIT, NodeLine, NumaMemory};
+use crate::report::node_line::{JOB_HOSTS_LIMIT, NodeLine, NumaMemory};
 use crate::report::output;
 use crate::site::Site;
 
@@ -34,7 +34,7 @@ pub(crate) fn run(site: &Site) -> Result<()> {
         Some(NumaMemory(id, mebibytes(total), mebibytes(available)))
     };
     let mut line = NodeLine {
-        fellows: job.all.as_deref().map(|all| job_hosts(all, &job.this)).unwrap_or_default(),
+        job_hosts: job.all.as_deref().map(|all| job_hosts(all, &job.this)).unwrap_or_default(),
         host: job.this,
         nodes: job.count,
         cores: cpus.cores.len(),
@@ -49,7 +49,7 @@ pub(crate) fn run(site: &Site) -> Result<()> {
 
 /// The job's whole list if it is short, and otherwise as many as fit of the nodes that follow `this` in it.
 fn job_hosts(all: &str, this: &str) -> String {
-    if all.len() <= FELLOWS_LIMIT {
+    if all.len() <= JOB_HOSTS_LIMIT {
         return all.into();
     }
     let listed = || hosts::expand(all).take(hosts::LIMIT);
@@ -57,7 +57,7 @@ fn job_hosts(all: &str, this: &str) -> String {
     let mut following: Vec<_> = after.chain(listed()).take(FOLLOWING).collect();
     while !following.is_empty() {
         let list = hosts::fold(following.iter().map(String::as_str));
-        if list.len() <= FELLOWS_LIMIT {
+        if list.len() <= JOB_HOSTS_LIMIT {
             return list;
         }
         following.pop();
@@ -100,6 +100,9 @@ mod tests {
         let all =
             hosts::fold((1000..3000).step_by(2).map(|it| format!("n{it}")).collect::<Vec<_>>().iter().map(|it| &**it));
         let some = job_hosts(&all, "n2996");
-        assert!(some.starts_with("n[1000,1002,") && some.ends_with(",2998]") && some.len() <= FELLOWS_LIMIT, "{some}");
+        assert!(
+            some.starts_with("n[1000,1002,") && some.ends_with(",2998]") && some.len() <= JOB_HOSTS_LIMIT,
+            "{some}"
+        );
     }
 }

@@ -24,8 +24,8 @@ pub(super) fn read(root: &Sysroot, node: &Hardware, health: &mut Health) {
         }
     }
     for &(nic, model, own) in &lanes {
-        let fellows = lanes.iter().filter(|(_, other, _)| *other == model);
-        if let Some(most) = fellows.map(|&(.., lanes)| lanes).max().filter(|&most| own < most) {
+        let same_model = lanes.iter().filter(|(_, other, _)| *other == model);
+        if let Some(most) = same_model.map(|&(.., lanes)| lanes).max().filter(|&most| own < most) {
             health.add(Defect::PortDegraded, 1, format!("{} at {own}X of {most}X", nic.port_name()));
         }
     }

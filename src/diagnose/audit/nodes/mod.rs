@@ -71,7 +71,7 @@ impl Nodes {
     }
 
     fn add_silent_nodes(&self, comparison: &mut Comparison) {
-        let lists: BTreeSet<_> = self.0.values().map(|node| node.fellows.as_str()).collect();
+        let lists: BTreeSet<_> = self.0.values().map(|node| node.job_hosts.as_str()).collect();
         let job_hosts = lists.into_iter().flat_map(hosts::expand).take(hosts::LIMIT);
         let named: BTreeSet<_> = job_hosts.filter(|host| !self.0.contains_key(host) && hosts::is_name(host)).collect();
         let expected = self.0.values().filter_map(|node| node.nodes).max().unwrap_or(0);
