@@ -69,7 +69,9 @@ fn commit() -> Option<String> {
         return fs::read_to_string("packaging/commit").ok().filter(|text| !text.starts_with('$'));
     }
     let moves = git(&["rev-parse", "--git-path", "logs/HEAD"]).filter(|file| Path::new(file).exists());
-    moves.iter().for_each(|file| println!("cargo::rerun-if-changed={file}"));
+    if let Some(file) = moves {
+        println!("cargo::rerun-if-changed={file}");
+    }
     git(&["rev-parse", "HEAD"])
 }
 

@@ -71,7 +71,11 @@ pub(crate) fn run(words: Vec<OsString>) -> u8 {
         Invocation::Help(text) => return text.print().map_or(OWN_ERROR, |()| 0),
         Invocation::Helper(helper) => return helper.run().map_or(OWN_ERROR, |()| 0),
     };
-    outcome
-        .inspect_err(|error| messages::fail_as_rank(error, &overrides))
-        .map_or_else(|error| error.exit_status(), |()| 0)
+    match outcome {
+        Ok(()) => 0,
+        Err(error) => {
+            messages::fail_as_rank(&error, &overrides);
+            error.exit_status()
+        }
+    }
 }

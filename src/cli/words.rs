@@ -37,9 +37,11 @@ enum Arity {
 impl Words {
     /// `words` are those after gpurun's own name.
     pub(super) fn split(words: &[OsString], parser: &clap::Command) -> Self {
-        let (mut line, mut previous) = (Self::default(), Arity::Complete);
+        let mut line = Self::default();
+        let mut previous = Arity::Complete;
         for (place, word) in words.iter().enumerate() {
-            let (rest, before) = (&words[place + 1..], std::mem::replace(&mut previous, Arity::Complete));
+            let rest = &words[place + 1..];
+            let before = std::mem::replace(&mut previous, Arity::Complete);
             if word == "--" {
                 return Self { program: rest.into(), has_separator: true, ..line };
             } else if let Some(text) = word.as_bytes().strip_prefix(b"--options=") {
@@ -93,8 +95,12 @@ impl Words {
         if may_be_a_plugins && (is_switchs_value || before == Arity::Unknown || is_no_program()) {
             return Some(no_option(word));
         }
+        if !is_switchs_value {
+            return None;
+        }
         // `--smt true ./app` would run `true`, and succeed.
-        let (option, value) = (self.options.last().filter(|_| is_switchs_value)?.display(), word.display());
+        let option = self.options.last()?.display();
+        let value = word.display();
         Some(format!(
             "`{value}` would be run as the program, as {option} takes no separate value. Write {option} alone, or put -- \
              before the program"

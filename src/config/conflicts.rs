@@ -72,7 +72,9 @@ fn overruled(typed: &PlacementChoices, node: &Hardware) -> Vec<&'static str> {
 
 /// The options that adjust something which is not on. Whoever turned it off on purpose is not told.
 fn without_effect(options: &Options, config: &Config) -> Vec<&'static str> {
-    let (typed, all, intent) = (&options.choices, config.sources.combined(), config.intent());
+    let typed = &options.choices;
+    let all = config.sources.combined();
+    let intent = config.intent();
     let mut messages = Vec::new();
     if intent.workers.is_none() {
         if options.tool.ranks.is_some() && config.settings.tool.command.is_none() {

@@ -57,7 +57,8 @@ impl Template {
             return Err("a value cannot hold a NUL character".into());
         }
         let literal = |bytes: &[u8]| Piece::Text(OsStr::from_bytes(bytes).into());
-        let (mut pieces, mut done) = (Vec::new(), 0);
+        let mut pieces = Vec::new();
+        let mut done = 0;
         for open in (0..bytes.len()).filter(|&at| bytes[at] == b'{') {
             let Some(name) = name_in_braces(&bytes[open..]) else { continue };
             let (before, end) = (&bytes[done..open], open + name.len() + 2);

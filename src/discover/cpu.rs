@@ -27,7 +27,8 @@ fn online(root: &Sysroot) -> Result<CpuSet> {
 
 /// Partitions `online` by reading, for one CPU of each group, which CPUs are in it.
 fn groups(online: &CpuSet, members: impl Fn(Cpu) -> Option<CpuSet>) -> Vec<CpuSet> {
-    let (mut groups, mut seen) = (Vec::new(), CpuSet::default());
+    let mut groups = Vec::new();
+    let mut seen = CpuSet::default();
     for cpu in online.iter() {
         if seen.contains(cpu) {
             continue;
@@ -35,7 +36,9 @@ fn groups(online: &CpuSet, members: impl Fn(Cpu) -> Option<CpuSet>) -> Vec<CpuSe
         if let Some(mut group) = members(cpu) {
             group.insert(cpu);
             let group = &(&group & online) - &seen;
-            group.iter().for_each(|cpu| seen.insert(cpu));
+            for cpu in group.iter() {
+                seen.insert(cpu);
+            }
             groups.push(group);
         }
     }

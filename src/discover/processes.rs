@@ -33,7 +33,8 @@ impl ProcessTable {
 
     /// A process and its descendants as they are now, each after its parent.
     pub(crate) fn tree(&self, pid: i32) -> Vec<Ancestor> {
-        let (mut found, mut unread) = (Vec::new(), vec![pid]);
+        let mut found = Vec::new();
+        let mut unread = vec![pid];
         while let Some(pid) = unread.pop() {
             let is_same = |now: &Ancestor| self.processes.get(&pid).is_some_and(|it| it.started == now.started);
             // The limit guards against a circle, which pids that were reused between two readings could make.

@@ -103,7 +103,8 @@ fn gpus_of_job(env: &Environment) -> std::result::Result<GpuSet, String> {
     }
 
     let job = env.text("FLUX_JOB_ID").unwrap_or_default();
-    let (resources, broker) = (flux(&["job", "info", job, "R"])?, flux(&["getattr", "rank"])?);
+    let resources = flux(&["job", "info", job, "R"])?;
+    let broker = flux(&["getattr", "rank"])?;
     let gpus = || {
         let (resources, broker): (Resources, _) =
             (serde_json::from_slice(&resources).ok()?, serde_json::from_slice(&broker).ok()?);

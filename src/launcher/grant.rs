@@ -6,7 +6,8 @@ use crate::render::exported::OuterPlacement;
 use crate::render::gpu;
 
 pub(crate) fn read_grant(rank: &Rank, process: &Process, node: &Node, warnings: &mut Warnings) -> Grant {
-    let (launcher, view) = (of_kind(process, rank.launcher), View { process, node, rank });
+    let launcher = of_kind(process, rank.launcher);
+    let view = View { process, node, rank };
     let visible = gpu::inherited(node, &process.env, warnings);
     let mut gpus = if !visible.is_empty() && slurm::gave_no_gpu(&process.env) {
         GpuGrant { must_be_hidden: true, on_node: Some(0), ..GpuGrant::default() }

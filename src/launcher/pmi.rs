@@ -24,7 +24,8 @@ pub(crate) fn get(fd: RawFd, key: &str) -> Result<Option<String>> {
         return Ok(None);
     }
     let deadline = Instant::now() + TIME_LIMIT;
-    let (mut line, mut byte) = (Vec::new(), [0]);
+    let mut line = Vec::new();
+    let mut byte = [0];
     // A byte at a time, so as never to read past the reply.
     while byte != *b"\n" {
         wait::for_input(&[socket], deadline).map_err(|_| Error::PmiSilent(TIME_LIMIT.as_secs()))?;

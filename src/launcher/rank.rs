@@ -8,7 +8,8 @@ use crate::os::process::Ancestor;
 
 pub(crate) fn detect_rank(process: &Process, overrides: &Overrides) -> Result<Rank> {
     let (launcher, env) = (innermost(process, overrides), &process.env);
-    let (traits, alone) = (launcher.traits(), launcher.traits().local_rank.is_empty());
+    let traits = launcher.traits();
+    let alone = traits.local_rank.is_empty();
     let local = match overrides.local_rank {
         Some(local) => local,
         None if alone => LocalRank(0),
@@ -48,19 +49,20 @@ pub(crate) fn detect_rank(process: &Process, overrides: &Overrides) -> Result<Ra
 
 /// The rank of another process, as far as its variables tell. No launcher is asked, and nonsense counts as unknown.
 pub(super) fn running_rank(process: &Process) -> Rank {
-    let (launcher, env) = (innermost(process, &Overrides::default()), &process.env);
+    let launcher = innermost(process, &Overrides::default());
+    let env = &process.env;
     let (traits, lone) = (launcher.traits(), lone_rank(launcher, env));
     let local_size = launcher.local_size(env, None).ok().flatten();
     // gpurun knows more where it asked the launcher, or where a script numbered the ranks by hand.
     if env.text("GPURUN_MY_LAUNCHER") == Some(traits.kind.name()) && local_size.is_none_or(|size| size == 1) {
         let local = env.parse("GPURUN_MY_LOCAL_RANK").ok().flatten().unwrap_or_default();
-        let (local_size, size) =
-            (env.parse("GPURUN_MY_LOCAL_SIZE").ok().flatten(), env.parse("GPURUN_MY_SIZE").ok().flatten());
+        let local_size = env.parse("GPURUN_MY_LOCAL_SIZE").ok().flatten();
+        let size = env.parse("GPURUN_MY_SIZE").ok().flatten();
         return Rank { local, local_size, global: env.parse("GPURUN_MY_RANK").ok().flatten(), size, ..lone };
     }
     let local = local_rank_before_rewriting(launcher, env).ok().flatten().unwrap_or_default();
-    let (global, size) =
-        (rank_in(env, traits, traits.rank).ok().flatten(), launcher.size(env, local_size).ok().flatten());
+    let global = rank_in(env, traits, traits.rank).ok().flatten();
+    let size = launcher.size(env, local_size).ok().flatten();
     Rank { local, local_size, global, size, ..lone }
 }
 

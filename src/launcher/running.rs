@@ -86,7 +86,9 @@ impl RunningRank {
 /// The ranks among `processes`, each of which comes after its parent. One that has started ranks itself, as a wrapper script,
 /// a batch script or torchrun may have, is left out in favour of those.
 pub(crate) fn ranks_among(table: &ProcessTable, processes: &[Ancestor]) -> Vec<RunningRank> {
-    let (mut ranks, mut rank_of, mut are_outer) = (Vec::<RunningRank>::new(), HashMap::new(), Vec::new());
+    let mut ranks = Vec::<RunningRank>::new();
+    let mut rank_of = HashMap::new();
+    let mut are_outer = Vec::new();
     for process in processes {
         let env = process.environment().unwrap_or_default();
         if env.has(detach::MARK) {

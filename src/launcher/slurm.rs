@@ -227,7 +227,8 @@ struct Binding {
 impl Binding {
     /// `None` unless this rank's entry is still its mask.
     fn read(view: &View<'_>) -> Option<Self> {
-        let (kind, list) = (view.env().text("SLURM_CPU_BIND_TYPE")?, view.env().text("SLURM_CPU_BIND_LIST")?);
+        let kind = view.env().text("SLURM_CPU_BIND_TYPE")?;
+        let list = view.env().text("SLURM_CPU_BIND_LIST")?;
         let entries = list.split(',').take(LocalRank::LIMIT);
         let parsed: Vec<CpuSet> = match kind.rsplit(',').next()? {
             "mask_cpu:" => entries.clone().map(CpuSet::from_mask).collect::<Option<_>>()?,

@@ -24,7 +24,9 @@ impl NodeLine {
     }
 
     fn find(node: &str, text: &str, include: impl Fn(&str) -> Option<String>) -> Option<Self> {
-        let (mut pending, mut includes, mut settings) = (lines_last_first(text), 0, Vec::new());
+        let mut pending = lines_last_first(text);
+        let mut includes = 0;
+        let mut settings = Vec::new();
         while let Some(line) = pending.pop() {
             let words: Vec<_> = line.split_whitespace().collect();
             match words[..] {

@@ -31,7 +31,8 @@ fn recorded(path: &Path) -> Vec<Process> {
                 .collect::<Vec<_>>()
                 .into();
         } else if let Some(mask) = line.strip_prefix("# cpus_allowed: ") {
-            (process.cpus, process.cpuset) = (set(mask), set("0-1"));
+            process.cpus = set(mask);
+            process.cpuset = set("0-1");
         } else if let Some(mask) = line.strip_prefix("# parent cpus_allowed: ") {
             process.ancestors.get_mut().unwrap().iter_mut().for_each(|ancestor| ancestor.cpus = set(mask));
         } else if let Some((name, value)) = line.split_once('=').filter(|_| !line.starts_with(['#', '='])) {
@@ -89,7 +90,8 @@ fn recordings() -> Vec<PathBuf> {
 fn every_recorded_environment_yields_its_launcher_local_rank_and_local_size() {
     let mut wrong = Vec::new();
     for path in recordings() {
-        let (case, processes) = (path.file_stem().unwrap().to_str().unwrap(), recorded(&path));
+        let case = path.file_stem().unwrap().to_str().unwrap();
+        let processes = recorded(&path);
         let (launcher, nodes) = truth(case, processes.len());
         for (place, mut process) in processes.into_iter().enumerate() {
             let shell = flux_shell("(vector,(0,1,2),(1,1,1))");
@@ -129,7 +131,8 @@ fn every_recorded_environment_yields_its_grant() {
             process.env.set("PMI_FD", shell.as_raw_fd().to_string());
             // There is no broker to ask.
             process.env.unset("FLUX_JOB_ID");
-            let (node, rank) = (recorded_node(case, place), detect_rank(&process, &Overrides::default()).unwrap());
+            let node = recorded_node(case, place);
+            let rank = detect_rank(&process, &Overrides::default()).unwrap();
             let mut grant = read_grant(&rank, &process, &node, &mut Warnings::default());
             complete_without_meeting(&rank, &process, &mut grant);
             let Grant { cpus, gpus, .. } = grant;

@@ -11,7 +11,9 @@ impl CpuIndex {
         let mut places = Vec::new();
         for (place, group) in (0..=u16::MAX).zip(groups) {
             places.resize(places.len().max(group.words().len() * 64), None);
-            group.iter().for_each(|cpu| _ = places[cpu.0].get_or_insert(place));
+            for cpu in group.iter() {
+                places[cpu.0].get_or_insert(place);
+            }
         }
         Self(places)
     }

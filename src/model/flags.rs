@@ -52,7 +52,8 @@ pub(crate) struct Flags {
 
 impl Flags {
     pub(crate) fn for_gpus(self, on_node: usize, ranks: usize) -> String {
-        let (each, slurm) = ((on_node / ranks).max(1), self.gpu_flag.asking_for(on_node));
+        let each = (on_node / ranks).max(1);
+        let slurm = self.gpu_flag.asking_for(on_node);
         match self.launcher {
             LauncherKind::Slurm => format!("srun {slurm}"),
             LauncherKind::Flux if ranks > on_node => "flux run --exclusive".into(),

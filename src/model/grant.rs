@@ -49,7 +49,8 @@ impl Grant {
 
     /// The grant of a rank that an outer gpurun has placed on `gpus`. Its CPUs and GPUs are not shared out again.
     pub(crate) fn narrowed_to_outer_placement(mut self, gpus: &GpuSet, gpus_of_step: Option<usize>) -> Self {
-        (self.cpus.control, self.cpus.masks) = (CpuControl::Listed, None);
+        self.cpus.control = CpuControl::Listed;
+        self.cpus.masks = None;
         self.gpus.visible.retain(|visible| gpus.contains(visible.gpu));
         self.gpus.mark_private(gpus.len());
         Self { gpus_of_step, is_nested: true, ..self }
@@ -153,12 +154,15 @@ pub(crate) enum GpuSharing {
 impl GpuGrant {
     /// Records that the list is this rank's own, and that the rank is to have `count` GPUs.
     pub(crate) fn mark_private(&mut self, count: usize) {
-        (self.sharing, self.may_be_own, self.per_task) = (GpuSharing::Private, false, Some(count));
+        self.sharing = GpuSharing::Private;
+        self.may_be_own = false;
+        self.per_task = Some(count);
     }
 
     /// Records that gpurun must not choose from the list, and what the user can do about that.
     pub(crate) fn mark_unknown(&mut self, remedy: &str) {
-        (self.sharing, self.remedy) = (GpuSharing::Unknown, Some(remedy.into()));
+        self.sharing = GpuSharing::Unknown;
+        self.remedy = Some(remedy.into());
     }
 
     /// Leaves the GPU variables unset even where the GPUs within reach are other jobs'.

@@ -110,7 +110,8 @@ impl Hardware {
         let Self { cores, l3, numa, .. } = self;
         numa.sort_by_key(|numa| numa.id);
         l3.sort_by_key(CpuSet::first);
-        let (numa_index, l3_index) = (CpuIndex::new(numa.iter().map(|numa| &numa.cpus)), CpuIndex::new(&*l3));
+        let numa_index = CpuIndex::new(numa.iter().map(|numa| &numa.cpus));
+        let l3_index = CpuIndex::new(&*l3);
         cores.sort_by_cached_key(|core| {
             let numa = core.iter().filter_map(|cpu| numa_index.of(cpu)).min().map(|place| numa[place].cpus.first());
             let l3 = core.iter().filter_map(|cpu| l3_index.of(cpu)).min().map(|place| l3[place].first());

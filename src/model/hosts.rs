@@ -10,7 +10,8 @@ pub(crate) const LIMIT: usize = 1 << 20;
 
 /// The first host of a list, without expanding the rest.
 pub(crate) fn first(list: &str) -> Option<String> {
-    let (mut host, mut rest) = (String::new(), list);
+    let mut host = String::new();
+    let mut rest = list;
     loop {
         let end = rest.find(['[', ',']).unwrap_or(rest.len());
         host += &rest[..end];

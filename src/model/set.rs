@@ -99,10 +99,13 @@ impl<T: Id> IdSet<T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = T> + '_ {
-        let (mut words, mut base, mut rest) = (self.words.iter(), 0, 0u64);
+        let mut words = self.words.iter();
+        let mut base = 0;
+        let mut rest = 0u64;
         std::iter::from_fn(move || {
             while rest == 0 {
-                (rest, base) = (*words.next()?, base + 64);
+                rest = *words.next()?;
+                base += 64;
             }
             let id = base - 64 + rest.trailing_zeros() as usize;
             rest &= rest - 1;
@@ -150,7 +153,9 @@ operators! {
 impl<T: Id> FromIterator<T> for IdSet<T> {
     fn from_iter<I: IntoIterator<Item = T>>(ids: I) -> Self {
         let mut set = Self::default();
-        ids.into_iter().for_each(|id| set.insert(id));
+        for id in ids {
+            set.insert(id);
+        }
         set
     }
 }

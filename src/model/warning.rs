@@ -67,7 +67,10 @@ impl Warnings {
 
     /// Makes the first warning an error, if `is_strict`.
     pub(crate) fn enforce(&self, is_strict: bool) -> Result<()> {
-        self.warnings.first().filter(|_| is_strict).map_or(Ok(()), |warning| Err(Error::Strict(warning.clone())))
+        match self.warnings.first() {
+            Some(warning) if is_strict => Err(Error::Strict(warning.clone())),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Warning> {
@@ -85,7 +88,8 @@ mod tests {
 
     #[test]
     fn notes_are_merged_like_warnings() {
-        let (mut all, mut one) = (Warnings::default(), Warnings::default());
+        let mut all = Warnings::default();
+        let mut one = Warnings::default();
         one.add(Code::GpuFar, Scope::Rank, "far");
         one.note(Code::CoresIdle, "idle".into());
         all.add_all(one.clone());

@@ -21,7 +21,9 @@ pub(crate) fn open(path: &Path) -> io::Result<File> {
 
 /// The first `limit` bytes of a file or a pipe.
 pub(crate) fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let (file, mut bytes, deadline) = (open(path)?, Vec::with_capacity(8 << 10), Instant::now() + PIPE_LIMIT);
+    let file = open(path)?;
+    let mut bytes = Vec::with_capacity(8 << 10);
+    let deadline = Instant::now() + PIPE_LIMIT;
     loop {
         wait::for_input(&[file.as_fd()], deadline)?;
         match (&file).take(limit - bytes.len() as u64).read_to_end(&mut bytes) {

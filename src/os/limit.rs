@@ -34,7 +34,8 @@ impl Limit {
 
     /// Sets the soft limit until the result is dropped, which never happens if the program is run first.
     pub(crate) fn apply(self, amount: Amount) -> Result<LimitGuard> {
-        let ((before, _), (soft, hard)) = (self.resolve(None)?, self.resolve(Some(amount))?);
+        let (before, _) = self.resolve(None)?;
+        let (soft, hard) = self.resolve(Some(amount))?;
         setrlimit(self.resource(), soft, hard)
             .map_err(|cause| Error::io("set the limit", self.to_string())(cause.into()))?;
         Ok(LimitGuard(self.resource(), before, hard))

@@ -27,7 +27,8 @@ impl Server {
         let (client, _) = self.0.accept()?;
         require_same_user(&client)?;
         let numbers: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
-        let (rights, flags) = ([ControlMessage::ScmRights(&numbers)], MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL);
+        let rights = [ControlMessage::ScmRights(&numbers)];
+        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
         socket::sendmsg::<()>(client.as_raw_fd(), &[IoSlice::new(&[0])], &rights, flags, None)?;
         Ok(())
     }

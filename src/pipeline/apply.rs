@@ -51,7 +51,8 @@ impl Exec {
 
 /// Adds the warnings that a preview cannot give: a missing GTL library, and a low memlock limit.
 pub(crate) fn check(launch: &Launch, exec: &Exec, is_strict: bool, warnings: &mut Warnings) -> Result<()> {
-    let (Launch { setup, rank, .. }, limits) = (launch, &launch.mine().1.limits);
+    let Launch { setup, rank, .. } = launch;
+    let limits = &launch.mine().1.limits;
     // The check may run the dynamic loader, so only ranks that would print the warning, or stop on it, make it.
     let will_report = is_strict || rank.reports(Scope::Job);
     if Gtl::is_requested(&exec.env) && will_report && Gtl::of(&setup.program, &exec.env) == Gtl::Absent {
@@ -76,7 +77,8 @@ pub(crate) fn check(launch: &Launch, exec: &Exec, is_strict: bool, warnings: &mu
 
 /// Binds the CPUs and the memory. Where the kernel refuses, warns and corrects the placement to what is in force.
 pub(crate) fn bind(launch: &mut Launch, warnings: &mut Warnings) {
-    let (process, (placement, _)) = (&launch.setup.process, &mut launch.ranks[0]);
+    let process = &launch.setup.process;
+    let (placement, _) = &mut launch.ranks[0];
     let mut failed = |what: String, outcome: String| {
         let message = format!(
             "could not bind {what}: {outcome}. A cpuset or a container forbids \

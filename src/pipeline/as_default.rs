@@ -73,8 +73,11 @@ fn places_its_own_ranks(command: &[OsString]) -> bool {
 /// Looks the program up as Slurm would have, which also finds one in the working directory without `./`.
 fn with_slurms_search(mut command: Vec<OsString>) -> Vec<OsString> {
     let env = process::environment();
-    if let Some(name) = command.first_mut().filter(|_| launcher::is_slurm_task(&env, getpid().as_raw())) {
-        *name = program::find_as_slurm_does(name, env.get("PATH")).map_or_else(|| name.clone(), Into::into);
+    if launcher::is_slurm_task(&env, getpid().as_raw())
+        && let Some(name) = command.first_mut()
+        && let Some(path) = program::find_as_slurm_does(name, env.get("PATH"))
+    {
+        *name = path.into();
     }
     command
 }
@@ -100,7 +103,8 @@ mod tests {
         }
         let mut again = Command::new(std::env::current_exe().unwrap());
         let ran = again.args(["--exact", std::thread::current().name().unwrap()]).env("PANIC", "1").output().unwrap();
-        let (bare, said) = (Command::new(GREP[0]).args(&GREP[1..]).output().unwrap(), String::from_utf8(ran.stderr));
+        let bare = Command::new(GREP[0]).args(&GREP[1..]).output().unwrap();
+        let said = String::from_utf8(ran.stderr);
         assert!(ran.status.success() && ran.stdout.ends_with(&bare.stdout));
         assert!(
             said.unwrap()

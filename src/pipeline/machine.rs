@@ -39,30 +39,32 @@ impl Machine {
         let lacks_driver = matches!(machine.profile_match, ProfileMatch::Mismatch(_))
             && machine.hardware.gpus.is_empty()
             && !discover::has_gpu_driver(root);
-        if let Some((kind, model)) =
-            lacks_driver.then(|| compare::assume_gpus(&mut machine.hardware, profile)).flatten()
-        {
+        if lacks_driver && let Some((kind, model)) = compare::assume_gpus(&mut machine.hardware, profile) {
             let message = format!(
                 "the kernel shows no GPU driver, so GPUs were chosen from profile {}'s table for \
                  `{kind}`. If this is not that machine, give another --profile",
                 profile.name
             );
             warnings.add(Code::GpuAssumed, Scope::Node, message);
-            (machine.profile_match, machine.model) = (ProfileMatch::Kind(kind), Some(model));
+            machine.profile_match = ProfileMatch::Kind(kind);
+            machine.model = Some(model);
         }
         Ok(machine)
     }
 
     pub(crate) fn dumped(dump: &Path, profile: &Profile, warnings: &mut Warnings) -> Result<Self> {
         let Dump { hardware, speeds, gaps } = discover::dump::read(dump)?;
-        gaps.into_iter().for_each(|gap| warnings.note(Code::TopologyPartial, gap));
+        for gap in gaps {
+            warnings.note(Code::TopologyPartial, gap);
+        }
         Ok(Self::new(hardware, &speeds, profile))
     }
 
     pub(crate) fn described(kind: &str, profile: &Profile) -> Result<Self> {
         let (name, kind) = profile.kind(kind)?;
         let hardware = kind.hardware();
-        let (ports, quirks) = (profile.ports.choose(&hardware, &kind.port_speeds(&hardware)), GpuQuirks::default());
+        let ports = profile.ports.choose(&hardware, &kind.port_speeds(&hardware));
+        let quirks = GpuQuirks::default();
         Ok(Self { hardware, ports, quirks, profile_match: ProfileMatch::Kind(name.clone()), model: None })
     }
 

@@ -73,7 +73,9 @@ impl Planner<'_> {
                 if rank == self.me {
                     return group.gpus.clone();
                 }
-                group.gpus.iter().for_each(|&gpu| loads[gpu] += 1);
+                for &gpu in &group.gpus {
+                    loads[gpu] += 1;
+                }
             }
         }
         self.by_local_rank()

@@ -60,7 +60,9 @@ impl Planner<'_> {
             (Code::CoresOversubscribed, scope, self.shared_cores(plan)),
         ];
         for (code, scope, message) in findings {
-            message.into_iter().for_each(|message| warnings.add(code, scope, message));
+            if let Some(message) = message {
+                warnings.add(code, scope, message);
+            }
         }
         self.add_notes(plan, warnings);
     }
@@ -83,7 +85,8 @@ impl Planner<'_> {
         if ranks.is_empty() || self.node.gpus.is_empty() || self.grant.is_nested {
             return None;
         }
-        let (all, flag) = (count(self.node.gpus.len(), "GPU"), self.flags_for_gpus_by_node());
+        let all = count(self.node.gpus.len(), "GPU");
+        let flag = self.flags_for_gpus_by_node();
         Some(if plan.known().iter().all(|placement| placement.gpus.is_empty()) {
             format!("this node has {all}, but the launcher granted none. Ask for them with {flag}")
         } else {
@@ -138,7 +141,8 @@ impl Planner<'_> {
     fn far_gpus(&self, plan: &Plan) -> Option<String> {
         let far: Vec<_> = plan.known().iter().filter(|placement| placement.is_far).collect();
         let first = far.first()?;
-        let (request, grant) = (&self.problem.requests[LocalRank(first.local_rank.0 % self.ranks)], self.grant);
+        let request = &self.problem.requests[LocalRank(first.local_rank.0 % self.ranks)];
+        let grant = self.grant;
         let remedy = if grant.claim.is_some() {
             "The grant has too few cores beside it: lower --cores or --claims-per-gpu".into()
         } else if request.listed_cpus.is_some() || request.listed_gpus.is_some() {

@@ -100,7 +100,8 @@ impl Planner<'_> {
         if self.choice.visibility != Visibility::All || self.choice.gpus.is_empty() || self.request.shown.is_some() {
             return Ok(self.choice.gpus.clone());
         }
-        let (granted, mut agree) = (&self.choice.gpus, true);
+        let granted = &self.choice.gpus;
+        let mut agree = true;
         let mut entries = vec![None; granted.len()];
         for (rank, group) in gpus_of_ranks()?.entries() {
             if let (Some(&first), Visibility::All) = (group.gpus.first(), self.problem.requests[rank].visible) {

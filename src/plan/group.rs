@@ -58,7 +58,8 @@ pub(crate) fn candidates(node: &Node, gpus: &[GpuIndex], each: usize, ranks: usi
         return in_turn(node, &sorted, each, ranks);
     }
     // Whole groups from each NUMA node first; what is left over has to straddle.
-    let (mut whole, mut left_over) = (Vec::new(), Vec::new());
+    let mut whole = Vec::new();
+    let mut left_over = Vec::new();
     for neighbours in sorted.chunk_by(|&a, &b| node.numa_cpus(a) == node.numa_cpus(b)) {
         let (fitting, rest) = neighbours.split_at(neighbours.len() / each * each);
         whole.extend(fitting);

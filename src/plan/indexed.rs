@@ -29,7 +29,9 @@ pub(crate) fn list(node: &Node, grant: &Grant, request: &Request, taken: &ByRank
             cpus_first::assign(node, &masks, &groups, &vec![0; groups.len()]).iter().map(|it| it.gpus[0]).collect()
         }
         None => {
-            let (gpus, order, visibility) = (granted.clone(), request.order, Visibility::Own);
+            let gpus = granted.clone();
+            let order = request.order;
+            let visibility = Visibility::Own;
             let choice = GpuChoice { gpus, each: 1, order, visibility, least_cores: 1 };
             choice.spread(node, &grant.cpus.step, used.len()).iter().map(|it| it.gpus[0]).collect()
         }

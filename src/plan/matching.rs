@@ -29,7 +29,9 @@ pub(crate) fn cheapest<C: Copy + Ord + Add<Output = C> + Sub<Output = C>>(
                 for to in 0..loads.len() {
                     let offer = price[from] + row[to] - row[from];
                     if offer < price[to] {
-                        (price[to], moves[to], is_settled) = (offer, Some((mover, from)), false);
+                        price[to] = offer;
+                        moves[to] = Some((mover, from));
+                        is_settled = false;
                     }
                 }
             }

@@ -36,7 +36,9 @@ pub(crate) fn spread<'r>(node: &Node, ranks: impl Iterator<Item = (&'r [GpuIndex
         has_gpu: bool,
         ties: Vec<usize>,
     }
-    let (homes, mut needs, mut chosen) = (homes(node), Vec::new(), Vec::new());
+    let homes = homes(node);
+    let mut needs = Vec::new();
+    let mut chosen = Vec::new();
     for (rank, (gpus, cpus)) in ranks.enumerate() {
         let cards = gpus.chunk_by(|&a, &b| node.pci(a).is_some() && node.pci(a) == node.pci(b));
         let cards = cards.map(|card| Some(card[0])).chain(gpus.is_empty().then_some(None));

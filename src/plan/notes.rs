@@ -38,7 +38,8 @@ impl Planner<'_> {
 
         let granted = self.node.whole_cores(&(&self.grant.cpus.step - &self.node.reserved));
         let used = self.node.whole_cores(&CpuSet::union(placements.iter().map(|placement| &placement.cpus)));
-        let (idle, all) = (self.node.core_count(&(&granted - &used)), self.node.core_count(&granted));
+        let idle = self.node.core_count(&(&granted - &used));
+        let all = self.node.core_count(&granted);
         if idle > 0 && idle * IDLE_FRACTION >= all {
             let message = format!(
                 "{idle} of the {} stay idle, as ranks get equal shares of those beside their GPUs. \

@@ -40,7 +40,8 @@ impl Planner<'_> {
     }
 
     pub(super) fn flags_for_whole_node(&self) -> String {
-        let (cores, gpus) = (self.node.core_count(&self.node.unreserved_cpus()), self.node.gpus.len());
+        let cores = self.node.core_count(&self.node.unreserved_cpus());
+        let gpus = self.node.gpus.len();
         self.flags().for_whole_node(cores, self.as_the_launcher_counts(gpus))
     }
 

@@ -69,7 +69,8 @@ impl Planner<'_> {
         if let Grants::All(grants) = self.problem.grants {
             return Ok(Strategy::Joint(grants.clone()));
         }
-        let (cpus, is_common) = (self.settled_cpus()?, self.grant.gpus.sharing == GpuSharing::Common);
+        let cpus = self.settled_cpus()?;
+        let is_common = self.grant.gpus.sharing == GpuSharing::Common;
         let has_cpu_ranks = self.problem.requests.iter().any(Request::is_cpu_rank);
         if has_cpu_ranks && is_common && !matches!(cpus, Cpus::OnlyOwnKnown) {
             return Ok(Strategy::Joint(self.grant_of_each_rank()));
@@ -147,7 +148,8 @@ impl Planner<'_> {
     }
 
     fn settled_cpus(&self) -> Result<Cpus> {
-        let (Problem { rank, requests, .. }, grant) = (self.problem, &self.grant.cpus);
+        let Problem { rank, requests, .. } = self.problem;
+        let grant = &self.grant.cpus;
         if let Some(masks) = requests.iter().map(|it| it.listed_cpus.clone()).collect::<Option<ByRank<_>>>() {
             require_granted_cpus(&CpuSet::union(masks.iter()), grant)?;
             return Ok(Cpus::Fixed(masks));

@@ -60,7 +60,8 @@ fn strip_option<'w>(word: &'w str, option: &str) -> Option<&'w str> {
     if word.starts_with('-') != option.starts_with('-') {
         return None;
     }
-    let (word, name) = (word.trim_start_matches('-'), option.trim_start_matches('-'));
+    let word = word.trim_start_matches('-');
+    let name = option.trim_start_matches('-');
     let (start, rest) = word.split_at_checked(name.len())?;
     let dashed = |byte| if byte == b'_' { b'-' } else { byte };
     start.bytes().map(dashed).eq(name.bytes().map(dashed)).then_some(rest)

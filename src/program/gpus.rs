@@ -71,7 +71,8 @@ impl GpuNeeds {
 
     /// `is_alone` says that it is the only rank on its node.
     pub(crate) fn layout(&self, is_alone: bool) -> Layout {
-        let (named, has_devices) = (self.named().unwrap_or(1), !self.devices.is_empty());
+        let named = self.named().unwrap_or(1);
+        let has_devices = !self.devices.is_empty();
         match self.picks {
             _ if has_devices && named == 1 => Layout::Usual,
             Picks::All | Picks::Every | Picks::Divide if is_alone => Layout::Whole,
@@ -97,7 +98,8 @@ impl GpuNeeds {
         globals: Option<&ByRank<GlobalRank>>,
         visible: usize,
     ) -> Option<ByRank<Vec<Ordinal>>> {
-        let (named, all) = (self.named_indices(), Vec::from_iter((0..visible).map(Ordinal)));
+        let named = self.named_indices();
+        let all = Vec::from_iter((0..visible).map(Ordinal));
         let count = named.len().max(1);
         let nth = |place: usize| vec![named.get(place).copied().unwrap_or_default()];
         let of_rank = |rank: usize| {

@@ -63,7 +63,9 @@ impl KnownProgram {
         let is_program = |word: &OsStr| {
             table.find(&file_name(word), Arguments(&[]), |_| true).is_some() || (probes.is_executable)(word)
         };
-        while let Some(wrapping) = known.command.entry.wraps.as_ref().filter(|_| known.wrappers.len() < WRAPPER_LIMIT) {
+        while let Some(wrapping) = &known.command.entry.wraps
+            && known.wrappers.len() < WRAPPER_LIMIT
+        {
             match wrapping.inside(&known.command.words[1..], &is_program, &mut known.assigned) {
                 Inside::Command(words) if !words.is_empty() => {
                     let inner = known.look_up(words, table, probes.env);
@@ -86,7 +88,8 @@ impl KnownProgram {
     /// Recognises a program whose name says nothing by a library that it `links`.
     pub(crate) fn with_libraries(mut self, table: Table<'_>, env: &Environment, links: &dyn Fn(&str) -> bool) -> Self {
         let Some((key, entry)) = table.find_by_library(links, |entry| self.applies(entry, env)) else { return self };
-        (self.command.key, self.command.entry) = (Some(key), entry);
+        self.command.key = Some(key);
+        self.command.entry = entry;
         self.with_needs()
     }
 

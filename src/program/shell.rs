@@ -5,10 +5,15 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 /// The words of each command, without a leading `exec`. Text that cannot be split has none.
 pub(super) fn commands(text: &OsStr) -> Vec<Vec<OsString>> {
-    let (text, mut commands, mut command) = (text.as_bytes(), Vec::new(), Vec::new());
-    let (mut quote, mut depth, mut bytes) = (None, 0usize, text.iter().copied().enumerate());
+    let text = text.as_bytes();
+    let mut commands = Vec::new();
+    let mut command = Vec::new();
+    let mut quote = None;
+    let mut depth = 0usize;
+    let mut bytes = text.iter().copied().enumerate();
     while let Some((place, byte)) = bytes.next() {
-        let (before, after) = (place.checked_sub(1).map(|it| text[it]), text.get(place + 1));
+        let before = place.checked_sub(1).map(|it| text[it]);
+        let after = text.get(place + 1);
         match (quote, byte) {
             (Some(open), _) if byte == open => quote = None,
             (None | Some(b'"'), b'\\') => {

@@ -87,7 +87,8 @@ fn each_rank_takes_the_indices_that_the_programs_source_says() {
         ("relion_refine_mpi --gpu --j 2", 3, " 0+1 2+3"),
         ("dask cuda worker", 2, "0+1+2+3 0+1+2+3"),
     ] {
-        let (gpus, globals) = (recognise(line).gpus, (0..ranks).map(GlobalRank).collect());
+        let gpus = recognise(line).gpus;
+        let globals = (0..ranks).map(GlobalRank).collect();
         assert_eq!(gpus.layout(ranks == 1), Layout::Indexed, "{line}");
         assert_eq!(
             join(gpus.indices_taken(ranks, Some(&globals), 4).unwrap().iter().map(|it| join(it, "+")), " "),

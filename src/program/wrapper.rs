@@ -29,7 +29,9 @@ impl Wrapping {
             None if self.after.is_empty() => 0,
             None => return Inside::Nothing,
         };
-        let (mut operands, mut has_text, mut words) = (self.operands, false, arguments.iter().enumerate().skip(start));
+        let mut operands = self.operands;
+        let mut has_text = false;
+        let mut words = arguments.iter().enumerate().skip(start);
         while let Some((place, word)) = words.next() {
             let rest = &arguments[place + 1..];
             if word == "--" && operands == 0 && !has_text {

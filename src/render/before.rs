@@ -59,7 +59,9 @@ impl Before {
             let name = String::from_utf8_lossy(&variable[0]);
             if env.get(&name) == value(&variable[2]).as_deref() {
                 env.unset(&name);
-                value(&variable[1]).into_iter().for_each(|value| env.set(&name, value));
+                if let Some(value) = value(&variable[1]) {
+                    env.set(&name, value);
+                }
             }
         }
         env.retain(|name| !name.as_bytes().starts_with(exported::PREFIX.as_bytes()));
@@ -71,7 +73,8 @@ impl Before {
         let cpus = if *cpus == self.was_given.0 { self.had.0 } else { cpus.clone() };
         let mut memory = memory.clone();
         if memory.inherited.is_same_policy(&self.was_given.1) && !self.had.1.is_same_policy(&self.was_given.1) {
-            (memory.inherited, memory.inherited_mode) = (self.had.1, self.had_mode);
+            memory.inherited = self.had.1;
+            memory.inherited_mode = self.had_mode;
         }
         (self.rank == identity(rank)).then_some((cpus, memory))
     }

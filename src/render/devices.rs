@@ -11,7 +11,8 @@ const TORCH_RANK: [&str; 6] = ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_
 
 pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &mut Warnings) {
     keep_foreign_rank(placed.context, changes, warnings);
-    let (Context { env, rank, .. }, devices) = (placed.context, placed.devices());
+    let Context { env, rank, .. } = placed.context;
+    let devices = placed.devices();
     if placed.placement.shown.is_some() {
         correct_default_devices(env, &devices, changes, warnings);
     }
@@ -72,7 +73,9 @@ fn keep_foreign_rank(Context { env, rank, .. }: &Context<'_>, changes: &mut Chan
     let differs = |name, ours: Option<usize>| env.filled(name).is_some_and(|theirs| theirs.parse().ok() != ours);
     let has_other_rank = rank.launcher == LauncherKind::None && differs("RANK", Some(0));
     if has_other_rank || env.has("RANK") && differs("WORLD_SIZE", rank.size) {
-        TORCH_RANK.into_iter().for_each(|name| changes.keep_inherited(name));
+        for name in TORCH_RANK {
+            changes.keep_inherited(name);
+        }
         let message = "RANK comes from a launcher that gpurun does not know, so it was kept, and each process is placed as \
                        if it were alone. Give --local-rank and --local-size, or describe the launcher in a profile";
         warnings.add(Code::RankForeign, Scope::Rank, message);

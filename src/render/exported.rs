@@ -27,7 +27,9 @@ pub(super) fn export(placed: &PlacedRank<'_>, changes: &mut Changes) {
             changes.set_for_placement(&name, value);
         }
     };
-    EXPORTED.into_iter().for_each(|placeholder| export(placeholder.into(), placed.value(placeholder)));
+    for placeholder in EXPORTED {
+        export(placeholder.into(), placed.value(placeholder));
+    }
     export("LAUNCHER", Some(rank.launcher.to_string().into()));
     export("VENDOR", placed.placement.gpus.first().map(|&gpu| node.gpu(gpu).vendor.to_string().into()));
     if !grant.is_nested {

@@ -20,7 +20,8 @@ pub(crate) struct PlacedRank<'a> {
 
 impl PlacedRank<'_> {
     pub(crate) fn value(&self, placeholder: Placeholder) -> Option<OsString> {
-        let (Context { env, host, node, rank, on_demand, .. }, placement) = (self.context, self.placement);
+        let Context { env, host, node, rank, on_demand, .. } = self.context;
+        let placement = self.placement;
         let text = match placeholder {
             Placeholder::Rank => self.global?.to_string(),
             Placeholder::Size => rank.size.or_else(|| on_demand.job_shape().size)?.to_string(),

@@ -35,7 +35,9 @@ fn interval(text: &str) -> Option<CpuSet> {
         let stride = usize::try_from(number()?).ok().filter(|&stride| stride > 0)?;
         return Some(start.parse::<CpuSet>().ok()?.iter().step_by(stride).collect());
     }
-    let (first, length, stride) = (start.parse::<Cpu>().ok()?, number()?, number()?);
+    let first = start.parse::<Cpu>().ok()?;
+    let length = number()?;
+    let stride = number()?;
     (0..length).map(|step| Cpu::try_from(first.get().checked_add_signed(step * stride)?).ok()).collect()
 }
 
@@ -55,7 +57,8 @@ mod tests {
         fn repeated_places_name_the_cpus_that_counting_them_out_does(
             places in vec((0..64usize, 1..5usize, 1..4usize, 1..9usize), 1..4),
         ) {
-            let (mut entries, mut expected) = (Vec::new(), Vec::new());
+            let mut entries = Vec::new();
+            let mut expected = Vec::new();
             for (first, length, repeats, stride) in places {
                 entries.push(format!("{{{first}:{length}}}:{repeats}:{stride}"));
                 for start in (0..repeats).map(|turn| first + turn * stride) {

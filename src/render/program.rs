@@ -21,14 +21,18 @@ pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &
         refused_list(placed.context, changes),
     ];
     faults.into_iter().flatten().for_each(|message| warnings.add(Code::ProgramStops, Scope::Rank, message));
-    replaced_list(placed).into_iter().for_each(|message| warnings.add(Code::GpuOverridden, Scope::Rank, message));
+    if let Some(message) = replaced_list(placed) {
+        warnings.add(Code::GpuOverridden, Scope::Rank, message);
+    }
     let notes = [
         (Code::LauncherInside, launcher_inside(placed.context)),
         (Code::ProgramPins, pins_itself(placed.context)),
         (Code::WorkersFar, workers_far(placed)),
     ];
     for (code, message) in notes {
-        message.into_iter().for_each(|message| warnings.note(code, message));
+        if let Some(message) = message {
+            warnings.note(code, message);
+        }
     }
 }
 
@@ -60,7 +64,8 @@ fn tell_jax(placed: &PlacedRank<'_>, changes: &mut Changes) {
 
 fn too_few_gpus(PlacedRank { context, placement, .. }: &PlacedRank<'_>) -> Option<String> {
     let Context { program, rank, grant, gpus_without_gpurun, .. } = context;
-    let (entry, seen) = (&program.command.entry, placement.seen(&grant.gpus).len());
+    let entry = &program.command.entry;
+    let seen = placement.seen(&grant.gpus).len();
     let needed = program.gpus.needed_by(placement.local_rank.0, rank.is_alone());
     // A program that starts workers may count those of other nodes too, and one that names no GPU may not use any.
     let is_certain = program.gpus.named().is_some() && entry.starts.is_none();
@@ -74,7 +79,9 @@ fn too_few_gpus(PlacedRank { context, placement, .. }: &PlacedRank<'_>) -> Optio
             Some(_) => "Claim them for the whole job: gpurun --claim --gpus-per-rank N -- LAUNCHER gpurun -- PROGRAM",
             None => "Drop --visible, --gpus-per-rank or --gpu-map, or change its arguments",
         };
-        let (name, local, seen) = (&program.command.name, placement.local_rank, count(seen, "GPU"));
+        let name = &program.command.name;
+        let local = placement.local_rank;
+        let seen = count(seen, "GPU");
         format!("{name} needs to see {needed} GPUs on local rank {local}, but will see {seen}. {remedy}")
     })
 }
@@ -101,7 +108,8 @@ fn refused_list(Context { program, env, node, .. }: &Context<'_>, changes: &Chan
 fn replaced_list(PlacedRank { context, placement, .. }: &PlacedRank<'_>) -> Option<String> {
     let Context { program, node, .. } = context;
     let option = program.command.entry.replaces_list.iter().find(|it| program.command.arguments().has(&[it]))?;
-    let (reachable, indices) = (node.accessible_gpus(), program.gpus.named_indices());
+    let reachable = node.accessible_gpus();
+    let indices = program.gpus.named_indices();
     let is_taken = |place: usize| indices.is_empty() || indices.iter().any(|index| index.0 == place);
     let taken: GpuSet =
         reachable.iter().enumerate().filter(|&(place, _)| is_taken(place)).map(|(_, &gpu)| gpu).collect();

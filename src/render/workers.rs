@@ -25,8 +25,13 @@ pub(super) fn prepare(placed: &PlacedRank<'_>, changes: &mut Changes) {
         Some(Workers::AsTyped) | None => return,
     };
     describe_job(placed, *gpus_each, changes);
-    let Some(gpurun) = on_demand.own_executable().filter(|_| !changes.is_set_by_user(PYTHON_EXEC)) else { return };
-    if let Some(python) = changes.get(PYTHON_EXEC, env).filter(|_| !env.has(OPTIONS)) {
+    if changes.is_set_by_user(PYTHON_EXEC) {
+        return;
+    }
+    let Some(gpurun) = on_demand.own_executable() else { return };
+    if !env.has(OPTIONS)
+        && let Some(python) = changes.get(PYTHON_EXEC, env)
+    {
         changes.set_for_placement(PYTHON, Some(python.into()));
     }
     // Only a NUL cannot be quoted, and no argument holds one.
@@ -41,7 +46,8 @@ fn describe_job(placed: &PlacedRank<'_>, gpus_each: usize, changes: &mut Changes
     if program.command.entry.starts == Some(Starts::TorchrunWorkers) {
         return;
     }
-    let (arguments, size) = (program.command.arguments(), placed.value(Placeholder::Size));
+    let arguments = program.command.arguments();
+    let size = placed.value(Placeholder::Size);
     let is_standalone =
         arguments.has(&["--standalone"]) || env.text("PET_STANDALONE").is_some_and(|it| it.trim() != "0");
     let is_alone = rank.launcher == LauncherKind::None || rank.is_independent || is_standalone;

@@ -98,7 +98,8 @@ impl Wanted {
         let omits_idle_gpus = may_ask_for_less && (1..grant.gpus.visible.len()).contains(&seen.len());
         let gpus = if omits_idle_gpus { seen.len() } else { grant.gpus.visible.len() };
 
-        let (ranks, all_cores) = (placements.len(), node.core_count(&node.unreserved_cpus()));
+        let ranks = placements.len();
+        let all_cores = node.core_count(&node.unreserved_cpus());
         let mut cores = node.core_count(&grant.cpus.step);
         let mut is_even = placements.iter().all(|placement| node.core_count(&placement.cpus) * ranks == cores);
         // A job that has some of a node's GPUs asks for their share of its cores, unless the user has named a number.

@@ -31,7 +31,9 @@ pub(crate) fn fail_as_rank(error: &Error, overrides: &Overrides) {
 }
 
 pub(crate) fn warn_all(warnings: &Warnings) {
-    warnings.iter().for_each(|warning| say("gpurun", &warning.to_string()));
+    for warning in warnings.iter() {
+        say("gpurun", &warning.to_string());
+    }
 }
 
 /// Prints those warnings that are this rank's to print.
@@ -66,6 +68,8 @@ pub(crate) fn tell(process: &Process, rank: &Rank, message: &str) {
 /// Prints the notes, once for the node.
 pub(crate) fn note(warnings: &Warnings, process: &Process, rank: &Rank) {
     if rank.reports(Scope::Node) {
-        warnings.notes().iter().for_each(|note| say(&prefix(&process.host, rank.global), &note.to_string()));
+        for note in warnings.notes() {
+            say(&prefix(&process.host, rank.global), &note.to_string());
+        }
     }
 }

@@ -112,7 +112,9 @@ fn quoted(text: impl ToString) -> Value {
 fn core_pattern(node: &Hardware) -> (CpuSet, Vec<usize>, Vec<&CpuSet>) {
     let offsets = |core: &CpuSet| core.iter().skip(1).map(|cpu| cpu.0 - core.first().unwrap_or_default().0).collect();
     let mut patterns: BTreeMap<Vec<usize>, usize> = BTreeMap::new();
-    node.cores.iter().for_each(|core| *patterns.entry(offsets(core)).or_default() += 1);
+    for core in &node.cores {
+        *patterns.entry(offsets(core)).or_default() += 1;
+    }
     let commonest = patterns.into_iter().max_by_key(|(_, cores)| *cores).unwrap_or_default().0;
     let (regular, odd): (Vec<_>, _) = node.cores.iter().partition(|core| offsets(core) == commonest);
     (regular.iter().filter_map(|core| core.first()).collect(), commonest, odd)

@@ -33,10 +33,13 @@ pub(crate) struct ProfileInit {
 impl ProfileInit {
     pub(crate) fn run(&self, root: &Sysroot) -> Result<()> {
         let (process, names) = (Process::this(root)?, self.kind_names()?);
-        let (mut nodes, mut site) = (Vec::new(), SiteDetails::default());
+        let mut nodes = Vec::new();
+        let mut site = SiteDetails::default();
         for file in &self.topologies {
             let node = dump::read(file)?;
-            node.gaps.iter().for_each(|gap| messages::say("gpurun", &format!("note: {}: {gap}", file.display())));
+            for gap in &node.gaps {
+                messages::say("gpurun", &format!("note: {}: {gap}", file.display()));
+            }
             nodes.push(node);
         }
         let mut description = match &self.topologies[..] {
@@ -51,7 +54,8 @@ impl ProfileInit {
                 launcher: launcher::site_launcher(&process.env).map(Into::into),
                 cpu_unit: launcher::cpu_unit(&process, &node.hardware),
             };
-            (nodes, description) = (vec![node], format!("Nodes like {}", process.host));
+            nodes = vec![node];
+            description = format!("Nodes like {}", process.host);
         }
         let kinds = join(names.iter().zip(&nodes).map(|(name, node)| profile_draft::kind(name, node)), "\n");
         match &self.output {
@@ -71,7 +75,9 @@ impl ProfileInit {
             files => files.iter().map(|file| stem(file)).collect(),
         };
         let mut uses = IndexMap::<&str, usize>::new();
-        names.iter().for_each(|name| *uses.entry(name).or_default() += 1);
+        for name in &names {
+            *uses.entry(name).or_default() += 1;
+        }
         let mistake = match uses.iter().find(|&(&name, &uses)| uses > 1 || name.is_empty() || name == "this") {
             _ if names.len() != kinds => format!("{} for {}", count(names.len(), "name"), count(kinds, "node")),
             Some((name, 1)) => format!("a kind cannot be named `{name}`"),

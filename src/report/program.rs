@@ -21,7 +21,8 @@ pub(super) struct Recognised<'a> {
 impl<'a> Recognised<'a> {
     /// `None` if no program was given.
     pub(super) fn of(launch: &'a Launch) -> Option<Self> {
-        let (setup, (_, spec)) = (&launch.setup, launch.mine());
+        let setup = &launch.setup;
+        let (_, spec) = launch.mine();
         let (known, config) = (&setup.program.known, &setup.config);
         let mut changes: Vec<_> = launch.adjustments.iter().map(ToString::to_string).collect();
         let set = spec.changes.iter().filter(|(_, change)| change.source == Source::Program);
@@ -34,7 +35,8 @@ impl<'a> Recognised<'a> {
             changes.push("gets its list in HIP_VISIBLE_DEVICES".into());
         }
         let wrappers = known.wrappers.iter().map(|wrapper| wrapper.name.as_str()).collect();
-        let (name, known_as) = (&known.commands().last()?.name, known.command.key.as_deref());
+        let name = &known.commands().last()?.name;
+        let known_as = known.command.key.as_deref();
         Some(Self { name, known_as, wrappers, changes })
     }
 

@@ -22,7 +22,8 @@ pub(crate) fn heading(launch: &Launch) -> String {
     let (setup, node) = (&launch.setup, &launch.setup.node);
     let kind =
         if let ProfileMatch::Kind(kind) = &setup.profile_match { format!(", node {kind}") } else { String::new() };
-    let (cores, gpus) = (count(node.cores.len(), "core"), count(node.gpus.len(), "GPU"));
+    let cores = count(node.cores.len(), "core");
+    let gpus = count(node.gpus.len(), "GPU");
     printable(&format!(
         "Profile {}{kind}: {} on {cores} and {gpus}",
         setup.profile.name,

@@ -194,7 +194,8 @@ fn a_nested_gpurun_changes_nothing() {
     for options in ["", "--visible all"] {
         let outer = job.run(options);
         let inner = job.clone().each(|rank, task| {
-            (task.process.env, task.process.cpus) = (outer.envs[rank].clone(), outer.placements[rank].cpus.clone());
+            task.process.env = outer.envs[rank].clone();
+            task.process.cpus = outer.placements[rank].cpus.clone();
         });
         inner.run("").is(SEVENS, FRONTIER_GPUS, "");
     }

@@ -14,7 +14,8 @@ fn run(job: Job, ranks: usize, variables: &str, options: &str) -> Outcome {
 fn nvidia() -> Job {
     let mut node = site_hardware("setonix", "ex235a");
     for (index, gpu) in node.gpus.iter_mut().enumerate() {
-        (gpu.vendor, gpu.uuid) = (Vendor::Nvidia, Some(format!("GPU-a{index}ff")));
+        gpu.vendor = Vendor::Nvidia;
+        gpu.uuid = Some(format!("GPU-a{index}ff"));
     }
     Job::on(node)
 }

@@ -201,7 +201,8 @@ impl Job {
     }
 
     fn run_round(&self, options: &str, exchange: pipeline::Exchange<'_>) -> Result<Outcome> {
-        let (mut outcome, mut failure) = (Outcome::default(), Ok(()));
+        let mut outcome = Outcome::default();
+        let mut failure = Ok(());
         for Task { mut process, node, options: own } in self.tasks.clone() {
             let mut warnings = Warnings::default();
             let profile = Search::new(&Environment::default()).load(&[self.profile.into()])?;

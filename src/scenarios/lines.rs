@@ -20,7 +20,8 @@ fn launch(line: &str, profile: &'static str, kind: &str, options: &str) -> Outco
     let words: Vec<_> = line.split([' ', '=', ':']).collect();
     let number = |flag: &str| Some(words[words.iter().position(|&word| word == flag)? + 1].parse::<usize>().unwrap());
     let ranks = ["--ntasks-per-node", "--tasks-per-node", "--ppn"].into_iter().find_map(number).unwrap();
-    let (job, gpus) = (Job::at(profile, kind), number("--gpus-per-node").or_else(|| number("gpu")));
+    let job = Job::at(profile, kind);
+    let gpus = number("--gpus-per-node").or_else(|| number("gpu"));
     match words[0] {
         "flux" if words.contains(&"--exclusive") => job.flux(&node.cpus(), &vec![node.cpus(); ranks]),
         "mpiexec" if line.contains("--cpu-bind none") => job.pals(&vec![node.cpus(); ranks]),

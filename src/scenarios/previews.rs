@@ -46,7 +46,8 @@ fn summary(outcome: Result<Outcome>) -> String {
     let Ok(outcome) = outcome else { return "refused".into() };
     let names = [CUDA, ROCR, HIP, OMP_THREADS, "GPURUN_MY_DEVICES", "GPURUN_MY_NICS", "MPICH_OFI_NIC_POLICY"];
     let rows = outcome.placements.iter().zip(&outcome.envs).map(|(placement, env)| {
-        let (variables, mps) = (names.map(|name| env.text(name)), env.has(MPS_DIRECTORY));
+        let variables = names.map(|name| env.text(name));
+        let mps = env.has(MPS_DIRECTORY);
         format!("{} {:?} {} {variables:?} {mps}\n", placement.cpus, placement.gpus, placement.memory)
     });
     join(rows, "") + &outcome.codes()
@@ -81,7 +82,8 @@ proptest! {
     /// A simulated claim finds the node idle, so it is compared with a preview of one task.
     #[test]
     fn a_preview_and_a_claim_agree(world in worlds(), parts in 1..=3usize, options in options()) {
-        let (job, options) = (mpirun(&world, 1), format!("--claim --claims-per-gpu {parts} {options}"));
+        let job = mpirun(&world, 1);
+        let options = format!("--claim --claims-per-gpu {parts} {options}");
         prop_assert_eq!(summary(job.preview(&options)), summary(job.try_run(&options)), "{}", options);
     }
 }

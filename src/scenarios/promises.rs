@@ -35,7 +35,8 @@ proptest! {
 
     #[test]
     fn shares_are_fair_and_all_cores_means_all(world in worlds(), ranks in 1..=12usize) {
-        let (job, cores) = (world.mpirun(ranks.min(world.cores().len())), world.cores().len());
+        let job = world.mpirun(ranks.min(world.cores().len()));
+        let cores = world.cores().len();
         let counts = |outcome: &Outcome| {
             world.assert_inside_the_grant(outcome);
             world.assert_no_core_is_shared(outcome);
@@ -55,7 +56,8 @@ proptest! {
         gpus in 1..=4usize,
         cores in 1..=6usize,
     ) {
-        let (ranks, gpus) = (ranks.min(world.cores().len()), gpus.min(world.gpus.len()));
+        let ranks = ranks.min(world.cores().len());
+        let gpus = gpus.min(world.gpus.len());
         let cores = cores.min(world.cores().len() / ranks);
         let outcome = world.mpirun(ranks).run(&format!("--gpus-per-rank {gpus} --cores {cores}"));
         world.assert_inside_the_grant(&outcome);

@@ -83,7 +83,8 @@ fn tables_are_followed_inside_the_grant() {
 #[test]
 fn the_numa_nic_policy_never_meets_a_rank_that_gpurun_made_span_numa_nodes() {
     const POLICY: &str = "MPICH_OFI_NIC_POLICY";
-    let (mut placed, mut refused) = (0, 0);
+    let mut placed = 0;
+    let mut refused = 0;
     for ranks in 1..=9 {
         for options in ["", "--gpus-per-rank all", "--cores 6", "--cores 20", "--gpus-per-rank 4", "--visible all"] {
             for job in [frontier(ranks), perlmutter(ranks).env("MPICH_OFI_NIC_POLICY=NUMA")] {

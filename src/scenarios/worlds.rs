@@ -99,7 +99,9 @@ impl World {
     /// Whether some even loading gives each of `ranks` ranks one GPU and `least` cores beside it.
     pub(super) fn allows_nearness(&self, ranks: usize, least: usize) -> bool {
         let mut gpus_at = BTreeMap::new();
-        self.gpus.iter().for_each(|&gpu| *gpus_at.entry(self.near(GpuIndex(gpu)).first()).or_insert(0) += 1);
+        for &gpu in self.gpus.iter() {
+            *gpus_at.entry(self.near(GpuIndex(gpu)).first()).or_insert(0) += 1;
+        }
         let spare = gpus_at.into_iter().map(|(first, gpus): (_, usize)| {
             let home = self.node.cpus_near(self.node.numa_of_cpu(first?)?);
             let room = self.node.core_count(&(&home & &self.cpus)) / least;

@@ -70,7 +70,8 @@ impl<'a> Search<'a> {
         for name in names {
             wanted.extend(self.meant_by(name, &[])?);
         }
-        let (mut layers, mut named) = (Vec::new(), Vec::new());
+        let mut layers = Vec::new();
+        let mut named = Vec::new();
         self.descend(self.find(BASE, None)?, &mut Vec::new(), &mut layers)?;
         for layer in wanted {
             // A profile that is named twice is applied twice, so that it overrides those in between.

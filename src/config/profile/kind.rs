@@ -187,7 +187,9 @@ impl NodeKind {
     pub(crate) fn port_speeds(&self, node: &Hardware) -> PortSpeeds {
         let mut speeds = PortSpeeds::default();
         for (keys, nic) in self.nics.iter().zip(&node.nics) {
-            keys.gbps.into_iter().for_each(|gbps| speeds.insert(nic, gbps));
+            if let Some(gbps) = keys.gbps {
+                speeds.insert(nic, gbps);
+            }
         }
         speeds
     }
@@ -230,7 +232,9 @@ impl NodeKind {
             active: nic.active.unwrap_or(true),
             attachment: attach(None, &nic.numa, &CpuSet::default(), &nic.bridges),
         });
-        (node.gpus, node.nics) = (gpus.flatten().collect(), nics.collect());
+        let nics = nics.collect();
+        node.gpus = gpus.flatten().collect();
+        node.nics = nics;
         node
     }
 }

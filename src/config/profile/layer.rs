@@ -125,8 +125,8 @@ impl Layer {
             (Some("unknown variant"), Some(value)) => format!("unknown value `{value}`; {}", suggest(value, quoted)),
             _ => error.message().into(),
         };
-        let (origin, problem) =
-            (format!("{}:{number}", self.origin()), format!("{problem} (line {number}: {line:.100})"));
+        let origin = format!("{}:{number}", self.origin());
+        let problem = format!("{problem} (line {number}: {line:.100})");
         Error::Profile { origin, problem }
     }
 }

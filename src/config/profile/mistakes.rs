@@ -33,7 +33,8 @@ fn all(profile: &Profile) -> Vec<String> {
 }
 
 fn of_numa(node: &Hardware) -> Option<String> {
-    let (mut placed, mut twice) = (CpuSet::default(), CpuSet::default());
+    let mut placed = CpuSet::default();
+    let mut twice = CpuSet::default();
     for numa in &node.numa {
         twice = &twice | &(&placed & &numa.cpus);
         placed = &placed | &numa.cpus;

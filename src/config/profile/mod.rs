@@ -64,7 +64,9 @@ pub(crate) struct Profile {
 impl Profile {
     /// Merges `layers`, weakest first. `named` are the places among them of the profiles that were asked for.
     pub(crate) fn merge(layers: Vec<Layer>, named: &[usize]) -> Result<Self> {
-        let (mut merged, mut done, mut default_kind) = (merge::Table::new(), 0, 0);
+        let mut merged = merge::Table::new();
+        let mut done = 0;
+        let mut default_kind = 0;
         for &place in named {
             let before = merge::entries_of(&merged, "node");
             layers[done..=place].iter().for_each(|layer| merge::overlay(&mut merged, &layer.table));
@@ -170,7 +172,8 @@ impl Profile {
     /// `names`, each after the sets that it includes, less the `refused` ones.
     pub(crate) fn with_included<'a>(&'a self, names: Vec<&'a str>, refused: &[&str]) -> Result<Vec<&'a str>> {
         let mut pending: Vec<_> = names.into_iter().rev().map(|name| (name, false)).collect();
-        let (mut entered, mut order) = (Vec::new(), Vec::new());
+        let mut entered = Vec::new();
+        let mut order = Vec::new();
         while let Some((name, is_expanded)) = pending.pop() {
             if is_expanded {
                 order.push(name);

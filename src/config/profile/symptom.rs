@@ -56,7 +56,8 @@ pub(crate) struct Case {
 /// The `[symptom.NAME]` tables, and the sets that name a symptom.
 pub(super) fn all(tables: &IndexMap<String, Symptom>, sets: &IndexMap<String, Set>) -> Vec<(String, Symptom)> {
     let of_set = |(name, set): (&String, &Set)| {
-        let (cause, variables) = (set.why.clone().unwrap_or_default(), join(set.env.keys().map(Name::as_str), ", "));
+        let cause = set.why.clone().unwrap_or_default();
+        let variables = join(set.env.keys().map(Name::as_str), ", ");
         let remedy = format!("Add --with {name} to gpurun; it sets {variables}.");
         (name.clone(), Symptom { message: set.symptom.clone(), cause, remedy, ..Symptom::default() })
     };

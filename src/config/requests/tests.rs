@@ -134,7 +134,8 @@ fn a_program_that_starts_others_keeps_its_equal_share_unless_that_is_too_small()
 #[test]
 fn a_task_claims_the_gpus_that_its_arguments_name_unless_they_are_its_whole_jobs() {
     let claiming = |command| Case { user: "claim = true", command, ..APP };
-    let (alone, one_of_two) = (Given { is_claiming: true, ..ALONE }, Given { is_claiming: true, ..TWO });
+    let alone = Given { is_claiming: true, ..ALONE };
+    let one_of_two = Given { is_claiming: true, ..TWO };
     assert_asked(&[
         (claiming("gmx mdrun"), alone, "-/-"),
         (claiming("vllm serve model -tp 2"), one_of_two, "2/- (gets 2 GPUs)"),

@@ -12,7 +12,8 @@ const FOR_THE_REAL_ONES: &str = "For the real ones, run `lstopo FILE.xml` on the
 
 /// A node without devices. A NUMA node of which the file gives no CPUs has an empty set.
 pub(super) fn node_of(mut numa: BTreeMap<NumaId, CpuSet>) -> Result<Dump, String> {
-    let (listed, mut gaps) = (CpuSet::union(numa.values()), Vec::new());
+    let listed = CpuSet::union(numa.values());
+    let mut gaps = Vec::new();
     if numa.values().map(CpuSet::len).sum::<usize>() > listed.len() {
         return Err("it puts a CPU in two NUMA nodes".into());
     }
@@ -72,7 +73,8 @@ fn continued(numa: &BTreeMap<NumaId, CpuSet>, offset: Option<usize>) -> Option<B
 
 /// Gives each NUMA node without CPUs as many as the first that has some, with the next free numbers.
 fn make_up_cpus(numa: &mut BTreeMap<NumaId, CpuSet>) -> Result<(), String> {
-    let (offset, known) = (sibling_offset(numa), numa.values().find(|cpus| !cpus.is_empty()).map(CpuSet::len));
+    let offset = sibling_offset(numa);
+    let known = numa.values().find(|cpus| !cpus.is_empty()).map(CpuSet::len);
     let cores = known.map_or(ASSUMED_CORES, |cpus| if offset.is_some() { cpus / 2 } else { cpus });
     let taken = CpuSet::union(numa.values());
     let mut free = (0..offset.unwrap_or(Cpu::LIMIT)).filter(|&cpu| !taken.contains(Cpu(cpu)));

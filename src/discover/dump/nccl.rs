@@ -42,7 +42,9 @@ struct Net {
 }
 
 pub(in crate::discover) fn parse(text: &str) -> Result<System, String> {
-    let (mut reader, mut system, mut numa) = (Reader::from_str(text), System::default(), None);
+    let mut reader = Reader::from_str(text);
+    let mut system = System::default();
+    let mut numa = None;
     // For each open element, the device that it is.
     let mut open: Vec<Option<usize>> = Vec::new();
     loop {
@@ -119,7 +121,8 @@ impl System {
         if self.cpus.is_empty() {
             return Err("it has no <cpu>".into());
         }
-        let (Dump { hardware: mut node, mut speeds, mut gaps }, mut gpus) = (node_of(self.cpus)?, Vec::new());
+        let Dump { hardware: mut node, mut speeds, mut gaps } = node_of(self.cpus)?;
+        let mut gpus = Vec::new();
         // NCCL asks the kernel for whatever a file leaves out. One that gives addresses alone lists the GPUs.
         if self.devices.iter().all(|it| it.class == 0 && it.gpu.is_none() && it.nets.is_empty()) {
             let bridges: HashSet<_> = self.devices.iter().flat_map(|it| it.bridges.clone()).collect();
@@ -155,7 +158,9 @@ impl System {
                 });
                 let port = net.port.unwrap_or(1).max(1);
                 let nic = Nic { name, fabric, port, active: true, attachment: attachment.clone() };
-                net.mbps.into_iter().for_each(|mbps| speeds.insert(&nic, mbps / 1000));
+                if let Some(mbps) = net.mbps {
+                    speeds.insert(&nic, mbps / 1000);
+                }
                 node.nics.push(nic);
             }
             if node.nics.len() > DEVICE_LIMIT {

@@ -128,7 +128,8 @@ fn cells(word: &str) -> Vec<&str> {
         let name = NAMES.iter().find(|name| text.starts_with(*name)).map(|name| name.len());
         name.or_else(|| NUMBERED.iter().find_map(numbered)).or_else(list)
     };
-    let (mut cells, mut rest) = (Vec::new(), word);
+    let mut cells = Vec::new();
+    let mut rest = word;
     while !rest.is_empty() {
         let Some(length) = first_cell(rest) else { return vec![word] };
         cells.push(&rest[..length]);

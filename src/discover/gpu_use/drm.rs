@@ -57,7 +57,8 @@ impl Client {
 
 /// The open DRM files of `pids`, each once. `None` if the driver gives no figures for one, or if none could be looked for.
 fn clients(root: &Sysroot, pids: &[i32]) -> Option<HashMap<(PciAddress, u64), Client>> {
-    let (mut clients, mut has_looked) = (HashMap::new(), false);
+    let mut clients = HashMap::new();
+    let mut has_looked = false;
     for &pid in pids {
         for fd in root.list(&format!("proc/{pid}/fdinfo")) {
             has_looked = true;

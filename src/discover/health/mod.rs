@@ -41,7 +41,8 @@ pub(crate) fn print(root: &Path) -> io::Result<()> {
 }
 
 fn read_here(root: &Sysroot, env: &Environment) -> Result<Health> {
-    let (hardware, mut health) = (super::hardware(root, env, &mut Warnings::default())?, Health::default());
+    let hardware = super::hardware(root, env, &mut Warnings::default())?;
+    let mut health = Health::default();
     let cards = hardware.cards().map(|card| ("GPU", &card[0].attachment));
     let mut devices: Vec<_> =
         cards.chain(ports::of_fabric(&hardware).map(|nic| (&*nic.name, &nic.attachment))).collect();

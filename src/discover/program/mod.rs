@@ -72,7 +72,8 @@ impl Program {
     }
 
     fn read_headers(&self, path: Option<&OsStr>) -> Headers {
-        let (mut files, known) = (Vec::new(), &self.known);
+        let mut files = Vec::new();
+        let known = &self.known;
         for command in known.commands() {
             files.extend(find(&command.words[0], path).ok().and_then(|file| Elf::read(&file)));
             if command.container().is_some() {

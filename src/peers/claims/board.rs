@@ -91,7 +91,9 @@ impl Posted<'_> {
 
 impl Drop for Posted<'_> {
     fn drop(&mut self) {
-        self.entry.iter().for_each(|entry| self.board.remove(entry));
+        if let Some(entry) = &self.entry {
+            self.board.remove(entry);
+        }
     }
 }
 
@@ -187,7 +189,10 @@ impl Board {
             Kind::Promise { mebibytes } if entry.process == task.process => self.verify(entry).map(|_| mebibytes),
             _ => None,
         };
-        GpuShare::new(task.parts, (task.parts == 0).then(|| entries.iter().find_map(promise)).flatten().unwrap_or(0))
+        match task.parts {
+            0 => GpuShare::Mebibytes(entries.iter().find_map(promise).unwrap_or(0)),
+            parts => GpuShare::OneOf(parts),
+        }
     }
 
     fn path(&self, Entry { process, parts, kind }: &Entry) -> PathBuf {
@@ -333,7 +338,8 @@ mod tests {
             (pid, started, parts) in (1..i32::MAX, any::<u64>(), 1..4096usize),
             (ticket, count, keys) in (any::<u64>(), 0..4096usize, vec(0..1usize << 16, 1..9)),
         ) {
-            let (ours, other) = (Board::new(&Sysroot::new(None)), Board::new(&Sysroot::new(Some("/proc".as_ref()))));
+            let ours = Board::new(&Sysroot::new(None));
+            let other = Board::new(&Sysroot::new(Some("/proc".as_ref())));
             let holding = Kind::Holding { gpu: ClaimKey(keys[0]), part: count };
             let waiting = Kind::Waiting { ticket, wanted: count, among: keys.into_iter().map(ClaimKey).collect() };
             let turn = Kind::Turn(Turn { since: ticket, is_overdue: count % 2 == 0, ranks: count });

@@ -33,7 +33,10 @@ pub(crate) fn key(node: &Node, gpu: GpuIndex) -> ClaimKey {
     let first_free = 4 * GpuIndex::LIMIT;
     let of_name =
         |uuid: &String| first_free + uuid.bytes().fold(0, stable_hash) as usize % (ClaimKey::LIMIT - first_free);
-    ClaimKey(node.gpu(gpu).uuid.as_ref().filter(|_| node.gpu(gpu).kind == GpuKind::Mig).map_or(of_vendor, of_name))
+    match &node.gpu(gpu).uuid {
+        Some(uuid) if node.gpu(gpu).kind == GpuKind::Mig => ClaimKey(of_name(uuid)),
+        _ => ClaimKey(of_vendor),
+    }
 }
 
 /// A part of a GPU that a living process holds.
@@ -170,7 +173,8 @@ impl Claim<'_> {
 
     /// `known` are the holders that the allotment allows for.
     fn try_to_hold(&self, allotment: &Allotment, known: &[Holder]) -> io::Result<bool> {
-        let (mut posted, mut taken) = (Vec::new(), Vec::new());
+        let mut posted = Vec::new();
+        let mut taken = Vec::new();
         for (member, parts) in self.need.members.iter().zip(allotment) {
             for (gpu, part) in member.keys_of(parts) {
                 posted.push(

@@ -89,7 +89,8 @@ impl Surroundings for Preview {
 
 impl Preview {
     fn cpus(&self, setup: &Setup) -> Result<CpuSet> {
-        let (all, cpus) = (setup.node.cpus(), self.allowed_cpus.as_ref().unwrap_or(&setup.process.cpus));
+        let all = setup.node.cpus();
+        let cpus = self.allowed_cpus.as_ref().unwrap_or(&setup.process.cpus);
         if cpus.is_empty() || !cpus.is_subset(&all) {
             return Err(Error::Usage(format!(
                 "the allowed CPUs are [{cpus}], but the node has CPUs {all}. Give some of those as --allowed-cpus"

@@ -59,7 +59,9 @@ impl Preview {
         };
         if !is_this_node {
             // Ignore this shell's GPU list and memory policy, which do not apply to another node.
-            GPU_FILTERS.into_iter().for_each(|name| process.env.unset(name));
+            for name in GPU_FILTERS {
+                process.env.unset(name);
+            }
             process.memory = MemoryGrant::default();
             root = Sysroot::empty();
         }

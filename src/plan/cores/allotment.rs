@@ -39,7 +39,9 @@ impl<'a> Allotment<'a> {
         let mut allotment = Self { pool, gpus, demands, quotas, free: pool.by_domain().map(<[_]>::len).collect() };
 
         let homes = by_home(&allotment.quotas, gpus.ids().filter(|&rank| !demands[rank].yields));
-        homes.iter().for_each(|(home, ranks)| allotment.fill_at_home(home, ranks));
+        for (home, ranks) in &homes {
+            allotment.fill_at_home(home, ranks);
+        }
         homes.iter().flat_map(|(_, ranks)| ranks).for_each(|&rank| allotment.fill_away(rank));
         gpus.ids().filter(|&rank| demands[rank].yields).for_each(|rank| allotment.fill_where_least_missed(rank));
         allotment.hand_out_near_cores();
@@ -67,7 +69,8 @@ impl<'a> Allotment<'a> {
         let least = self.demands[rank].least;
         let fits = self.take_all_or_none(&[domain], least);
         if fits {
-            (self.quotas[rank].home, self.quotas[rank].at_home) = (vec![domain], least);
+            self.quotas[rank].home = vec![domain];
+            self.quotas[rank].at_home = least;
         }
         fits
     }
@@ -99,7 +102,8 @@ impl<'a> Allotment<'a> {
         if one_numa && nearest.iter().any(|&domain| self.confine(rank, domain)) {
             return;
         }
-        (self.quotas[rank].away, self.quotas[rank].is_extra) = (lacking, growth == Growth::Anywhere);
+        self.quotas[rank].away = lacking;
+        self.quotas[rank].is_extra = growth == Growth::Anywhere;
         for domain in nearest {
             let taken = lacking.min(self.free[domain]);
             self.free[domain] -= taken;
@@ -114,7 +118,8 @@ impl<'a> Allotment<'a> {
             let would_grow = |&other: &LocalRank| {
                 self.demands[other].growth == Growth::Near && self.quotas[other].home.contains(&domain)
             };
-            let (free, ranks) = (self.free[domain], self.quotas.ids().filter(would_grow).count());
+            let free = self.free[domain];
+            let ranks = self.quotas.ids().filter(would_grow).count();
             match (free.checked_div(ranks), (free - cores).checked_div(ranks)) {
                 (Some(before), Some(after)) => (ranks * (before - after), Reverse(after), Reverse(free)),
                 _ => (0, Reverse(usize::MAX), Reverse(free)),
@@ -140,7 +145,9 @@ impl<'a> Allotment<'a> {
             growing.retain(|Growing { home, ranks, limit }| {
                 let cores: usize = ranks.iter().map(|&rank| self.quotas[rank].at_home + 1).sum();
                 let grows = cores <= *limit && self.take_all_or_none(home, ranks.len());
-                ranks.iter().for_each(|&rank| self.quotas[rank].at_home += usize::from(grows));
+                for &rank in ranks {
+                    self.quotas[rank].at_home += usize::from(grows);
+                }
                 grows
             });
         }
@@ -150,7 +157,9 @@ impl<'a> Allotment<'a> {
     fn by_l3_group(&self, home: &[Domain], ranks: &[LocalRank]) -> Option<Vec<Growing>> {
         let cores = || self.pool.slots.iter().filter(|core| home.contains(&core.domain));
         let mut groups: IndexMap<&CpuSet, Vec<LocalRank>> = IndexMap::new();
-        ranks.iter().for_each(|&rank| groups.entry(&self.gpus[rank].l3_cpus).or_default().push(rank));
+        for &rank in ranks {
+            groups.entry(&self.gpus[rank].l3_cpus).or_default().push(rank);
+        }
         if !cores().all(|core| groups.keys().filter(|l3| l3.overlaps(&core.threads)).count() == 1) {
             return None;
         }
@@ -174,7 +183,8 @@ impl<'a> Allotment<'a> {
         });
         for rank in waiting {
             if self.take_all_or_none(&everywhere, 1) {
-                (self.quotas[rank].away, self.quotas[rank].is_extra) = (self.quotas[rank].away + 1, true);
+                self.quotas[rank].away += 1;
+                self.quotas[rank].is_extra = true;
             }
         }
     }

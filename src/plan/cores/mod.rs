@@ -80,7 +80,9 @@ impl<'a> Pool<'a> {
     /// The [`usable`] cores of `cpus`.
     pub(crate) fn new(node: &'a Node, cpus: &CpuSet, wanted: usize) -> Self {
         let cpus = usable(node, cpus, wanted);
-        let (mut slots, mut domains, l3_index) = (Vec::new(), Vec::new(), CpuIndex::new(&node.l3));
+        let mut slots = Vec::new();
+        let mut domains = Vec::new();
+        let l3_index = CpuIndex::new(&node.l3);
         for threads in node.cores.iter().map(|core| core & &cpus) {
             let Some(first) = threads.first() else { continue };
             let numa = node.numa_of_cpu(first);
@@ -112,7 +114,8 @@ impl<'a> Pool<'a> {
         let mut shares = quotas.map(|quota| Share { has_extra_far_cores: quota.is_extra, ..Share::default() });
         for (core, owner) in self.slots.iter().zip(pick::owners(&self, gpus, &quotas)) {
             let Some(rank) = owner else { continue };
-            let (threads, cpus) = (if demands[rank].smt { usize::MAX } else { 1 }, &mut shares[rank].cpus);
+            let threads = if demands[rank].smt { usize::MAX } else { 1 };
+            let cpus = &mut shares[rank].cpus;
             match core.turn {
                 Some(thread) => cpus.insert(thread),
                 None => core.threads.iter().take(threads).for_each(|cpu| cpus.insert(cpu)),

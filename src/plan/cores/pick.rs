@@ -28,7 +28,9 @@ pub(super) fn owners(
                 picker.take_runs(alike, at_home);
             }
         }
-        ranks.iter().for_each(|&rank| picker.take(rank, at_home));
+        for &rank in &ranks {
+            picker.take(rank, at_home);
+        }
     }
     // Those who did not fit take what is left near them, and only then what is left elsewhere.
     for (rank, quota) in quotas.entries() {
@@ -58,7 +60,9 @@ impl Picker<'_> {
     }
 
     fn give(&mut self, rank: LocalRank, slots: &[Slot]) {
-        slots.iter().for_each(|&slot| self.owners[slot] = Some(rank));
+        for &slot in slots {
+            self.owners[slot] = Some(rank);
+        }
         self.lacking[rank] -= slots.len();
     }
 

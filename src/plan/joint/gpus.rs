@@ -83,7 +83,8 @@ pub(super) fn choose(
     let &Problem { node, model, .. } = problem;
     let pool = cores::usable(node, pool, super::demands(sources).map(|(_, demand)| demand.least).sum());
     let classes = classes(node, choices, sources);
-    let (mut chosen, mut contested) = (ByRank::repeat(GpuGroup::default(), choices.len()), Vec::new());
+    let mut chosen = ByRank::repeat(GpuGroup::default(), choices.len());
+    let mut contested = Vec::new();
     for class in &classes {
         let Class { choice, ranks, masks, .. } = class;
         if classes.iter().any(|other| !std::ptr::eq(class, other) && class.competes_with(other)) {

@@ -42,7 +42,8 @@ pub(super) fn assign(problem: &Problem<'_>, grants: &ByRank<Grant>) -> Result<By
 /// Each rank's source, and the pool: the CPUs of the ranks that may move, less those of the ranks that stay.
 fn sources(problem: &Problem<'_>, grants: &ByRank<Grant>) -> Result<(ByRank<Source>, CpuSet)> {
     let &Problem { node, requests, .. } = problem;
-    let (mut fixed, mut offered) = (Vec::new(), CpuSet::default());
+    let mut fixed = Vec::new();
+    let mut offered = CpuSet::default();
     for ((rank, request), Grant { cpus: grant, .. }) in requests.entries().zip(grants.iter()) {
         let movable = match grant.control {
             CpuControl::Pool => &grant.step,
@@ -66,7 +67,9 @@ fn sources(problem: &Problem<'_>, grants: &ByRank<Grant>) -> Result<(ByRank<Sour
 
     let share = equal_share(node, &pool, moving.iter().map(|&rank| &requests[rank]))?;
     let mut sharers = HashMap::new();
-    grants.iter().for_each(|grant| *sharers.entry(&grant.cpus.own).or_insert(0) += 1);
+    for grant in grants.iter() {
+        *sharers.entry(&grant.cpus.own).or_insert(0) += 1;
+    }
     let source = |((request, Grant { cpus: grant, .. }), fixed): ((&Request, &Grant), Option<CpuSet>)| {
         let from_launcher = match grant.control {
             CpuControl::Bound => node.core_count(&grant.own) / sharers[&grant.own],
@@ -90,7 +93,9 @@ fn sources(problem: &Problem<'_>, grants: &ByRank<Grant>) -> Result<(ByRank<Sour
 
 /// The cores that are left for each rank without a count of its own. An error if the counts do not fit.
 fn equal_share<'r>(node: &Node, pool: &CpuSet, requests: impl Iterator<Item = &'r Request>) -> Result<usize> {
-    let (mut counted, mut others, mut has_count) = (0, 0, false);
+    let mut counted = 0;
+    let mut others = 0;
+    let mut has_count = false;
     for request in requests {
         match request.cores {
             Some(Cores::Count(count)) => {

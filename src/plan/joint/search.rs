@@ -162,8 +162,8 @@ impl Search {
 
     /// The possible next picks, the best-looking first.
     fn candidates(&self, tried: &GpuSet) -> Vec<Pick> {
-        let (turn, so_far) =
-            (self.turns[self.picks.len()], self.picks.last().map_or_else(Score::default, |pick| pick.score));
+        let turn = self.turns[self.picks.len()];
+        let so_far = self.picks.last().map_or_else(Score::default, |pick| pick.score);
         let competitor = &self.competitors[turn];
         let taken = || self.picks.iter().rev().take_while(|pick| pick.competitor == turn).map(|pick| pick.gpu);
         let pick = |&(gpu, cost): &(GpuIndex, Cost)| {

@@ -95,7 +95,9 @@ pub(crate) fn listing(node: &Node, env: &Environment, reading: Reading) -> Listi
 /// Makes the changes that show the program the GPUs of its placement.
 pub(crate) fn show(context: &Context<'_>, placement: &Placement, changes: &mut Changes, warnings: &mut Warnings) {
     let Context { env, node, grant, config, .. } = context;
-    GPU_FILTERS.into_iter().for_each(|name| changes.keep_inherited(name));
+    for name in GPU_FILTERS {
+        changes.keep_inherited(name);
+    }
     let named = |gpu| grant.gpus.visible.iter().find(|visible| visible.gpu == gpu);
     // A list that is kept is written afresh if the runtime would misread it, and by UUID under a daemon of gpurun's own.
     let is_rewritten =

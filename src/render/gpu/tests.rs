@@ -92,7 +92,9 @@ proptest! {
         let chosen: Vec<_> = visible.iter().rev().take(chosen).collect();
         for (name, value) in select(&node, &chosen, SelectOptions { hip_only, hierarchy: Some(hierarchy) }) {
             env.unset(name);
-            value.into_iter().for_each(|value| env.set(name, value));
+            if let Some(value) = value {
+                env.set(name, value);
+            }
         }
         let mut expected: Vec<_> = chosen.iter().map(|it| it.gpu.0).collect();
         if node.gpus[0].vendor == Vendor::Intel {
@@ -120,7 +122,8 @@ fn cuda_stops_where_a_list_turns_and_gpurun_never_writes_such_a_list() {
     node.gpus.iter_mut().enumerate().for_each(|(gpu, it)| it.uuid = Some(format!("GPU-{gpu}")));
     assert_eq!(seen(&node, "CUDA_VISIBLE_DEVICES=1,GPU-2", Reading::Intended), "1");
     assert_eq!(seen(&node, "CUDA_VISIBLE_DEVICES=GPU-2,1", Reading::Intended), "2");
-    (node.gpus[1].kind, node.gpus[1].uuid) = (crate::model::GpuKind::Mig, Some("MIG-1".into()));
+    node.gpus[1].kind = crate::model::GpuKind::Mig;
+    node.gpus[1].uuid = Some("MIG-1".into());
     let all = listing(&node_of(&node), &Environment::default(), Reading::Intended).visible;
     assert_eq!(names(&all.iter().collect::<Vec<_>>()).unwrap(), "GPU-0,MIG-1,GPU-2,GPU-3");
 }

@@ -71,12 +71,15 @@ impl Whereabouts {
         cpus: &CpuSet,
         memory: &Memory,
     ) -> Self {
-        let (host, node, granted_gpus) = (&setup.process.host, &setup.node, grant.gpus_of_step);
+        let host = &setup.process.host;
+        let node = &setup.node;
+        let granted_gpus = grant.gpus_of_step;
         let outer = OuterPlacement::read(env, rank, cpus);
         let visible: Vec<_> = gpu::listing(node, env, Reading::Literal).visible.iter().map(|it| it.gpu).collect();
         let chosen = outer.as_ref().map(|outer| outer.gpus.iter().collect::<Vec<_>>());
         let chosen = chosen.filter(|gpus| !gpus.is_empty() && gpus.iter().all(|gpu| visible.contains(gpu)));
-        let (gpus_chosen, gpus) = (chosen.is_some(), chosen.unwrap_or_else(|| visible.clone()));
+        let gpus_chosen = chosen.is_some();
+        let gpus = chosen.unwrap_or_else(|| visible.clone());
         let attachments = || gpus.iter().map(|&gpu| &node.gpu(gpu).attachment);
 
         let pinned = pinned_nics(node, env, rank.local);
@@ -126,14 +129,16 @@ impl Whereabouts {
 
     /// What `gpurun where` would print as the program of a launch.
     pub(crate) fn after_launch(launch: &Launch) -> Self {
-        let (Launch { setup, rank, grant, .. }, (placement, _)) = (launch, launch.mine());
+        let Launch { setup, rank, grant, .. } = launch;
+        let (placement, _) = launch.mine();
         Self { report: true, ..Self::of(setup, rank, grant, &launch.environment(), &placement.cpus, &placement.memory) }
     }
 }
 
 /// For `--report` and `--dry-run`: the whereabouts, and what else changed.
 pub(crate) fn of_launch(launch: &Launch) -> String {
-    let (whereabouts, (_, spec)) = (Whereabouts::after_launch(launch), launch.mine());
+    let whereabouts = Whereabouts::after_launch(launch);
+    let (_, spec) = launch.mine();
     let others =
         shown_changes(spec).filter(|(name, _)| !variables::is_tuning(name)).map(|(name, change)| match &change.value {
             Some(value) => pair(&format!("set.{name}"), &value.to_string_lossy()),

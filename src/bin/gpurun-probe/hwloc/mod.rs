@@ -55,7 +55,9 @@ pub(crate) fn read(dump: Option<&Path>) -> Result<Hardware> {
         cores = groups(ObjectType::PU)?;
     }
     let mut l3 = groups(ObjectType::L3Cache)?;
-    [&mut cores, &mut l3].into_iter().for_each(|groups| groups.retain(|group| !group.is_empty()));
+    for groups in [&mut cores, &mut l3] {
+        groups.retain(|group| !group.is_empty());
+    }
     let mut node = Hardware { cores, l3, numa: numa(&topology, dump.is_some())?, ..Hardware::default() }.sorted();
     devices::add(&topology, &mut node)?;
     Ok(node)

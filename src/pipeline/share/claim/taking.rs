@@ -80,7 +80,9 @@ impl Taking<'_> {
         }
         self.with_claim(&members, |claim| self.refuse_if_never_served(claim))?;
         let leader = members[0].process;
-        while let Some(pipe) = self.board.open_pipe(&gathering(leader)).filter(|_| leader.living().is_some()) {
+        while let Some(pipe) = self.board.open_pipe(&gathering(leader))
+            && leader.living().is_some()
+        {
             wait::for_an_end(&[leader], &[pipe.map_err(failed())?], NAP);
         }
         let parts = self.me.parts_on(&self.board).map_err(failed())?;
@@ -171,7 +173,10 @@ impl Taking<'_> {
     }
 
     fn refusal(&self, cause: io::Error) -> Error {
-        match self.time_limit().filter(|_| cause.kind() == ErrorKind::TimedOut) {
+        if cause.kind() != ErrorKind::TimedOut {
+            return failed()(cause);
+        }
+        match self.time_limit() {
             Some(_) if self.spans_nodes() => Error::Usage(
                 "this node's GPUs are claimed, and a job on several nodes cannot wait for them without risking a \
                  deadlock. Start it when `gpurun claims` shows them free, or have a scheduler grant them"
