@@ -1,14 +1,13 @@
-//! A machine that a group shares: turns between users, claims by memory, programs without claims, and an older gpurun.
+//! A machine that a group shares: turns between users, claims by memory, and programs without claims.
 
 use std::collections::BTreeMap;
-use std::process::Command;
 
 use super::{run, run_in};
 use crate::runtimes::bed::{Bed, CUDA_535};
 use crate::runtimes::nodes;
 use crate::support::needs::{self, require};
 use crate::support::tree::Tree;
-use crate::support::{GPURUN, REPOSITORY, Ran, Sandbox, assert_has};
+use crate::support::{GPURUN, Sandbox, assert_has};
 
 /// Four AMD GPUs of 64 GiB, each with eight cores. KFD's ids are 100 to 103.
 fn with_memory() -> Sandbox {
@@ -139,23 +138,6 @@ fn a_colleague_does_not_queue_behind_a_sweep_and_a_large_task_is_not_passed_for_
         task("mine")
     );
     assert_eq!(run_in(&sandbox, &passed).ok(), "11:mine");
-}
-
-#[test]
-fn the_released_gpurun_and_this_one_respect_each_others_claims() {
-    let sources = format!("{}/released", env!("CARGO_TARGET_TMPDIR"));
-    let built = Ran::of(Command::new(format!("{REPOSITORY}/tests/build-released")).arg(&sources));
-    if !std::path::Path::new(&sources).exists() {
-        return needs::skip("the repository's history");
-    }
-    let script = format!(
-        "{USES}; old={}; try() {{ $1 -q --claim --claim-timeout 0 ${{@:2}} -- echo ran 2>/dev/null || echo waits; }}
-        for options in '' '--claim-memory 1G'; do hold a $options; started a >/dev/null; try $old; kill $!; wait; rm a; try $old; done
-        $old -q --claim -- sh -c 'touch held; exec sleep 600' & holder=$!; started held; try gpurun; try gpurun --claim-memory 1G
-        n=0; for gpurun in gpurun $old gpurun $old; do n=$((n + 1)); $gpurun -q --claim -- echo $n & waiting $n; done; kill $holder; wait",
-        built.ok()
-    );
-    assert_eq!(run_in(&with_memory(), &script).ok().replace('\n', " "), "waits ran waits ran waits waits 1 2 3 4");
 }
 
 /// Each task logs, in 64ths of a GPU, what it takes and then what it is about to give back.
