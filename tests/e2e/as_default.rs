@@ -112,15 +112,19 @@ fn no_named_pipe_keeps_the_program_from_running() {
     let sandbox = Sandbox::with_gpus();
     sandbox.write("signs/site.toml", "detect.file.'/sign' = 'a'").run("mkdir drafts; mkfifo drafts/a.toml t/sign").ok();
     for (variables, warning) in [
-        ("GPURUN_PROFILE_PATH=drafts", ""),
-        ("GPURUN_PROFILE_PATH=signs", ""),
-        ("SLURMD_NODENAME=n SLURM_CONF=t/sign SLURM_CPUS_ON_NODE=1", ""),
-        ("GPURUN_PROFILE=drafts/a.toml", "timed out"),
+        ("GPURUN_PROFILE_PATH=drafts", None),
+        ("GPURUN_PROFILE_PATH=signs", None),
+        ("SLURMD_NODENAME=n SLURM_CONF=t/sign SLURM_CPUS_ON_NODE=1", None),
+        ("GPURUN_PROFILE=drafts/a.toml", Some("timed out")),
     ] {
         let ran = as_rank(&sandbox, &format!("{variables} timeout 60 gpurun --as-default -- echo started"));
-        assert_eq!((ran.ok(), ran.err.contains("not-placed")), ("started", !warning.is_empty()), "{}", ran.err);
-        assert_has(&ran.err, &[warning]);
+        assert_eq!(ran.ok(), "started");
+        match warning {
+            Some(cause) => assert_has(&ran.err, &["not-placed", cause]),
+            None => assert!(!ran.err.contains("not-placed"), "{}", ran.err),
+        }
     }
+    // A writer that takes its time is waited for.
     assert_eq!(run("gpurun -p <(sleep 0.1; echo -n env.A; sleep 0.1; echo = 1) -- printenv A").quiet(), "1");
 }
 

@@ -35,6 +35,7 @@ mod transparency;
 mod twin;
 mod twin_current;
 mod variables;
+mod waiting;
 mod watch;
 mod watcher;
 mod workers;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::nodes::Node;
-use crate::support::{GPURUN, REPOSITORY, Ran, Sandbox, needs};
+use crate::support::{GPURUN, REPOSITORY, Ran, Sandbox, TOOLS, needs};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Runtime {
@@ -67,7 +67,8 @@ impl Bed {
         sandbox.script("bin/gpurun-probe", &format!(r#"LD_PRELOAD='{mock}' exec '{GPURUN}-probe' "$@""#));
         // Thousands of launches go faster with the build that is shipped.
         sandbox.copy_gpurun().run("mv gpurun bin/").ok();
-        let path = [text(sandbox.path("bin")), text(folder().join("bin")), std::env::var("PATH").unwrap()];
+        let path =
+            [text(sandbox.path("bin")), text(folder().join("bin")), TOOLS.into(), std::env::var("PATH").unwrap()];
         let variables = vec![
             ("PATH", path.join(":")),
             ("LD_PRELOAD", mock),
@@ -88,7 +89,7 @@ impl Bed {
             .args(["-k", "5", "100"])
             .args(words)
             .envs(self.variables.iter().chain(env).map(|(name, value)| (name, value)));
-        Ran::of(&mut command)
+        self.sandbox.finish(&mut command)
     }
 
     /// Runs lines of bash likewise.

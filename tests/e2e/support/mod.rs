@@ -1,4 +1,6 @@
 //! Running gpurun in a clean environment and a directory of its own.
+//!
+//! The commands in `bin/` are on every test's PATH. A test that must wait for something calls `wait-until`.
 
 pub(crate) mod needs;
 pub(crate) mod programs;
@@ -17,6 +19,7 @@ use self::tree::Tree;
 
 pub(crate) const GPURUN: &str = env!("CARGO_BIN_EXE_gpurun");
 pub(crate) const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+pub(crate) const TOOLS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/support/bin");
 
 /// A directory that is the working directory, the home and TMPDIR of every command run in it.
 pub(crate) struct Sandbox(TempDir);
@@ -61,19 +64,35 @@ impl Sandbox {
 
     pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
         let ours = Path::new(GPURUN).parent().unwrap().display();
+        let inherited = std::env::var("PATH").unwrap();
         let mut command = Command::new(program.as_ref());
-        command.env_clear().env("PATH", format!("{ours}:{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap()));
+        command.env_clear().env("PATH", format!("{ours}:{TOOLS}:{inherited}:/usr/sbin:/sbin"));
         command.env("HOME", self.0.path()).env("TMPDIR", self.0.path()).env("REPOSITORY", REPOSITORY);
         command.current_dir(&self.0).stdin(Stdio::null());
         command
     }
 
     /// Runs lines of bash, with gpurun on PATH. The time limit only keeps a hang from stopping the suite.
+    ///
+    /// The first command that fails ends them, with the exceptions of `bash -e`: `! command`, all but the last command of
+    /// a pipeline or of `a && b`, a job that only a plain `wait` waits for, and a `$(...)` among a command's arguments.
+    #[track_caller]
     pub(crate) fn run(&self, lines: &str) -> Ran {
-        Ran::of(self.command("timeout").args(["-k", "5", "1000", "bash", "-ec", lines]))
+        self.finish(self.command("timeout").args(["-k", "5", "1000", "bash", "-ec", lines]))
+    }
+
+    /// Runs one of this sandbox's commands to its end. Fails if `wait-until` gave up anywhere inside it.
+    #[track_caller]
+    pub(crate) fn finish(&self, command: &mut Command) -> Ran {
+        let ran = Ran::of(command);
+        if let Ok(complaint) = fs::read_to_string(self.path("gave-up")) {
+            panic!("{complaint}\n{}\n{}", ran.out, ran.err);
+        }
+        ran
     }
 }
 
+#[track_caller]
 pub(crate) fn run(lines: &str) -> Ran {
     Sandbox::new().run(lines)
 }
@@ -143,6 +162,7 @@ impl Ran {
 
 #[track_caller]
 pub(crate) fn assert_has(text: &str, phrases: &[&str]) {
+    assert!(!phrases.is_empty() && !phrases.contains(&""), "every text would pass for {phrases:?}");
     for phrase in phrases {
         assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
     }
@@ -167,8 +187,12 @@ pub(crate) fn spaced(words: impl IntoIterator<Item = impl ToString>) -> String {
 
 /// The numbers of a list such as `0-3,8`.
 pub(crate) fn numbers(list: &str) -> Vec<usize> {
-    let ranges = list.split(',').filter(|range| !range.is_empty()).map(|it| it.split_once('-').unwrap_or((it, it)));
-    ranges.flat_map(|(first, last)| first.parse().unwrap()..=last.parse().unwrap()).collect()
+    let mut numbers = Vec::new();
+    for range in list.split(',').filter(|range| !range.is_empty()) {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        numbers.extend(first.parse::<usize>().unwrap()..=last.parse().unwrap());
+    }
+    numbers
 }
 
 /// The CPUs that the tests may run on.
