@@ -88,10 +88,7 @@ pub(crate) fn instance(sandbox: &Sandbox) -> String {
 
 #[test]
 fn under_a_real_flux() {
-    if !needs::is_installed("flux") {
-        return needs::skip("flux, which Debian does not package");
-    }
-    require!(has_mpi());
+    require!(needs::flux(), has_mpi());
     let sandbox = testbed();
     let outputs = run_lines(
         &sandbox,

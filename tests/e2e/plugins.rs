@@ -117,10 +117,7 @@ fn under_slurm() {
 
 #[test]
 fn under_flux() {
-    if !needs::is_installed("flux") {
-        return needs::skip("flux, which Debian does not package");
-    }
-    require!(needs::two_cpus());
+    require!(needs::flux(), needs::two_cpus());
     let sandbox = sandbox();
     let headers = "-I\"$(dirname \"$(type -P flux)\")/../include\"";
     sandbox.run(&format!(r#"{COMPILE} {headers} "$REPOSITORY/packaging/plugins/flux.c" -o gpurun.so"#)).quiet();

@@ -5,77 +5,110 @@ use crate::ranks::amd_node;
 use crate::real_programs::{MELT, with_gromacs_input};
 use crate::support::needs::{self, require};
 use crate::support::tree::Tree;
-use crate::support::{Sandbox, assert_has, spaced};
+use crate::support::{Ran, Sandbox, assert_has, spaced};
 
-const WATCH: &str = "--watch --watch-interval 0.5";
+/// Each rank's watcher writes a line to a log of its own after each sample, which tells a test how far it has come.
+const WATCH: &str = "--watch-interval 0.4 --watch-log 'log.{local_rank}'";
 const MPIRUN: &str = "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none";
-/// Fails if a watcher, or a probe of one, that was started in this sandbox is left.
-const NONE_LEFT: &str = r#"for _ in {1..50}; do left=$(grep -lz '^GPURUN_MY_HELPER=' /proc/[0-9]*/environ 2>/dev/null |
-    xargs -r grep -lzx "HOME=$HOME" 2>/dev/null || true); [ -n "$left" ] || break; sleep 0.1; done; [ -z "$left" ]"#;
-/// The pids of this sandbox's watchers.
-const WATCHERS: &str = r#"$(grep -lz '^--watch-rank' /proc/[0-9]*/cmdline 2>/dev/null | sed s/cmdline/environ/ |
-    xargs -r grep -lzx "HOME=$HOME" 2>/dev/null | cut -d/ -f3)"#;
+/// Fails if a watcher, or a probe of one, that was started in this sandbox stays.
+const NONE_LEFT: &str = r#"wait-until '[ -z "$(helpers)" ]'"#;
+/// Waits until the watcher of the rank that runs it has taken a sample.
+const SAMPLED: &str = "wait-until test -s log.$GPURUN_MY_LOCAL_RANK";
+/// A watcher reports what three samples in a row show. Before those, one may be under way and the next measures from that one.
+const ENOUGH_SAMPLES: usize = 5;
 
 /// The codes of gpurun's warnings in `output`.
 fn warnings(output: &str) -> String {
     spaced(output.split("warning [").skip(1).filter_map(|rest| rest.split(']').next()))
 }
 
-/// Runs `line`, whose program lasts until the file `enough` exists, and returns what it said. The watcher must warn of `code`
-/// once and of nothing else, or of nothing if that is empty. It gets four seconds, and on a busy machine up to a minute more.
-fn assert_warns(sandbox: &Sandbox, line: &str, code: &str) -> String {
-    let patience = if code.is_empty() { 0 } else { 600 };
+/// Lines of bash that wait until so many `ranks` have each made a file `ready.*`.
+fn until_ready(ranks: usize) -> String {
+    format!("wait-until '[ $(ls | grep -c ^ready) = {ranks} ]'")
+}
+
+/// Lines of bash that empty the logs of so many `ranks`, and wait until each holds so many `samples` again.
+fn until_sampled(ranks: usize, samples: usize) -> String {
+    format!(
+        r#"for ((rank = 0; rank < {ranks}; rank++)); do : >log.$rank; done
+        for ((rank = 0; rank < {ranks}; rank++)); do wait-until "[ \$(grep -c 'ended.:false' log.$rank) -ge {samples} ]"; done"#
+    )
+}
+
+/// Runs `line`, which starts so many `ranks` with [`WATCH`]. Each makes a file `ready.*` once it is at work, and goes on until
+/// the file `enough` exists. That is made once every watcher has had the time to judge its rank. Between them, they must have
+/// warned once of the `expected` code and of nothing else.
+#[track_caller]
+fn assert_warns(sandbox: &Sandbox, ranks: usize, line: &str, expected: Option<&str>) -> Ran {
+    let until_ready = until_ready(ranks);
+    let until_judged = until_sampled(ranks, ENOUGH_SAMPLES);
+    let until_warned = expected.map(|code| format!(r#"wait-until "grep -qF '[{code}]' said""#)).unwrap_or_default();
     let ran = sandbox.run(&format!(
-        "rm -f enough
-        (sleep 4; for _ in $(seq {patience}); do grep -qF '[{code}]' said && break; sleep 0.1; done; touch enough) &
-        trap 'cat said >&2' EXIT; ({line}) 2>said; {NONE_LEFT}"
+        "rm -f enough ready.* log.*
+        trap 'touch enough; cat said >&2' EXIT
+        ({line}) 2>said & job=$!
+        {until_ready}
+        {until_judged}
+        {until_warned}
+        [ $(helpers --watch-rank | wc -l) = {ranks} ]
+        touch enough
+        wait $job
+        {NONE_LEFT}"
     ));
     ran.ok();
-    assert_eq!(warnings(&ran.err), code, "{line}: {}", ran.err);
-    ran.err
+    assert_eq!(warnings(&ran.err), expected.unwrap_or_default(), "{line}: {}", ran.err);
+    ran
 }
 
 #[test]
 fn gromacs_draws_a_finding_only_when_it_pins() {
     require!(needs::two_cpus(), needs::programs("gmx mpirun.openmpi"));
     let sandbox = with_gromacs_input();
-    let run = |pin| {
-        let mdrun = format!(
-            "gmx -nobackup mdrun -ntmpi 1 -ntomp 1 -pin {pin} -nsteps -1 -maxh 0.0015 -s topol.tpr -deffnm out$GPURUN_MY_RANK"
-        );
-        let ran = sandbox
-            .script("md", &format!("exec {mdrun}"))
-            .run(&format!("{MPIRUN} -n 2 gpurun --sysroot t --silence gpu-idle --cores 1 {WATCH} -- ./md"));
-        ran.ok();
-        warnings(&ran.err)
-    };
-    assert_eq!([run("on"), run("off")], ["cores-left", ""]);
+    // GROMACS has pinned its threads when it logs its first step. Only a signal stops it early, and it then fails.
+    sandbox.script(
+        "md",
+        r#"set -e; name=pin-$1-$GPURUN_MY_RANK
+        gmx -nobackup mdrun -ntmpi 1 -ntomp 1 -pin $1 -nsteps -1 -maxh 0.2 -s topol.tpr -deffnm $name &
+        wait-until "grep -qs 'Started mdrun' $name.log"
+        touch ready.$$
+        wait-until test -e enough
+        kill -KILL $!"#,
+    );
+    for (pin, expected) in [("on", Some("cores-left")), ("off", None)] {
+        let line = format!("{MPIRUN} -n 2 gpurun --sysroot t --silence gpu-idle --cores 1 {WATCH} -- ./md {pin}");
+        assert_warns(&sandbox, 2, &line, expected);
+    }
 }
 
 #[test]
 fn lammps_draws_none() {
     require!(needs::two_cpus(), needs::programs("lmp mpirun.openmpi"));
     let sandbox = Sandbox::with_gpus();
-    sandbox.write("in.melt", format!("timer timeout 4 every 10\n{MELT}"));
-    let lmp = "lmp -in in.melt -var steps 100000000 -log none";
-    let ran = sandbox.run(&format!(
-        "{MPIRUN} -n 2 gpurun --sysroot t --silence gpu-idle --cores 1 {WATCH} --watch-log log -- {lmp}"
-    ));
-    assert_has(ran.ok(), &["2 MPI tasks"]);
-    assert!(warnings(&ran.err).is_empty() && sandbox.read("log").lines().count() > 8, "{}", ran.err);
+    // The first run is a short one. The reduction has both ranks halt at the same step of the second.
+    let until_enough = "shell touch ready.0 ready.1
+        variable seen atom is_file(enough)
+        compute seen all reduce max v_seen
+        variable enough equal c_seen
+        fix 2 all halt 10 v_enough > 0 error continue
+        run 100000000\n";
+    sandbox.write("in.melt", format!("{MELT}{until_enough}"));
+    let lmp = "lmp -in in.melt -var steps 10 -log none";
+    let line = format!("{MPIRUN} -n 2 gpurun --sysroot t --silence gpu-idle --cores 1 {WATCH} -- {lmp}");
+    assert_has(&assert_warns(&sandbox, 2, &line, None).out, &["2 MPI tasks", "Fix halt condition"]);
 }
 
 #[test]
 fn a_fault_of_every_rank_is_said_once_and_ends_nothing() {
     require!(needs::two_cpus(), needs::programs("mpirun.openmpi"));
     let sandbox = amd_node();
-    sandbox.script("idle", "until [ -e enough ]; do sleep 0.2; done");
-    for (rest, code) in [
-        ("-- env OMP_NUM_THREADS=6 ./use-gpu ./spin 90", "threads-crowded"),
-        ("-- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./idle", "gpu-other"),
-        ("--silence gpu-other -- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./idle", ""),
+    sandbox.script("idle", "touch ready.$$; exec wait-until test -e enough");
+    for (rest, expected) in [
+        ("-- env OMP_NUM_THREADS=6 ./use-gpu ./spin 600", Some("threads-crowded")),
+        ("-- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./idle", Some("gpu-other")),
+        ("--silence gpu-other -- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./idle", None),
     ] {
-        assert_warns(&sandbox, &format!("{MPIRUN} -n 2 gpurun --sysroot t --strict --cores 1 {WATCH} {rest}"), code);
+        let line = format!("{MPIRUN} -n 2 gpurun --sysroot t --strict --cores 1 {WATCH} {rest}");
+        assert_warns(&sandbox, 2, &line, expected);
     }
 }
 
@@ -83,40 +116,60 @@ fn a_fault_of_every_rank_is_said_once_and_ends_nothing() {
 fn pythons_children_inherit_the_mask_of_a_thread_that_openmp_pinned() {
     require!(needs::two_cpus(), needs::programs("python3"));
     let sandbox = Sandbox::new();
-    sandbox.write(
-        "load.py",
-        "import ctypes, os\nctypes.CDLL('libgomp.so.1')\nos.fork()\nos.fork()\nwhile not os.path.exists('enough'): pass",
-    );
+    let load = [
+        "import ctypes, os",
+        "ctypes.CDLL('libgomp.so.1')",
+        "os.fork()",
+        "os.fork()",
+        "open('ready.0', 'w')",
+        "while not os.path.exists('enough'): pass",
+    ];
+    sandbox.write("load.py", load.join("\n"));
     let line = format!("OMP_PROC_BIND=true gpurun --cores all {WATCH} -- python3 load.py");
-    assert_has(&assert_warns(&sandbox, &line, "threads-crowded"), &["4 busy threads", "OMP_PROC_BIND"]);
+    assert_has(&assert_warns(&sandbox, 1, &line, Some("threads-crowded")).err, &["4 busy threads", "OMP_PROC_BIND"]);
 }
 
 #[test]
 fn torchruns_watcher_takes_each_worker_for_a_rank() {
     require!(needs::two_cpus());
     let sandbox = amd_node();
-    let worker = "LOCAL_RANK=$r RANK=$r LOCAL_WORLD_SIZE=2 WORLD_SIZE=2 TORCHELASTIC_RUN_ID=x $PYTHON_EXEC -u";
-    sandbox
-        .script("torchrun", &format!("sleep 1; for r in 0 1; do {worker} & done; wait"))
-        .script("python", "ROCR_VISIBLE_DEVICES=$GPURUN_MY_GPU exec ./use-gpu sleep 3");
-    let ran = sandbox.run("PYTHON_EXEC=./python gpurun --sysroot t --watch-log log --watch-interval 0.5 -- ./torchrun x.py; gpurun audit log");
+    // The watcher logs nothing until there are workers, but it opens the energy counter after each sample. That is a pipe
+    // here, so opening its other end waits until the watcher has seen torchrun alone.
+    sandbox.run("mkdir -p t/sys/cray/pm_counters; mkfifo t/sys/cray/pm_counters/energy").ok();
+    sandbox.script(
+        "torchrun",
+        "set -e; timeout 100 sh -c ': >t/sys/cray/pm_counters/energy'
+        export LOCAL_WORLD_SIZE=2 WORLD_SIZE=2 TORCHELASTIC_RUN_ID=x
+        for r in 0 1; do LOCAL_RANK=$r RANK=$r $PYTHON_EXEC -u & done
+        wait",
+    );
+    sandbox.script("python", "ROCR_VISIBLE_DEVICES=$GPURUN_MY_GPU exec ./use-gpu ./idle");
+    sandbox.script("idle", "touch ready.$$; exec wait-until test -e enough");
+    let until_ready = until_ready(2);
+    // One watcher writes both workers' lines.
+    let lines = 2 * ENOUGH_SAMPLES;
+    let ran = sandbox.run(&format!(
+        r#"PYTHON_EXEC=./python gpurun --sysroot t {WATCH} -- ./torchrun x.py & job=$!
+        {until_ready}; touch log.0
+        wait-until "[ \$(wc -l <log.0) -ge $(($(wc -l <log.0) + {lines})) ]"
+        touch enough; wait $job; {NONE_LEFT}
+        gpurun audit log.0"#
+    ));
     assert_has(ran.quiet(), &["job x: 2 ranks on 1 node", "2 ranks: no findings"]);
 }
 
 #[test]
 fn a_rank_near_its_memory_limit_is_told() {
+    let Some(parent) = needs::memory_cgroup() else { return };
     let sandbox = amd_node();
-    let own = std::fs::read_to_string("/proc/self/cgroup").unwrap();
-    let parent = own.lines().find_map(|line| Some(format!("/sys/fs/cgroup/memory{}", line.split_once(":memory:")?.1)));
-    let Some(parent) = parent.filter(|parent| sandbox.run(&format!("test -w '{parent}'")).status == Some(0)) else {
-        return needs::skip("a version 1 memory cgroup that it may write to");
-    };
-    for (mebibytes, code) in [(370, "memory-low"), (100, "")] {
+    let cgroup = format!("'{parent}/gpurun-low-{}'", std::process::id());
+    for (mebibytes, expected) in [(370, Some("memory-low")), (100, None)] {
         let line = format!(
-            "c='{parent}'/gpurun-low-$$; mkdir $c; echo 400M >$c/memory.limit_in_bytes
-            (echo 0 >$c/cgroup.procs; exec gpurun --cores 1 {WATCH} -- ./spin 90 {mebibytes}); {NONE_LEFT}; rmdir $c"
+            "mkdir {cgroup}; echo 400M >{cgroup}/memory.limit_in_bytes
+            (echo 0 >{cgroup}/cgroup.procs; exec gpurun --cores 1 {WATCH} -- ./spin 600 {mebibytes})
+            wait-until \"! grep -q . {cgroup}/tasks\"; rmdir {cgroup}"
         );
-        assert_warns(&sandbox, &line, code);
+        assert_warns(&sandbox, 1, &line, expected);
     }
 }
 
@@ -126,34 +179,51 @@ fn the_program_keeps_its_pid_and_descriptors_and_has_no_child() {
     // The shell reads its signal masks itself, as it blocks all signals while it starts a child.
     sandbox.script(
         "look",
-        "echo $$; read -r children </proc/$$/task/$$/children; echo \"[$children]\"
-        while read -r line; do case $line in Sig[PBI]*) echo $line; esac; done </proc/$$/status; ls /proc/$$/fd; exit 7",
+        r#"echo $$; read -r children </proc/$$/task/$$/children; echo "[$children]"
+        while read -r line; do case $line in Sig[PBI]*) echo $line; esac; done </proc/$$/status
+        ls /proc/$$/fd
+        helpers --watch-rank >watchers
+        exit 7"#,
     );
-    let seen = |options| {
-        let ran = sandbox.run(&format!("exec 9</dev/null; trap '' USR1; gpurun {options} -- ./look >seen & wait $! || echo $?; sed s/^$!$/same/ seen"));
+    let seen = |options, watchers| {
+        let ran = sandbox.run(&format!(
+            "exec 9</dev/null; trap '' USR1
+            gpurun {options} -- ./look >seen &
+            wait $! || echo $?
+            sed s/^$!$/same/ seen"
+        ));
+        assert_eq!(sandbox.read("watchers").lines().count(), watchers);
         ran.quiet().to_owned()
     };
-    assert_eq!(seen("--watch"), seen(""));
-    assert!(seen("--watch").starts_with("7\nsame\n[]\n"));
-    let held = sandbox.run(&format!("exec 9>pmi; gpurun --watch -- sleep 3 >out & sleep 1; ls -l /proc/{WATCHERS}/fd"));
-    assert!(held.ok().contains("/dev/null") && !held.out.contains("pmi") && !held.out.contains("/out"), "{}", held.out);
+    let watched = seen("--watch", 1);
+    assert_eq!(watched, seen("", 0));
+    assert!(watched.starts_with("7\nsame\n[]\n"), "{watched}");
+
+    // A file that the watcher has open for a moment may be closed before it is read.
+    sandbox.script("list", "readlink /proc/$(helpers --watch-rank)/fd/* >held || true");
+    sandbox.run("exec 9>pmi; gpurun --watch -- ./list >out").quiet();
+    let held = sandbox.read("held");
+    assert!(held.contains("/dev/null") && !held.contains("/pmi") && !held.contains("/out"), "{held}");
 }
 
 #[test]
 fn a_watcher_that_dies_is_stopped_or_cannot_write_does_no_harm() {
-    let sandbox = Sandbox::new();
     for signal in ["KILL", "STOP"] {
+        let sandbox = Sandbox::new();
+        sandbox.script("job", &format!("set -e; {SAMPLED}; kill -{signal} $(helpers --watch-rank); echo done"));
         // `cat` ends only when the watcher has let go of the pipe.
-        let line = format!(
-            "gpurun --watch -- sh -c 'sleep 2; echo done' 2>&1 | timeout 60 cat & sleep 1; kill -{signal} {WATCHERS}; wait $!"
-        );
-        assert_eq!(sandbox.run(&line).quiet(), "done");
+        let ran = sandbox.run(&format!("set -o pipefail; gpurun {WATCH} -- ./job 2>&1 | timeout 100 cat"));
+        assert_eq!(ran.quiet(), "done");
     }
-    let full = sandbox.run("gpurun --strict --watch-log /dev/full --watch-interval 0.1 -- sleep 1");
-    assert_eq!((full.ok(), &*warnings(&full.err)), ("", "not-watched"));
+    let sandbox = Sandbox::new();
+    let job = "wait-until grep -q not-watched said";
+    let full = sandbox.run(&format!("gpurun --strict --watch-log /dev/full --watch-interval 0.1 -- {job} 2>said"));
+    assert_eq!(full.ok(), "");
+    assert_eq!(warnings(&sandbox.read("said")), "not-watched");
     if needs::root() {
         let first = sandbox.run("unshare -pf --mount-proc gpurun --strict --watch -- echo ran");
-        assert_eq!((first.ok(), &*warnings(&first.err)), ("ran", "not-watched"));
+        assert_eq!(first.ok(), "ran");
+        assert_eq!(warnings(&first.err), "not-watched");
     }
 }
 
@@ -162,19 +232,28 @@ fn the_watcher_ends_with_its_rank_while_nvml_hangs() {
     let sandbox = Sandbox::with_gpus();
     sandbox.run("mkdir lib").ok();
     sandbox.build("cc -shared -fPIC", "nvml", "lib/libnvidia-ml.so.1");
-    let line = "LD_LIBRARY_PATH=$PWD/lib NVML_HANGS=1 gpurun -q --sysroot t --watch --watch-interval 0.1 -- sleep 2 2>&1 | cat";
-    let probe = "for _ in {1..100}; do grep -qsa 'gpurun-probe.watch' /proc/[0-9]*/cmdline && break; sleep 0.02; done";
-    assert_eq!(sandbox.run(&format!("{line} & {probe}; wait $!; {NONE_LEFT}")).quiet(), "");
+    // The rank ends once the watcher's `gpurun-probe watch` has loaded NVML.
+    sandbox.script("job", "exec wait-until 'grep -qs libnvidia-ml /proc/$(helpers watch)/maps'");
+    let ran = sandbox.run(&format!(
+        "set -o pipefail; export LD_LIBRARY_PATH=$PWD/lib NVML_HANGS=1
+        gpurun -q --sysroot t --watch --watch-interval 0.1 -- ./job 2>&1 | timeout 100 cat
+        {NONE_LEFT}"
+    ));
+    assert_eq!(ran.quiet(), "");
 }
 
 #[test]
 fn a_site_turns_it_on_and_a_user_turns_it_off() {
     let sandbox = amd_node();
     sandbox.write("site.toml", "[placement]\nwatch = true\nwatch-interval = 0.3\ncores = 1");
-    for (options, code) in [("--as-default", "threads-crowded"), ("--watch=false", "")] {
-        let line = format!("OMP_NUM_THREADS=8 gpurun -p site.toml --silence too-many-threads {options} -- ./spin 90");
-        assert_warns(&sandbox, &line, code);
+    // A watcher is started before the program is.
+    for (options, watchers) in [("--as-default", 1), ("--watch=false", 0)] {
+        let ran = sandbox.run(&format!("gpurun -p site.toml {options} -- helpers --watch-rank; {NONE_LEFT}"));
+        assert_eq!(ran.quiet().lines().count(), watchers, "{options}");
     }
+    let line =
+        "OMP_NUM_THREADS=8 gpurun -p site.toml --silence too-many-threads --as-default --watch-log log.0 -- ./spin 600";
+    assert_warns(&sandbox, 1, line, Some("threads-crowded"));
     for options in ["--watch-interval 1", "--on-stall abort", "--stall-file out --watch-log ./out/log"] {
         assert_eq!(sandbox.run(&format!("gpurun {options} --dry-run --json")).plan().codes(), "options-conflict");
     }
@@ -183,44 +262,76 @@ fn a_site_turns_it_on_and_a_user_turns_it_off() {
 #[test]
 fn a_job_is_stalled_only_once_nothing_in_its_directory_changes() {
     let sandbox = Sandbox::new();
-    // The file's time is set back, as by a server with a wrong clock.
-    sandbox.script("job", "mkdir -p out/a; for i in $(seq 25); do echo $i >>out/a/b; touch -d 2001-01-01 out/a/b; sleep 0.1; done; echo stalls >&2; sleep 3");
-    let ran = sandbox.run("gpurun --stall-file out --stall-timeout 1.5 -- ./job");
-    ran.ok();
-    assert!(ran.err.starts_with("stalls\n") && warnings(&ran.err) == "stalled", "{}", ran.err);
-    assert_has(&ran.err, &["out has not changed for 1.5 s. rank 0: asleep."]);
-    let deaf = sandbox.run(
-        "gpurun --stall-file out --stall-timeout 0.5 --on-stall abort -- sh -c \"trap '' TERM; sleep 100\" || echo $?",
+    // It writes for longer than the timeout. The file's time is set back, as by a server with a wrong clock.
+    sandbox.script(
+        "job",
+        "mkdir -p out/a
+        for i in $(seq 25); do echo $i >>out/a/b; touch -d 2001-01-01 out/a/b; sleep 0.1; done
+        echo stalls >&2
+        exec sleep 600",
     );
-    assert_eq!(deaf.ok(), "137");
+    let ran = sandbox.run(
+        "gpurun --stall-file out --stall-timeout 1.5 -- ./job 2>said &
+        trap 'kill $!' EXIT
+        wait-until grep -q stalled said
+        kill -0 $!",
+    );
+    ran.quiet();
+    let said = sandbox.read("said");
+    assert!(said.starts_with("stalls\n"), "{said}");
+    assert_eq!(warnings(&said), "stalled");
+    assert_has(&said, &["out has not changed for 1.5 s. rank 0: asleep."]);
+}
+
+/// The guard gives it ten seconds.
+#[test]
+fn a_stalled_job_that_ignores_term_is_killed() {
+    let ran = Sandbox::new()
+        .run("trap '' TERM; gpurun --stall-file out --stall-timeout 0.5 --on-stall abort -- sleep 100 || echo $?");
+    assert_eq!(ran.ok(), "137");
 }
 
 /// Under each `launcher`, which starts two ranks of `mpi`: the status and the signals are the program's, a killed rank ends the
 /// job, and the stall guard ends a job of which one rank has stopped. `signal` sends USR1 to the job whose launcher is `$!`.
-pub(crate) fn assert_harmless_under(sandbox: &Sandbox, under: &str, launcher: &str, mpi: &str, signal: &str) {
+fn assert_harmless_under(sandbox: &Sandbox, under: &str, launcher: &str, mpi: &str, signal: &str) {
+    sandbox.script("fail", &format!("{SAMPLED} && exit 7"));
+    // Rank 1 is killed once both are watched. Rank 0 outlives it, unless the launcher ends the job.
+    sandbox.script(
+        "die",
+        r#"set -e; wait-until test -s log.0 -a -s log.1
+        if [ "$GPURUN_MY_RANK" = 1 ]; then echo $$ >victim; kill -KILL $$; fi
+        wait-until '[ -s victim ] && [ ! -e /proc/$(cat victim) ]'"#,
+    );
+    let afresh = "rm -f enough ready.* stopping.* log.* victim said";
     let watched = format!("{launcher} gpurun -q {WATCH}");
-    sandbox
-        .write("none-left", NONE_LEFT)
-        .script("die", r#"[ "$GPURUN_MY_RANK" = 0 ] || (sleep 1; kill -KILL $$) & exec "$@""#);
-    sandbox.script("ready", r#"(sleep 0.5; touch ready.$GPURUN_MY_RANK) & exec "$@""#);
-    let guarded = "gpurun --silence gpu-idle --stall-file progress --stall-timeout 6 --on-stall abort";
-    let lines = [
-        format!("{watched} -- sh -c 'sleep 1; exit 7'; echo status $?"),
-        format!(
-            "rm -f ready.*; {watched} -- ./ready ./spin 4 & until [ -e ready.0 -a -e ready.1 ]; do sleep 0.1; done; {signal}; wait $!"
-        ),
-        format!("! {watched} -- ./die sleep 3"),
-        format!("! STOPS=1 {launcher} {guarded} -- {mpi} 100"),
-        "bash -e none-left".into(),
-    ];
-    let outputs = run_lines(sandbox, under, &lines.each_ref().map(String::as_str));
+    let until_ready = until_ready(2);
+
+    let fails = format!("{afresh}; {watched} -- ./fail || echo status $?");
+    let is_signalled = format!(
+        "{afresh}; {watched} -- ./spin 600 >said &
+        {until_ready}; wait-until test -s log.0 -a -s log.1
+        {signal}
+        wait-until '[ $(grep -c USR1 said) -ge 2 ]'
+        {}
+        touch enough; wait $!; cat said",
+        until_sampled(2, 1)
+    );
+    let is_killed = format!("{afresh}; {watched} -- ./die || echo the job ended badly; test -s victim");
+    // The file keeps changing until the rank stops, however long the job takes to start.
+    let guarded = "gpurun --silence gpu-idle --stall-file progress --stall-timeout 3 --on-stall abort";
+    let stalls = format!(
+        "{afresh}; wait-until 'touch progress; ls | grep -q ^stopping' &
+        ! STOPS=1 {launcher} {guarded} -- {mpi} 600"
+    );
+    let outputs = run_lines(sandbox, under, &[&fails, &is_signalled, &is_killed, &stalls, NONE_LEFT]);
     assert_has(&outputs[0], &["status 7"]);
     assert_eq!(outputs[1].matches("got USR1").count(), 2, "{}", outputs[1]);
+    assert_has(&outputs[2], &["the job ended badly"]);
     assert_eq!(warnings(&outputs[3]), "stalled", "{}", outputs[3]);
     assert_has(&outputs[3], &["rank 0: spinning; rank 1: stopped"]);
 }
 
-pub(crate) fn with_mpi_programs() -> Sandbox {
+fn with_mpi_programs() -> Sandbox {
     let sandbox = Sandbox::with_gpus();
     sandbox.build("cc", "spin", "spin").build("mpicc.mpich -DWITH_MPI", "spin", "mpich");
     sandbox.build("mpicc.openmpi -DWITH_MPI", "spin", "openmpi");
@@ -228,11 +339,15 @@ pub(crate) fn with_mpi_programs() -> Sandbox {
 }
 
 #[test]
-fn under_open_mpi_and_hydra() {
+fn under_open_mpi() {
     require!(has_mpi());
-    let sandbox = with_mpi_programs();
-    assert_harmless_under(&sandbox, "", "mpirun.openmpi --bind-to none -n 2", "./openmpi", "kill -USR1 $!");
-    assert_harmless_under(&sandbox, "", "mpirun.mpich -n 2", "./mpich", "kill -USR1 $!");
+    assert_harmless_under(&with_mpi_programs(), "", "mpirun.openmpi --bind-to none -n 2", "./openmpi", "kill -USR1 $!");
+}
+
+#[test]
+fn under_hydra() {
+    require!(has_mpi());
+    assert_harmless_under(&with_mpi_programs(), "", "mpirun.mpich -n 2", "./mpich", "kill -USR1 $!");
 }
 
 #[test]
@@ -244,12 +359,10 @@ fn under_slurm() {
 
 #[test]
 fn under_flux() {
-    if !needs::is_installed("flux") {
-        return needs::skip("flux, which Debian does not package");
-    }
-    require!(has_mpi());
+    require!(needs::flux(), has_mpi());
     let sandbox = with_mpi_programs();
-    let (run, signal) = ("flux run -N1 -n2 --exclusive", "flux job kill -s USR1 $(flux job last)");
+    let run = "flux run -N1 -n2 --exclusive";
+    let signal = "flux job kill -s USR1 $(flux job last)";
     assert_harmless_under(&sandbox, &crate::flux::instance(&sandbox), run, "./mpich", signal);
 }
 
@@ -258,10 +371,29 @@ fn audit_sums_up_the_logs_of_a_real_job() {
     require!(needs::two_cpus(), needs::programs("mpirun.openmpi"));
     let sandbox = amd_node();
     Tree::at(sandbox.path("t")).file("sys/cray/pm_counters/energy", "1000 J 5 us");
-    sandbox.script("job", "if [ $GPURUN_MY_RANK = 1 ]; then sleep 1.5; echo 3601000 J >t/sys/cray/pm_counters/energy; else exec ./spin 5 200; fi");
+    // Rank 0 spins. Rank 1 is idle until its child is ended.
+    sandbox.script(
+        "job",
+        "if [ $GPURUN_MY_RANK = 0 ]; then exec ./spin 600 200; fi
+        sleep 600 & echo $! >idler
+        touch ready.$$; wait",
+    );
+    let until_ready = until_ready(2);
+    // The logs that are kept begin after the sample which measures the ranks' start.
+    let until_settled = until_sampled(2, 2);
+    let until_judged = until_sampled(2, ENOUGH_SAMPLES);
     let ran = sandbox.run(&format!(
-        "{MPIRUN} -n 2 gpurun --sysroot t --cores 1 --watch-interval 0.3 --watch-log 'log.{{rank}}' -- ./use-gpu ./job; {NONE_LEFT}
-        gpurun audit log.0 log.1"
+        r#"trap 'touch enough' EXIT
+        {MPIRUN} -n 2 gpurun --sysroot t --cores 1 {WATCH} -- ./use-gpu ./job & job=$!
+        {until_ready}
+        {until_settled}
+        {until_judged}
+        echo 3601000 J >new; mv new t/sys/cray/pm_counters/energy
+        kill $(cat idler)
+        wait-until grep -q ended.:true log.1
+        wait-until "[ \$(wc -l <log.0) -ge $(($(wc -l <log.0) + 2)) ]"
+        touch enough; wait $job; {NONE_LEFT}
+        gpurun audit log.0 log.1"#
     ));
     let expected = [
         "2 ranks on 1 node",
@@ -280,18 +412,21 @@ fn audit_sums_up_the_logs_of_a_real_job() {
 #[test]
 fn audit_names_the_ranks_and_nodes_that_stand_out() {
     let line = |rank: usize, time: usize| {
-        let (node, is_last) = (rank / 4, time == 20);
+        let node = rank / 4;
         let load = if node == 2 || rank == 17 { 5 } else { 90 };
-        let findings = if node == 3 && is_last { r#""gpu-other""# } else { "" };
+        let findings = if node == 3 && time == 20 { r#""gpu-other""# } else { "" };
         format!(
             r#"{{"record":"gpurun-usage","host":"n{node}","job":"7.0","rank":{rank},"local_rank":{},"pid":{rank},"time":{time},"interval":5,"cpus":8,"cpu_use":4,"memory":1000,"gpus":[{{"index":0,"load":{load},"memory":null}}],"energy":null,"findings":[{findings}],"ended":false}}"#,
             rank % 4
         ) + "\n"
     };
-    // Rank 6 was killed along with its watcher, and so has no final line.
-    let times =
-        |rank| [0, 5, 10, 15, 20].into_iter().take(if rank == 6 { 2 } else { 5 }).map(move |time| line(rank, time));
-    let ran = Sandbox::new().write("log", (0..24).flat_map(times).collect::<String>()).run("gpurun audit log");
+    let mut log = String::new();
+    for rank in 0..24 {
+        // Rank 6 was killed along with its watcher, and so has no final line.
+        let last_time = if rank == 6 { 5 } else { 20 };
+        log.extend((0..=last_time).step_by(5).map(|time| line(rank, time)));
+    }
+    let ran = Sandbox::new().write("log", log).run("gpurun audit log");
     let expected = [
         "24 ranks on 6 nodes, watched for 20 s",
         "far below the rest: all ranks on n2; rank 17 on n4",

@@ -40,6 +40,28 @@ pub(crate) fn hwloc() -> bool {
     that(cfg!(feature = "hwloc"), "--features hwloc")
 }
 
+/// Debian does not package Flux, so not even CI demands it.
+pub(crate) fn flux() -> bool {
+    let is_there = is_installed("flux");
+    if !is_there {
+        skip("flux, which Debian does not package");
+    }
+    is_there
+}
+
+/// The directory of this process's version 1 memory cgroup, if it may make others there. Not even CI demands it.
+pub(crate) fn memory_cgroup() -> Option<String> {
+    let own = std::fs::read_to_string("/proc/self/cgroup").unwrap();
+    if let Some((_, path)) = own.lines().find_map(|line| line.split_once(":memory:")) {
+        let directory = format!("/sys/fs/cgroup/memory{path}");
+        if run(&format!("test -w '{directory}'")).status == Some(0) {
+            return Some(directory);
+        }
+    }
+    skip("a version 1 memory cgroup that it may write to");
+    None
+}
+
 /// Dumps of real machines, which belong to other projects and are not in the repository.
 pub(crate) fn data() -> Option<PathBuf> {
     let folder = std::env::var_os("GPURUN_TEST_DATA").map(|folder| PathBuf::from(folder).canonicalize().unwrap());
