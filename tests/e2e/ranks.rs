@@ -11,7 +11,8 @@ use crate::support::{Ran, Sandbox, assert_has, items, our_cpus, spaced, text};
 /// A node of this machine's CPUs in two halves, each with an AMD GPU, and the programs `spin` and `use-gpu`. The latter runs
 /// its arguments with a queue and 2 GiB on the first GPU that it is shown, as ROCr would. KFD's ids are 100 and 101.
 pub(crate) fn amd_node() -> Sandbox {
-    let (sandbox, cpus) = (Sandbox::new(), our_cpus());
+    let sandbox = Sandbox::new();
+    let cpus = our_cpus();
     let middle = cpus[cpus.len() / 2];
     let mut tree = Tree::at(sandbox.path("t"));
     tree.cpus(&[middle, cpus[cpus.len() - 1] + 1 - middle], 0, 1).amd("01", 0, 1).amd("02", 1, 1);
@@ -30,17 +31,27 @@ pub(crate) fn amd_node() -> Sandbox {
     sandbox
 }
 
-/// Lines of bash that start `line` as each of a Slurm step's ranks, with `$r` its number, and look at that job.
-fn look_at(ranks: usize, line: &str, options: &str) -> String {
+/// `started PID` waits until that process has become `sleep`, or a `spin` that is at work.
+const STARTED: &str = r#"started() { wait-until "[ -e ready.$1 ] || grep -qx sleep /proc/$1/comm"; }"#;
+
+/// Lines of bash that start `line` as each of a Slurm step's ranks, and wait until they are at work. Their job is `$job`.
+/// The processes in `pids` are ended with the script.
+fn start(ranks: usize, line: &str) -> String {
+    let last = ranks - 1;
     format!(
-        r#"export GPURUN_SYSROOT=$PWD/t GPURUN_MEET=never; job=$$; pids=()
+        r#"{STARTED}; export GPURUN_SYSROOT=$PWD/t GPURUN_MEET=never; job=$$; pids=()
+        rm -f ready.*; trap 'kill ${{pids[@]}}; wait' EXIT
         for r in $(seq 0 {last}); do
             SLURM_JOB_ID=$job SLURM_STEP_ID=0 SLURM_LOCALID=$r SLURM_PROCID=$r SLURM_NODEID=0 SLURM_STEP_NUM_TASKS={ranks} \
-                SLURM_GTIDS=$(seq -s, 0 {last}) SLURM_CPUS_ON_NODE=$(nproc) r=$r {line} >/dev/null 2>&1 & pids+=($!)
+                SLURM_GTIDS=$(seq -s, 0 {last}) SLURM_CPUS_ON_NODE=$(nproc) {line} >/dev/null 2>&1 & pids+=($!)
         done
-        trap 'kill ${{pids[@]}}' EXIT; sleep 1.5; {options} gpurun ranks --job $job ${{AS:---json}}"#,
-        last = ranks - 1
+        for pid in ${{pids[@]}}; do started $pid; done"#
     )
+}
+
+/// The report, as JSON, on a job of so many `ranks` that each run `line`.
+fn look_at(sandbox: &Sandbox, ranks: usize, line: &str) -> Ran {
+    sandbox.run(&format!("{}\ngpurun ranks --job $job --json", start(ranks, line)))
 }
 
 fn codes(ran: &Ran) -> String {
@@ -53,35 +64,44 @@ fn column(report: &Value, pointer: &str) -> String {
     spaced(items(&report["ranks"]).map(|rank| text(rank.pointer(pointer).unwrap_or(&Value::Null))))
 }
 
-const ONE_THREAD: &str = "gpurun -q --cores 1 -- ./use-gpu ./spin 60";
-
 #[test]
 fn a_sound_job_is_shown_and_draws_no_finding() {
     require!(needs::two_cpus());
     let sandbox = amd_node();
-    let ran = sandbox.run(&look_at(2, ONE_THREAD, ""));
-    let columns = ["/rank", "/command", "/placed", "/busy_threads", "/gpus/0/index", "/gpus/0/load", "/gpus/0/memory"];
-    let expected = ["0 1", "spin 60 spin 60", "true true", "1 1", "0 1", "87 -", "2147483648 2147483648"];
-    assert_eq!((codes(&ran), columns.map(|it| column(&ran.json(), it))), (String::new(), expected.map(String::from)));
-    let table = sandbox.run(&look_at(2, "gpurun -q -- ./use-gpu sleep 60", "AS=--sysroot=t;"));
-    assert_has(table.quiet(), &["sleep 60", "0 (87 %, 2.0 GiB)", "2 ranks on ", ": no findings."]);
+    let ran = look_at(&sandbox, 2, "gpurun -q --cores 1 -- ./use-gpu ./spin 600");
+    assert_eq!(codes(&ran), "");
+    for (pointer, expected) in [
+        ("/rank", "0 1"),
+        ("/command", "spin 600 spin 600"),
+        ("/placed", "true true"),
+        ("/busy_threads", "1 1"),
+        ("/gpus/0/index", "0 1"),
+        ("/gpus/0/load", "87 -"),
+        ("/gpus/0/memory", "2147483648 2147483648"),
+    ] {
+        assert_eq!(column(&ran.json(), pointer), expected, "{pointer}");
+    }
+    let idle_job = start(2, "gpurun -q -- ./use-gpu sleep 600");
+    let table = sandbox.run(&format!("{idle_job}\ngpurun ranks --job $job --sysroot=t"));
+    assert_has(table.quiet(), &["sleep 600", "0 (87 %, 2.0 GiB)", "2 ranks on ", ": no findings."]);
 }
 
 #[test]
 fn each_fault_draws_its_finding_and_no_other() {
     require!(needs::two_cpus());
-    let (sandbox, cpus) = (amd_node(), our_cpus());
-    let first = cpus[0];
+    let sandbox = amd_node();
+    let first = our_cpus()[0];
     for (ranks, line, expected) in [
-        (2, format!("gpurun -q --cores 1 -- taskset -c {first} ./use-gpu ./spin 60"), "cores-left"),
-        (1, "gpurun -q --cores 1 -e OMP_NUM_THREADS=8 -- ./use-gpu ./spin 60".into(), "threads-crowded"),
-        (2, "gpurun -q -- env ROCR_VISIBLE_DEVICES=0 ./use-gpu sleep 60".into(), "gpu-other"),
+        (2, format!("gpurun -q --cores 1 -- taskset -c {first} ./use-gpu ./spin 600"), "cores-left"),
+        (1, "gpurun -q --cores 1 -e OMP_NUM_THREADS=8 -- ./use-gpu ./spin 600".into(), "threads-crowded"),
+        (2, "gpurun -q -- env ROCR_VISIBLE_DEVICES=0 ./use-gpu sleep 600".into(), "gpu-other"),
         // Without gpurun.
-        (2, format!("OMP_NUM_THREADS=1 taskset -c {first} ./spin 60"), "cores-shared"),
-        (2, "SLURM_GPUS_ON_NODE=2 ./use-gpu sleep 60".into(), "gpu-shared"),
-        (1, format!("OMP_NUM_THREADS=1 ROCR_VISIBLE_DEVICES=1 taskset -c {first} ./use-gpu ./spin 60"), "gpu-far"),
+        (2, format!("OMP_NUM_THREADS=1 taskset -c {first} ./spin 600"), "cores-shared"),
+        (2, "SLURM_GPUS_ON_NODE=2 ./use-gpu sleep 600".into(), "gpu-shared"),
+        (1, format!("OMP_NUM_THREADS=1 ROCR_VISIBLE_DEVICES=1 taskset -c {first} ./use-gpu ./spin 600"), "gpu-far"),
     ] {
-        let ran = sandbox.run(&format!("rm -rf t/sys/class/kfd/kfd/proc/[0-9]*\n{}", look_at(ranks, &line, "")));
+        sandbox.run("rm -rf t/sys/class/kfd/kfd/proc/[0-9]*").ok();
+        let ran = look_at(&sandbox, ranks, &line);
         assert_eq!(codes(&ran), expected, "{line}\n{}", ran.out);
     }
 }
@@ -89,8 +109,12 @@ fn each_fault_draws_its_finding_and_no_other() {
 #[test]
 fn another_jobs_process_on_the_gpu_is_named() {
     let sandbox = amd_node();
-    let stranger = "SLURM_JOB_ID=1 ROCR_VISIBLE_DEVICES=0 ./use-gpu sleep 9 & pids+=($!); sleep 0.5;";
-    let ran = sandbox.run(&look_at(1, "gpurun -q --gpu-map 0 -- ./use-gpu sleep 60", stranger));
+    let job = start(1, "gpurun -q --gpu-map 0 -- ./use-gpu sleep 600");
+    let ran = sandbox.run(&format!(
+        "{job}
+        SLURM_JOB_ID=1 ROCR_VISIBLE_DEVICES=0 ./use-gpu sleep 600 & pids+=($!); started $!
+        gpurun ranks --job $job --json"
+    ));
     assert_eq!(codes(&ran), "gpu-busy");
     assert_has(&ran.out, &["rank 0 shares GPU 0 with process", "(sleep)"]);
 }
@@ -100,12 +124,15 @@ fn after_the_grace_period_an_untouched_gpu_is_unused_unless_it_cannot_be_seen() 
     let sandbox = amd_node();
     let look = "gpurun ranks --json --pid $! --sysroot t";
     let ran = sandbox.run(&format!(
-        "gpurun -q --sysroot t -- sleep 60 & trap 'kill $!' EXIT; sleep 1; {look} >early; sleep 29; ! {look} >late
-        rm -r t/sys/class/kfd/kfd/proc; {look}"
+        r#"{STARTED}; gpurun -q --sysroot t -- sleep 600 & trap 'kill $!' EXIT; started $!
+        {look} >early
+        wait-until "{look} >late; [ \$? = 1 ]"
+        rm -r t/sys/class/kfd/kfd/proc; {look}"#
     ));
     assert_has(&sandbox.read("early"), &[r#""gpus":[]"#, r#""findings":[]"#]);
     assert_has(&sandbox.read("late"), &[r#""code":"gpu-unused""#]);
-    assert_eq!((codes(&ran), column(&ran.json(), "/gpus")), (String::new(), "-".into()));
+    assert_eq!(codes(&ran), "");
+    assert_eq!(column(&ran.json(), "/gpus"), "-");
 }
 
 #[test]
@@ -115,7 +142,8 @@ fn the_real_nvml_tells_who_is_on_which_gpu() {
     let on = |gpu: usize| {
         let file = format!("t/proc/driver/nvidia/gpus/{}/processes", bed.node.addresses[gpu]);
         bed.run(&format!(
-            "gpurun -q --gpu-map 5 -- sleep 60 & trap 'kill $!; rm {file}' EXIT; echo $! 3000000000 >{file}; sleep 1
+            "{STARTED}; gpurun -q --gpu-map 5 -- sleep 600 & trap 'kill $!; rm {file}' EXIT
+            echo $! 3000000000 >{file}; started $!
             gpurun ranks --json --pid $!"
         ))
     };
@@ -140,7 +168,7 @@ fn intels_fdinfo_is_counted_once_for_each_client() {
         .write("info/5", client("01", 7, 0, "0"))
         .write("info/6", client("02", 8, 900, "4 MiB"))
         .write("info/7", sandbox.read("info/6"));
-    let ran = sandbox.run("sleep 60 & trap 'kill $!' EXIT; mkdir -p t/proc/$!; mv info t/proc/$!/fdinfo; gpurun ranks --json --sysroot t --pid $!");
+    let ran = sandbox.run("sleep 600 & trap 'kill $!' EXIT; mkdir -p t/proc/$!; mv info t/proc/$!/fdinfo; gpurun ranks --json --sysroot t --pid $!");
     assert_eq!(column(&ran.json(), "/gpus"), r#"[{"index":1,"load":0,"memory":4194304}]"#);
 }
 
