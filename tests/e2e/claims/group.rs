@@ -7,7 +7,7 @@ use crate::runtimes::bed::{Bed, CUDA_535};
 use crate::runtimes::nodes;
 use crate::support::needs::{self, require};
 use crate::support::tree::Tree;
-use crate::support::{GPURUN, Sandbox, assert_has};
+use crate::support::{GPURUN, Sandbox, TOOLS, assert_has, numbers, our_cpus};
 
 /// Four AMD GPUs of 64 GiB, each with eight cores. KFD's ids are 100 to 103.
 fn with_memory() -> Sandbox {
@@ -32,7 +32,8 @@ const USES: &str = "export ROCR_VISIBLE_DEVICES=0; kfd=t/sys/class/kfd/kfd/proc
 /// `other COMMAND` runs it as another user.
 fn two_users() -> String {
     format!(
-        "cp '{GPURUN}' .; touch log; chmod -R a+rwX .; PATH=$PWD:$PATH; other() {{ exec setpriv --reuid 65534 \"$@\"; }}"
+        r#"cp '{GPURUN}' '{TOOLS}/wait-until' .; touch log; chmod -R a+rwX .; PATH=$PWD:$PATH
+        other() {{ exec setpriv --reuid 65534 "$@"; }}"#
     )
 }
 
@@ -56,14 +57,19 @@ fn claims_by_memory_share_a_gpu_and_count_what_is_used_or_promised_once() {
 #[test]
 fn their_cores_are_in_proportion() {
     require!(needs::two_cpus());
+    let ours = our_cpus();
+    let two_cpus = format!("{},{}", ours[0], ours[1]);
     let script = format!(
-        "{USES}; cpus() {{ taskset -c {} gpurun -q --claim-memory $1 --dry-run --json | grep -oP '\"cpus\":\"\\K[^\"]+' | head -1; }}
-        cpus 64G; cpus 1G; hold a --claim-memory 32G; started a >/dev/null; cpus 32G",
-        crate::support::spaced(&crate::support::our_cpus()[..2]).replace(' ', ",")
+        r#"{USES}
+        cpus() {{ taskset -c {two_cpus} gpurun -q --claim-memory $1 --dry-run --json | grep -oP '"cpus":"\K[^"]+' | head -1; }}
+        cpus 64G; cpus 1G
+        hold a --claim-memory 32G; started a >/dev/null; cpus 32G"#
     );
     let ran = run_in(&with_memory(), &script);
-    let [all, least, second] = ran.ok().lines().map(crate::support::numbers).collect::<Vec<_>>().try_into().unwrap();
-    assert_eq!((all.len(), least, second), (2, vec![all[0]], vec![all[1]]));
+    let [all, least, second] = ran.ok().lines().map(numbers).collect::<Vec<_>>().try_into().unwrap();
+    assert_eq!(all.len(), 2);
+    assert_eq!(least, [all[0]]);
+    assert_eq!(second, [all[1]]);
 }
 
 #[test]
@@ -89,26 +95,36 @@ fn a_claim_warns_of_a_stranger_and_a_lone_launch_avoids_claims() {
 
 #[test]
 fn no_task_is_refused_while_a_gpu_is_free() {
-    let task = "gpurun -q --claim --claim-timeout 0 -- sh -c 'echo $GPURUN_MY_GPU >>on; for _ in $(seq 300); do [ $(wc -l <on) = 4 ] && break; sleep 0.01; done'";
-    let rounds = format!(
-        "for _ in {{1..25}}; do rm -f on; for _ in 1 2 3 4; do {task} & done; wait; sort on | xargs; done | uniq -c | xargs"
-    );
-    assert_eq!(run(&rounds), "25 0 1 2 3");
+    let sandbox = Sandbox::with_gpus();
+    // Each task holds its GPU until the other three have theirs, or have been refused.
+    sandbox.script("task", "echo $GPURUN_MY_GPU >>on; wait-until '[ $(wc -l <on) = 4 ]'");
+    let rounds = "for _ in {1..25}; do
+            rm -f on
+            for _ in 1 2 3 4; do gpurun -q --claim --claim-timeout 0 -- ./task || echo refused >>on & done
+            wait; sort on | xargs
+        done";
+    assert_eq!(run_in(&sandbox, rounds).ok(), ["0 1 2 3"; 25].join("\n"));
 }
 
 #[test]
 fn a_waiter_says_why() {
-    let script = "hold a; started a >/dev/null; gpurun --claim --gpus-per-rank 4 -- true 2>big & big=$!; waiting 1
-        gpurun --claim -- true 2>small & until [ -s big -a -s small ]; do sleep 0.01; done; cat big; sed s/$big/BIG/ small";
+    let script = "hold a; started a >/dev/null
+        gpurun --claim --gpus-per-rank 4 -- true 2>big & big=$!; waiting 1
+        gpurun --claim -- true 2>small &
+        wait-until test -s big -a -s small
+        cat big; sed s/$big/BIG/ small";
     assert_has(&run(script), &["(needs 4, 3 free)", "(behind pid BIG)"]);
 }
 
 #[test]
 fn a_claim_outlasts_a_change_of_user_and_a_command_line_stays_text() {
     require!(needs::root(), needs::programs("setpriv"));
-    let script = "export CUDA_VISIBLE_DEVICES=0; gpurun -q --claim -- setpriv --reuid 65534 sh -c $'sleep 5; : \\e[2J' &
-        until [ $(stat -c %u /proc/$!) = 65534 ]; do sleep 0.01; done; gpurun -q --claim --claim-timeout 0 -- true 2>/dev/null || gpurun claims";
-    assert_has(&run(script), &["root", "sleep 5; : \u{fffd}[2J"]);
+    // The holder waits for a line that never comes.
+    let script = r#"export CUDA_VISIBLE_DEVICES=0; mkfifo pipe
+        gpurun -q --claim -- setpriv --reuid 65534 sh -c $'read line; : \e[2J' <>pipe &
+        wait-until "[ \$(stat -c %u /proc/$!) = 65534 ]"
+        gpurun -q --claim --claim-timeout 0 -- true 2>/dev/null || gpurun claims"#;
+    assert_has(&run(script), &["root", "read line; : \u{fffd}[2J"]);
 }
 
 #[test]
@@ -124,14 +140,15 @@ fn a_colleague_does_not_queue_behind_a_sweep_and_a_large_task_is_not_passed_for_
     );
     assert_eq!(run(&sweep), "1 colleague 2 3 4");
     // Root holds a GPU throughout, so the other user's tasks go first until root's is overdue. Each of them lasts until
-    // root's has woken, seen it and gone back to sleep, however busy the machine is. Root's looks at the board are
-    // slow, so the others are served in the middle of them.
+    // root's has woken, seen it and gone back to sleep, however busy the machine is. It must be found asleep three times,
+    // a while apart, as it also naps for 10 ms between looks. Its looks at the board are slow, so the others are served in
+    // the middle of them.
     let sandbox = Sandbox::with_gpus();
     sandbox.build("cc -shared -fPIC", "slow_listing", "slow_listing.so");
     let passed = format!(
         "{}; export CUDA_VISIBLE_DEVICES=0,1; hold a; started a >/dev/null; hold b; b=$!; started b >/dev/null
         LD_PRELOAD=$PWD/slow_listing.so {} & mine=$!; waiting 1
-        seen=\"for look in 1 2 3; do sleep 0.1; until grep -q State:.S /proc/$mine/status; do sleep 0.01; done; done\"
+        seen=\"for look in 1 2 3; do sleep 0.1; wait-until grep -q State:.S /proc/$mine/status; done\"
         for n in {{2..15}}; do other gpurun -q --claim -- sh -c \"echo theirs >>log; $seen\" & waiting $n; done
         kill $b; wait $mine; grep -n mine log",
         two_users(),
@@ -146,7 +163,11 @@ fn a_seeded_mix_of_all_kinds_of_claim_overfills_no_gpu_and_all_finish() {
     require!(needs::root(), needs::programs("setpriv mpirun.mpich"));
     let sandbox = with_memory();
     sandbox.script("task", "echo + $1 $GPURUN_MY_GPU >>log; sleep 0.0$2; echo - $1 $GPURUN_MY_GPU >>log");
-    sandbox.script("rank", "echo + 64 $GPURUN_MY_GPU >>log; touch $1.$PMI_RANK; until [ -e $1.0 -a -e $1.1 -a -e $1.2 ]; do sleep 0.01; done; echo - 64 $GPURUN_MY_GPU >>log");
+    sandbox.script(
+        "rank",
+        "echo + 64 $GPURUN_MY_GPU >>log; touch $1.$PMI_RANK
+        wait-until test -e $1.0 -a -e $1.1 -a -e $1.2; echo - 64 $GPURUN_MY_GPU >>log",
+    );
     sandbox.script("sweep", "for _ in 1 2 3; do gpurun -q --claim -- ./task 64 $1 & done; wait");
     let script = format!(
         r#"{}; RANDOM=7; export GPURUN_CLAIM_TIMEOUT=300 GPURUN_MEET_TIMEOUT=100; expected=0
@@ -175,5 +196,6 @@ fn a_seeded_mix_of_all_kinds_of_claim_overfills_no_gpu_and_all_finish() {
             most = most.max(*load);
         }
     }
-    assert_eq!((log.matches('+').count().to_string(), most, loads.len()), (expected.into(), 64, 4));
+    assert_eq!(log.matches('+').count().to_string(), expected);
+    assert_eq!((most, loads.len()), (64, 4));
 }

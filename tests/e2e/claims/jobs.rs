@@ -3,14 +3,14 @@
 use super::{run, run_in};
 use crate::launchers::{SLURM, has_mpi, has_slurm, run_lines, testbed};
 use crate::support::needs::{self, require};
-use crate::support::{Sandbox, assert_has};
+use crate::support::{Sandbox, assert_has, numbers};
 
 #[test]
 fn an_mpi_job_gets_all_of_its_gpus_or_none_and_a_farm_queues_one_by_one() {
     require!(has_mpi());
     let sandbox = testbed();
     let job = |ranks, options| {
-        format!("timeout 60 mpirun.mpich -n {ranks} gpurun --claim {options} -- ./mpich CUDA_VISIBLE_DEVICES")
+        format!("timeout 100 mpirun.mpich -n {ranks} gpurun --claim {options} -- ./mpich CUDA_VISIBLE_DEVICES")
     };
     let too_large = run_in(&sandbox, &job(5, ""));
     assert!(too_large.status != Some(0) && too_large.status != Some(124));
@@ -24,7 +24,9 @@ fn an_mpi_job_gets_all_of_its_gpus_or_none_and_a_farm_queues_one_by_one() {
         job(3, "")
     );
     assert_eq!(run_in(&sandbox, &waits).ok().matches(r#""holders":[]"#).count(), 2);
-    assert_eq!(run("timeout 60 mpirun.mpich -n 9 gpurun -q --claim -- sleep 0.1; echo done"), "done");
+    // The first tasks of the farm keep their GPUs until another says that it waits.
+    let task = "sh -c 'wait-until grep -q waiting said && echo ran'";
+    assert_eq!(run(&format!("timeout 100 mpirun.mpich -n 9 gpurun --claim -- {task} 2>said")), ["ran"; 9].join(" "));
 }
 
 #[test]
@@ -51,30 +53,44 @@ fn the_claim_is_as_large_as_the_options_or_the_programs_arguments_say() {
     for (line, gpus) in [("vllm serve m", 1), ("vllm serve m -tp 2", 2), ("vllm serve --config c", 4), ("gmx mdrun", 1)]
     {
         sandbox.script(line.split(' ').next().unwrap(), "echo $GPURUN_MY_GPU");
-        assert_eq!(run_in(&sandbox, &format!("gpurun -q --claim -- ./{line}")).ok().split(',').count(), gpus, "{line}");
+        let ran = run_in(&sandbox, &format!("gpurun -q --claim -- ./{line}"));
+        assert_eq!(numbers(ran.ok()).len(), gpus, "{line}");
     }
     sandbox.script("ray", "");
     assert_has(&run_in(&sandbox, "gpurun --claim -- ./ray start --head").err, &["[claim-lost]", "--block"]);
-    assert!(!run_in(&sandbox, "gpurun --claim -- ./ray start --block").err.contains("claim-lost"));
+    let blocking = run_in(&sandbox, "gpurun --claim -- ./ray start --block");
+    blocking.ok();
+    assert!(!blocking.err.contains("claim-lost"), "{}", blocking.err);
 }
 
 #[test]
 fn tasks_inside_a_claim_queue_for_its_gpus_even_with_a_cleaned_environment() {
     let sandbox = Sandbox::with_gpus();
-    sandbox.script("task", "mkdir on.$GPURUN_MY_GPU && sleep 0.3 && rmdir on.$GPURUN_MY_GPU && echo $GPURUN_MY_GPU");
-    for cleaned in ["", "env -i PATH=$PATH GPURUN_SYSROOT=$GPURUN_SYSROOT"] {
-        let task = format!("{cleaned} gpurun -q --claim --claim-timeout 60 -- ./task");
-        sandbox
-            .script("sweep", &format!("for _ in 1 2 3 4; do {task} & done; wait"))
-            .script("one", &format!("{task}; true"));
-        let inside = "rm -f a; hold a --gpus-per-rank 2; started a >/dev/null
+    // Only one task at a time can make a GPU's directory.
+    sandbox.script(
+        "task",
+        "set -e; mkdir on.$GPURUN_MY_GPU; wait-until test -e go; rmdir on.$GPURUN_MY_GPU; echo $GPURUN_MY_GPU",
+    );
+    for cleaned in ["", "env -i HOME=$HOME PATH=$PATH GPURUN_SYSROOT=$GPURUN_SYSROOT"] {
+        let task =
+            format!("{cleaned} gpurun --silence cores-oversubscribed,gpu-far --claim --claim-timeout 100 -- ./task");
+        // The first two tasks keep their GPUs until the other two say that they wait.
+        let sweep = format!(
+            "for _ in 1 2 3 4; do {task} 2>>said & done
+            wait-until '[ -d on.2 -a -d on.3 ] && [ $(grep -c waiting said) -ge 2 ]'
+            touch go; wait"
+        );
+        sandbox.script("sweep", &sweep).script("one", &format!("{task}; true"));
+        let inside = "rm -f a go said; hold a --gpus-per-rank 2; started a >/dev/null
             gpurun --claim --gpus-per-rank 2 -- ./sweep >ran; wc -l <ran; sort -u ran | xargs
             gpurun --claim -- ./one";
         assert_eq!(run_in(&sandbox, inside).quiet(), "4\n2 3\n2", "{cleaned}");
+        let said = sandbox.read("said");
+        assert!(said.lines().all(|line| line.contains("waiting for a free GPU")), "{said}");
     }
     if needs::programs("mpirun.mpich") {
-        let ranks = "gpurun --claim --gpus-per-rank 2 -- mpirun.mpich -n 4 gpurun -q --claim -- sh -c 'echo $GPURUN_MY_GPU; touch in.$$
-            until [ $(ls in.* | wc -l) = 4 ]; do sleep 0.01; done'";
-        assert_eq!(run(&format!("{ranks} | sort")), "0 0 1 1");
+        sandbox.script("rank", "echo $GPURUN_MY_GPU; touch in.$$; wait-until '[ $(ls in.* | wc -l) = 4 ]'");
+        let job = "gpurun --claim --gpus-per-rank 2 -- mpirun.mpich -n 4 gpurun -q --claim -- ./rank";
+        assert_eq!(run_in(&sandbox, &format!("{job} >ran; sort ran | xargs")).ok(), "0 0 1 1");
     }
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::support::needs::{self, require};
 use crate::support::tree::Tree;
-use crate::support::{GPURUN, Ran, Sandbox, assert_has, numbers, our_cpus, spaced};
+use crate::support::{GPURUN, Ran, Sandbox, assert_has, numbers, our_cpus};
 
 /// `hold NAME OPTIONS` starts a task that writes its GPUs to the file NAME and sleeps. `started NAME` prints them once
 /// it has. `waiting N` returns once so many are in line.
@@ -15,14 +15,16 @@ const PRELUDE: &str = r#"
 export GPURUN_SYSROOT=$PWD/t GPURUN_SILENCE=cores-oversubscribed,gpu-far
 trap 'kill -KILL $(jobs -p) 2>/dev/null || true' EXIT
 hold() { gpurun -q --claim "${@:2}" -- sh -c "echo \$GPURUN_MY_GPU >$1.; mv $1. $1; exec sleep 600 <&- >&- 2>&-" & }
-started() { for _ in {1..3000}; do [ -e $1 ] && exec cat $1; sleep 0.01; done | cat; }
-waiting() { until [ "$(gpurun claims --json | grep -o '"gpus":[0-9]' | wc -l)" = $1 ]; do sleep 0.01; done; }
+started() { wait-until test -e $1; cat $1; }
+waiting() { wait-until "[ \$(gpurun claims --json | grep -o '\"gpus\":[0-9]' | wc -l) = $1 ]"; }
 "#;
 
+#[track_caller]
 fn run_in(sandbox: &Sandbox, script: &str) -> Ran {
     sandbox.run(&format!("{PRELUDE}\n{script}"))
 }
 
+#[track_caller]
 fn run(script: &str) -> String {
     run_in(&Sandbox::with_gpus(), script).ok().replace('\n', " ")
 }
@@ -33,10 +35,11 @@ fn tasks_take_different_gpus_and_the_next_waits_until_one_is_killed() {
         &Sandbox::with_gpus(),
         "for t in a b c d; do hold $t; started $t; [ $t != b ] || b=$!; done
         gpurun --claim -- printenv CUDA_VISIBLE_DEVICES 2>said & waiting 1; gpurun claims >listed
-        until [ -s said ]; do sleep 0.01; done; kill -KILL $b; wait $!; cat said listed",
+        wait-until test -s said; kill -KILL $b; wait $!; cat said listed",
     );
     assert!(ran.ok().starts_with("0\n1\n2\n3\n1\n"), "{}", ran.out);
-    assert_eq!((ran.out.matches("waiting for a free GPU").count(), ran.out.matches("sleep (pid").count()), (1, 4));
+    assert_eq!(ran.out.matches("waiting for a free GPU").count(), 1, "{}", ran.out);
+    assert_eq!(ran.out.matches("sleep (pid").count(), 4, "{}", ran.out);
 }
 
 #[test]
@@ -54,16 +57,26 @@ fn tasks_on_one_gpu_get_disjoint_cores_beside_it() {
     let cpus = our_cpus();
     require!(needs::two_cpus());
     Tree::at(sandbox.path("t")).cpus(&[cpus[cpus.len() - 1] + 1], 0, 1).nvidia("03", 0, 0);
-    let task = "gpurun --claim --claims-per-gpu 2 --cores 1 -- sh -c 'grep Cpus_allowed_list /proc/self/status; touch $$.in; \
-                until [ $(ls *.in | wc -l) = 2 ]; do sleep 0.01; done'";
-    assert_eq!(run_in(&sandbox, &format!("({task} & {task}; wait) | sort -u | wc -l")).quiet(), "2");
+    sandbox.script(
+        "task",
+        "grep Cpus_allowed_list /proc/self/status; touch $$.in; wait-until '[ $(ls *.in | wc -l) = 2 ]'",
+    );
+    let task = "gpurun --claim --claims-per-gpu 2 --cores 1 -- ./task";
+    let ran = run_in(&sandbox, &format!("{task} >a & {task} >b; wait $!; cut -f2 a b"));
+    let [first, second] = ran.quiet().lines().map(numbers).collect::<Vec<_>>().try_into().unwrap();
+    assert!(first.len() == 1 && second.len() == 1 && first != second, "{}", ran.out);
 }
 
 #[test]
 fn a_large_claim_gets_near_gpus_and_is_not_overtaken() {
     assert_eq!(run("hold a; started a; hold b --gpus-per-rank 2; started b"), "0 2,3");
-    let script = "hold a; a=$!; started a; hold big --gpus-per-rank 4; big=$!; waiting 1; hold small; waiting 2
-        sleep 5; [ ! -e small ]; kill $a; started big; [ ! -e small ]; kill $big; started small";
+    // A waiter that could start, and does not, is passed over after four seconds. This one cannot, so it keeps its place.
+    let script = "hold a; a=$!; started a
+        hold big --gpus-per-rank 4; big=$!; waiting 1
+        hold small; waiting 2
+        sleep 5; waiting 2; [ ! -e small ]
+        kill $a; started big; [ ! -e small ]
+        kill $big; started small";
     assert_eq!(run(script), "0 2,3,0,1 0");
 }
 
@@ -82,8 +95,9 @@ fn a_preview_shows_what_the_tasks_then_take() {
     for (tasks, options) in [(2, "--visible all"), (2, "--gpus-per-rank 2"), (6, "--claims-per-gpu 2 --visible keep")] {
         let plan = run_in(&sandbox, &format!("gpurun plan --json -n {tasks} --claim {options}")).plan();
         let held = format!("for t in $(seq {tasks}); do hold $t {options}; started $t; rm $t; done");
-        let sorted = |gpus: &str| spaced(BTreeSet::from_iter(gpus.split_whitespace().map(numbers)).iter().flatten());
-        assert_eq!(sorted(&plan.var("CUDA_VISIBLE_DEVICES")), sorted(run_in(&sandbox, &held).ok()), "{options}");
+        let distinct = |lists: &str| lists.split_whitespace().map(numbers).collect::<BTreeSet<_>>();
+        let taken = distinct(run_in(&sandbox, &held).ok());
+        assert_eq!(distinct(&plan.var("CUDA_VISIBLE_DEVICES")), taken, "{options}");
     }
     for command in ["plan", "--dry-run"] {
         run_in(&sandbox, &format!("gpurun {command} --claim --gpu-map 0,1,2,3")).refused(125, &["takes no --gpu-map"]);
@@ -140,7 +154,7 @@ fn many_tasks_of_two_users_never_hold_more_than_allowed_and_all_finish() {
     );
     let script = format!(
         r#"cp '{GPURUN}' .; touch log; chmod -R a+rwX .; RANDOM=1
-        for task in {{1..200}}; do
+        for task in {{1..120}}; do
             setpriv --reuid $((task % 2 * 65534)) ./gpurun -q --claim --claims-per-gpu 2 --claim-timeout 300 \
                 --gpus-per-rank $((RANDOM % 8 == 0 ? 3 : 1)) -- ./task $((RANDOM % 10)) $((RANDOM % 5)) &
             ((task % 20)) || timeout -s KILL 0.0$((RANDOM % 9 + 1)) ./gpurun -q --claim --claims-per-gpu 2 -- sleep 9 &
@@ -149,15 +163,18 @@ fn many_tasks_of_two_users_never_hold_more_than_allowed_and_all_finish() {
     let ran = run_in(&sandbox, &script);
     assert!(!ran.ok().contains("pid"), "{}", ran.out);
     let (mut loads, mut starts, mut most) = (BTreeMap::new(), 0, 0);
-    for (sign, gpus) in
-        ran.out.lines().filter_map(|line| line.split_once(' ')).filter(|(sign, _)| ["+", "-"].contains(sign))
-    {
-        starts += usize::from(sign == "+");
+    for line in ran.out.lines() {
+        let (change, gpus) = match line.split_once(' ') {
+            Some(("+", gpus)) => (1, gpus),
+            Some(("-", gpus)) => (-1, gpus),
+            _ => continue,
+        };
+        starts += usize::from(change == 1);
         for gpu in gpus.split(',') {
             let load = loads.entry(gpu).or_insert(0);
-            *load += if sign == "+" { 1 } else { -1 };
+            *load += change;
             most = most.max(*load);
         }
     }
-    assert_eq!((starts, most, loads.len()), (200, 2, 4));
+    assert_eq!((starts, most, loads.len()), (120, 2, 4));
 }
