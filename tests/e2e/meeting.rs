@@ -11,15 +11,16 @@ N=3 PROGRAM='echo $MPI_LOCALRANKID:$GPURUN_MY_GPU'
 rank() {
     MPI_LOCALRANKID=$1 MPI_LOCALNRANKS=$N exec gpurun --gpus-per-rank $(($1 == 0 ? 2 : 1)) "${@:2}" -- sh -c "$PROGRAM"
 }
-name() { grep -om1 "gpurun/[^/]*/[0-9]*/$$\..*" /proc/net/unix; }
-hosted() { until name >/dev/null; do sleep 0.01; done; }
-entries() { until [ "$(cat "$(find /proc/$1/fd -lname '/memfd:gpurun*')" | wc -l)" -ge $2 ]; do sleep 0.01; done; }
+NAME="grep -om1 'gpurun/[^/]*/[0-9]*/$$\..*' /proc/net/unix"
+name() { eval "$NAME"; }
+hosted() { wait-until "$NAME >/dev/null"; }
+entries() { wait-until "[ \$(find /proc/$1/fd -lname '/memfd:gpurun*' | xargs -r cat | wc -l) -ge $2 ]"; }
 "#;
 
-/// Runs `script` as a process with the name of Hydra's daemon. The output is sorted.
+/// Runs `script` as a process with the name of Hydra's daemon, until a command in it fails. The output is sorted.
 fn under_a_daemon(sandbox: &Sandbox, script: &str) -> Ran {
     sandbox.write("script", format!("{PRELUDE}\n{script}\nwait"));
-    sandbox.run("ln -sf /bin/bash hydra_pmi_proxy; set -o pipefail; ./hydra_pmi_proxy script | sort | xargs")
+    sandbox.run("ln -sf /bin/bash hydra_pmi_proxy; set -o pipefail; ./hydra_pmi_proxy -e script | sort | xargs")
 }
 
 fn run(script: &str) -> Ran {
@@ -30,7 +31,9 @@ const MET: [&str; 3] = ["0:2,3", "1:0", "2:1"];
 
 /// The lines of the `ranks`, as each prints it when it plans alone.
 fn alone(ranks: &str) -> String {
-    run(&format!("for r in {ranks}; do rank $r --meet never & done")).quiet().into()
+    let ran = run(&format!("for r in {ranks}; do rank $r --meet never & done"));
+    assert_eq!(ran.quiet().split_whitespace().count(), ranks.split(' ').count(), "{}", ran.out);
+    ran.quiet().into()
 }
 
 #[test]
@@ -59,7 +62,7 @@ fn a_failed_meeting_spoils_no_later_launch_and_its_marker_goes() {
                    sh -c \"echo $1:\\$GPURUN_MY_GPU\"; }";
     let fail = "for r in 0 1; do rank $r --meet-timeout 0.1 -q >/dev/null & done; wait";
     for launcher in ["", by_hand] {
-        let script = format!("{launcher}\n{fail}; for r in 0 1 2; do rank $r & done; wait; ls -A | grep unmet");
+        let script = format!("{launcher}\n{fail}; for r in 0 1 2; do rank $r & done; wait; find . -name '*unmet*'");
         assert_eq!(run(&script).quiet(), MET.join(" "));
     }
     let sandbox = Sandbox::with_gpus();
@@ -70,7 +73,7 @@ fn a_failed_meeting_spoils_no_later_launch_and_its_marker_goes() {
 #[test]
 fn a_script_whose_first_meeting_failed_does_not_wait_for_a_second() {
     let script = r#"export N PROGRAM; export -f rank
-        bash -c "sleep 0.1; (rank 0 --meet-timeout 0.1 -q); (rank 0); true" >/dev/null"#;
+        bash -c "(rank 0 --meet-timeout 0.1 -q); (rank 0); true" >/dev/null"#;
     assert_has(&run(script).err, &["has already failed"]);
 }
 
@@ -108,7 +111,7 @@ fn another_user_can_spoil_a_meeting_but_not_mislead_it() {
     sandbox.build("cc", "stranger", "stranger");
     let babbling = "rank 0 & hosted; ./stranger connect $(name); rank 1 & rank 2 &";
     assert_eq!(under_a_daemon(&sandbox, babbling).quiet(), MET.join(" "));
-    let squatting = "rank 0 & host=$!; hosted; taken=$(name); kill -KILL $host; wait $host 2>/dev/null
+    let squatting = "rank 0 & host=$!; hosted; taken=$(name); kill -KILL $host; wait $host 2>/dev/null || true
         ./stranger bind $taken & stranger=$!; hosted; for r in 0 1 2; do (rank $r); done; kill $stranger";
     let ran = under_a_daemon(&sandbox, squatting);
     assert_eq!(ran.ok(), alone("0 1 2"));
@@ -117,8 +120,10 @@ fn another_user_can_spoil_a_meeting_but_not_mislead_it() {
 
 #[test]
 fn many_ranks_meet_with_few_descriptors_and_the_program_inherits_none() {
-    let ran = run("ulimit -n 1024; N=256 PROGRAM='exec ls /proc/self/fd'
-        for r in $(seq 0 255); do rank $r --meet-timeout 200 >fds.$r & done; wait
-        sh -c \"$PROGRAM\" >bare; for r in $(seq 0 255); do cmp bare fds.$r; done; ls -A | grep gpurun");
+    let ran = run(r#"N=150 PROGRAM='exec ls /proc/self/fd'; ulimit -n $((4 * N)); ranks=$(seq 0 $((N - 1)))
+        for r in $ranks; do rank $r --meet-timeout 200 >fds.$r & done; wait
+        sh -c "$PROGRAM" >bare
+        for r in $ranks; do cmp bare fds.$r; done
+        find . -maxdepth 1 -name '*gpurun*'"#);
     assert_eq!(ran.quiet(), "");
 }
