@@ -4,21 +4,27 @@ use crate::launchers::{SLURM, has_mpi, has_slurm, run_lines};
 use crate::support::needs::{self, require};
 use crate::support::{Sandbox, assert_has, records, run};
 
-/// Says whether the rank finds its daemon, and then sleeps for `$1` seconds. The daemon takes one question at a time.
+/// Says whether the rank finds its daemon, which takes one question at a time. `client N` then stays until N clients have said
+/// so, and `client stay` until it is killed.
 pub(crate) const CLIENT: &str = r#"
 children=$(cat /proc/$$/task/*/children | wc -w)
 answer=$(echo get_default_active_thread_percentage | flock "${CUDA_MPS_PIPE_DIRECTORY:-.}/turn" nvidia-cuda-mps-control)
 echo "client answer=$answer directory=$CUDA_MPS_PIPE_DIRECTORY mode=$(stat -c %a "$CUDA_MPS_PIPE_DIRECTORY") \
 gpus=$CUDA_VISIBLE_DEVICES pid=$$ children=$children"
-exec sleep "${1:-0}""#;
+[ "${1:-}" != stay ] || exec sleep 600
+touch answered.$$
+exec wait-until "[ \$(ls answered.* | wc -l) -ge ${1:-1} ]""#;
 
-/// Waits for the daemons of `$TMPDIR` to go, and names what stays.
+/// Waits for the daemons of `$TMPDIR` to go, and names what stays. The next clients are counted from none.
 pub(crate) const LEFT: &str = r#"
-left() { ls "$TMPDIR" | grep gpurun-mps; grep -ls "CUDA_MPS_LOG_DIRECTORY=$TMPDIR" /proc/[0-9]*/environ; }
-for _ in $(seq 100); do [ -z "$(left)" ] && break; sleep 0.1; done; echo "left=$(left | xargs)""#;
+rm -f answered.*
+left='ls "$TMPDIR" | grep gpurun-mps; grep -ls "CUDA_MPS_LOG_DIRECTORY=$TMPDIR" /proc/[0-9]*/environ'
+wait-until "[ -z \"\$($left)\" ]"
+echo "left=$(eval "$left" | xargs)""#;
 
 fn testbed() -> Option<Sandbox> {
-    let (path, sandbox) = (needs::mps()?, Sandbox::with_gpus());
+    let path = needs::mps()?;
+    let sandbox = Sandbox::with_gpus();
     sandbox.script("client", CLIENT).script("left", LEFT);
     sandbox.write(
         "mps.env",
@@ -31,10 +37,10 @@ fn testbed() -> Option<Sandbox> {
 #[track_caller]
 pub(crate) fn assert_served(output: &str, ranks: usize, daemons: usize) {
     let clients = records(output, "client ");
-    assert!(
-        clients.iter().all(|it| (it["answer"], it["mode"]) == ("100.0", "700") && it["gpus"].starts_with("GPU-")),
-        "{output}"
-    );
+    for client in &clients {
+        assert_eq!((client["answer"], client["mode"]), ("100.0", "700"), "{output}");
+        assert!(client["gpus"].starts_with("GPU-"), "{output}");
+    }
     let directories: std::collections::BTreeSet<_> = clients.iter().map(|it| it["directory"]).collect();
     assert_eq!((clients.len(), directories.len()), (ranks, daemons), "{output}");
     assert!(output.contains("left=\n"), "{output}");
@@ -50,8 +56,8 @@ fn under_hydra_in_each_visibility_and_for_two_jobs_at_once() {
         format!("{}; ./left", job("--visible all")),
         format!("{}; ./left", job("--visible first")),
         format!("{}; ./left", job("--visible keep")),
-        format!("{0} 2 & {0} 2; wait; ./left", job("")),
-        "seq 8 | xargs -P8 -I_ gpurun --claim --claims-per-gpu 2 --mps -- ./client 2; ./left".into(),
+        format!("{0} 16 & {0} 16; wait $!; ./left", job("")),
+        "seq 8 | xargs -P8 -I_ gpurun --claim --claims-per-gpu 2 --mps -- ./client 8; ./left".into(),
     ];
     let outputs = run_lines(&sandbox, "", &lines.each_ref().map(String::as_str));
     for (output, (ranks, daemons)) in outputs.iter().zip([(8, 4), (8, 1), (8, 1), (8, 1), (16, 8), (8, 4)]) {
@@ -67,7 +73,9 @@ fn under_hydra_in_each_visibility_and_for_two_jobs_at_once() {
 /// Runs `job`, whose program is `./client`, until all of its ranks have found their daemon. Then `how` ends them.
 fn ended_by(job: &str, ranks: usize, how: &str) -> String {
     format!(
-        "rm -f out; {job} 100 >out 2>&1 & until [ $(grep -sc ^client out) = {ranks} ] 2>/dev/null; do sleep 0.1; done; {how}; wait; cat out; ./left"
+        ": >out; {job} stay >>out 2>&1 &
+        wait-until '[ $(grep -c ^client out) = {ranks} ]'
+        {how}; wait; cat out; ./left"
     )
 }
 
@@ -89,13 +97,13 @@ fn under_slurm_nothing_is_left_however_the_ranks_end() {
     let Some(sandbox) = testbed() else { return };
     let job = "srun -N2 --ntasks-per-node=8 --gres=gpu:4 gpurun --mps -- ./client";
     let lines = [
-        format!(". ./mps.env; {job} 1; ./left"),
+        format!(". ./mps.env; {job} 16; ./left"),
         ended_by(job, 16, "scancel --user root"),
         ended_by(job, 16, KILL_EVERY_RANK),
     ];
-    run_lines(&sandbox, SLURM, &lines.each_ref().map(String::as_str))
-        .iter()
-        .for_each(|output| assert_served(output, 16, 8));
+    for output in run_lines(&sandbox, SLURM, &lines.each_ref().map(String::as_str)) {
+        assert_served(&output, 16, 8);
+    }
 }
 
 #[test]
@@ -134,8 +142,13 @@ fn a_daemon_serves_one_step_and_one_that_died_is_replaced() {
     sandbox.script("own-tmp", r#"mkdir -p $PMI_RANK; TMPDIR=$PWD/$PMI_RANK exec "$@""#);
     let lines = [
         format!(". ./mps.env; for step in 0 1; do SLURM_JOB_ID=7 SLURM_STEP_ID=$step {task} 2 & done; wait; ./left"),
-        format!("{task} 4 >out & until [ -s out ]; do sleep 0.1; done; kill -KILL {daemon}; sleep 0.2; {task}; wait; ./left"),
-        "mpirun.mpich -n 8 ./own-tmp gpurun --mps -- ./client 2; ./left; ls ? | grep gpurun-mps | sed s/^/stays/".into(),
+        format!(
+            r#"{task} 2 >out & wait-until test -s out
+            daemon={daemon}; kill -KILL $daemon
+            wait-until "! grep -qs 'State:.[^Z]' /proc/$daemon/status"
+            {task} 2; wait $!; ./left"#
+        ),
+        "mpirun.mpich -n 8 ./own-tmp gpurun --mps -- ./client 8; ./left; find ? -name 'gpurun-mps*' -printf 'stays %p'".into(),
         "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=100 CUDA_MPS_PROTOCOL_VERSION=3 mpirun.mpich -n 8 gpurun --mps -- ./client; ./left".into(),
     ];
     let outputs = run_lines(&sandbox, "", &lines.each_ref().map(String::as_str));
@@ -154,7 +167,7 @@ fn only_a_living_daemon_at_nvidias_default_place_is_taken_for_one() {
         r#"list() { CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50 gpurun -q -- printenv CUDA_VISIBLE_DEVICES; }
         mount -t tmpfs none /tmp/nvidia-mps; list
         CUDA_MPS_LOG_DIRECTORY=$PWD nvidia-cuda-mps-control -f >/dev/null 2>&1 &
-        until echo get_server_list | nvidia-cuda-mps-control 2>/dev/null; do sleep 0.1; done; list
+        wait-until 'echo get_server_list | nvidia-cuda-mps-control 2>/dev/null'; list
         kill -KILL $!; wait; list"#,
     );
     let ran = sandbox.run(". ./mps.env; mkdir -p /tmp/nvidia-mps; unshare -m ./inside; rmdir /tmp/nvidia-mps || true");

@@ -17,7 +17,7 @@ case_ per-task srun -n8 -c7 --gpus-per-task=1 --mem-bind=local gpurun --report -
 case_ sixteen srun -n16 -c4 --gres=gpu:8 gpurun --mem-bind bind -- $W
 case_ part srun -n2 -c4 --gres=gpu:2 gpurun -- $W
 # Each rank waits until all four have been placed, so the steps are sure to overlap.
-WAIT="$W; touch /run/placed.\$\$; until [ \$(ls /run/placed.* | wc -l) = 4 ]; do sleep 1; done"
+WAIT="$W; touch /run/placed.\$\$; wait-until '[ \$(ls /run/placed.* | wc -l) = 4 ]'"
 case_ two-steps bash -c 'for step in 1 2; do srun -n2 -c4 --gres=gpu:2 gpurun -- sh -c "$0" & done; wait' "$WAIT"
 case_ mpirun bash -c 'sbatch -Q -W -o /run/out -n8 -c8 --gres=gpu:8 --wrap "$0"; cat /run/out' \
     "mpirun.openmpi -np 8 gpurun -- $W"
@@ -127,6 +127,7 @@ fn ranks_are_placed_and_audited_under_real_cgroups() {
         .build("cc -static", "witness", "witness")
         .build("cc -static", "grow", "grow")
         .copy_gpurun()
+        .copy_tools()
         .write("cases", SCRIPT);
     let ran = sandbox.run(&format!(
         r#"strip '{GPURUN}-probe' -o gpurun-probe
@@ -134,7 +135,7 @@ fn ranks_are_placed_and_audited_under_real_cgroups() {
         set -o pipefail; TWIN_CACHE='{0}/twin-kernel' "$REPOSITORY/tests/testbed/twin" cases | tee '{0}/twin.log'"#,
         env!("CARGO_TARGET_TMPDIR")
     ));
-    assert!(!ran.ok().contains("FAILED"), "{}", ran.out);
+    assert!(!ran.ok().contains("FAILED") && !ran.out.contains("gave up"), "{}", ran.out);
     let case: BTreeMap<_, _> = ran.out.split("== ").filter_map(|section| section.split_once('\n')).collect();
 
     for (name, count, cores, gpus) in [
@@ -152,9 +153,9 @@ fn ranks_are_placed_and_audited_under_real_cgroups() {
     assert_eq!(spaced(ranks(case["frontier"]).iter().map(|rank| rank.gpu)), "4 5 2 3 6 7 0 1");
 
     // Slurm's memory binding follows the ranks that move, and gpurun's own takes hold.
-    for rank in
-        assert_well_placed(case["per-task"], 8, 7, 8).iter().chain(&assert_well_placed(case["sixteen"], 16, 4, 8))
-    {
+    let bound_by_slurm = assert_well_placed(case["per-task"], 8, 7, 8);
+    let bound_by_gpurun = assert_well_placed(case["sixteen"], 16, 4, 8);
+    for rank in bound_by_slurm.iter().chain(&bound_by_gpurun) {
         assert_eq!(rank.policy, format!("bind:{}", GCD_HOMES[rank.gpu]));
     }
     assert_eq!(case["per-task"].matches("warning").count(), 1, "{}", case["per-task"]);
@@ -164,9 +165,9 @@ fn ranks_are_placed_and_audited_under_real_cgroups() {
         assert!(assert_well_placed(case[name], count, cores, 8).iter().all(|rank| rank.allowed == 2), "{}", case[name]);
     }
 
-    ["line-setonix", "line-frontier", "line-idle-cores", "line-lumi"]
-        .into_iter()
-        .for_each(|name| assert_as_previewed(case[name]));
+    for name in ["line-setonix", "line-frontier", "line-idle-cores", "line-lumi"] {
+        assert_as_previewed(case[name]);
+    }
 
     let audit = |name| sandbox.write("log", case[name]).run("gpurun audit --json log").findings();
     assert_eq!(audit("where-per-task"), "gpu-far:6");

@@ -11,7 +11,7 @@ use crate::{mps, plugins};
 /// Emulated ranks start slowly, hence the long meeting. Per-task device cgroups always draw `peers-hidden`.
 const SCRIPT: &str = r#"
 cd "$(dirname "$1")"
-cp gpurun gpurun.so witness /run && cd /run
+cp gpurun gpurun.so witness wait-until helpers signalled killed /run && cd /run
 export GPURUN_SYSROOT=$OLDPWD/tree GPURUN_MEET_TIMEOUT=100 GPURUN_SILENCE=peers-hidden PATH=/run:$PATH
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 W="witness CUDA_VISIBLE_DEVICES"
@@ -44,20 +44,18 @@ case_ eight srun -n8 -c4 --gres=gpu:4 gpurun --mem-bind bind -- $W
 case_ listed srun -n4 -c8 --gres=gpu:4 --cpu-bind=map_cpu:24,8,16,0 gpurun -- $W
 case_ closest srun -n8 -c4 -m block:cyclic --gres=gpu:4 --gpu-bind=closest gpurun -- $W
 case_ part srun -n2 -c4 --gres=gpu:2 --gres-flags=enforce-binding gpurun -- $W
-WAIT="$W; touch /run/placed.\$\$; until [ \$(ls /run/placed.* | wc -l) = 4 ]; do sleep 1; done"
+WAIT="$W; touch /run/placed.\$\$; wait-until '[ \$(ls /run/placed.* | wc -l) = 4 ]'"
 case_ two-steps bash -c 'for step in 1 2; do srun -n2 -c4 --gres=gpu:2 --gres-flags=enforce-binding gpurun -- sh -c "$0" & done; wait' "$WAIT"
 batch() { case_ "$1" bash -c 'sbatch -Q -W -o /run/out -n4 -c8 --gres=gpu:4 --wrap "$0"; cat /run/out' "$2"; }
 PATH=/host$(cat $OLDPWD/mps-path):$PATH; cp $OLDPWD/client $OLDPWD/left .
 MPS="srun -n8 -c4 --ntasks-per-gpu=2 --gpus=4 gpurun --mps -- client"
-case_ mps sh -c "$MPS 5; left"
-end_mps() { case_ "$1" sh -c "$MPS 100 >$1 2>&1 & until [ \$(grep -sc ^client $1) = 8 ]; do sleep 1; done; $2; wait; cat $1; left"; }
+case_ mps sh -c "$MPS 8; left"
+end_mps() { case_ "$1" sh -c ": >$1; $MPS stay >>$1 2>&1 & wait-until '[ \$(grep -c ^client $1) = 8 ]'; $2; wait; cat $1; left"; }
 end_mps mps-scancel "scancel --user root"
 end_mps mps-killed "kill -KILL \$(grep -oP 'pid=\K\d+' mps-killed)"
-WATCHED="srun -n2 -c8 --gres=gpu:2 --gres-flags=enforce-binding gpurun --watch --watch-interval 1 --"
-printf '%s\n' 'trap "echo got USR1" USR1; touch ready.$SLURM_PROCID; sleep 6 & wait; wait; exit 7' >signalled
-case_ watch-signal sh -c "$WATCHED sh signalled & until [ -e ready.0 -a -e ready.1 ]; do sleep 1; done; kill -USR1 \$!; wait \$!; echo status \$?"
-printf '%s\n' 'sleep 2; [ $SLURM_PROCID = 0 ] || kill -KILL $$; sleep 1000' >killed
-case_ watch-killed sh -c "SLURM_KILL_BAD_EXIT=1 $WATCHED sh killed; echo watchers \$(grep -lsz '^--watch-rank' /proc/*/cmdline | wc -l)"
+WATCHED="srun -n2 -c8 --gres=gpu:2 --gres-flags=enforce-binding gpurun --watch-interval 1 --watch-log"
+case_ watch-signal sh -c "$WATCHED signalled.{rank}.log -- signalled & wait-until test -e ready.0 -a -e ready.1; kill -USR1 \$!; wait \$!; echo status \$?"
+case_ watch-killed sh -c "SLURM_KILL_BAD_EXIT=1 $WATCHED killed.{rank}.log -- killed; echo watchers before \$(cat watchers); echo watchers \$(helpers | wc -l)"
 case_ where-per-task srun -l -n4 -c8 --gres=gpu:4 --gpu-bind=map_gpu:0,1,2,3 gpurun where
 
 echo "optional /run/gpurun.so path=/run/gpurun" >/run/slurm/plugstack.conf
@@ -72,6 +70,21 @@ batch mpirun "mpirun -np 4 gpurun -- sh -c '$W && sleep 1'"
 echo "placment = 1" >broken.toml
 case_ default-broken env GPURUN_PROFILE=broken.toml $FOUR ./$W
 "#;
+
+/// A watched rank that ends with 7 once it gets USR1. Its child ignores that signal.
+const SIGNALLED: &str = r#"
+wait-until test -s signalled.$SLURM_PROCID.log || exit
+trap '' USR1; sleep 600 &
+trap 'echo got USR1; kill $!; exit 7' USR1
+touch ready.$SLURM_PROCID
+wait"#;
+
+/// Two watched ranks, of which the second is killed. The first counts the watchers before that.
+const KILLED: &str = r#"
+wait-until test -s killed.0.log -a -s killed.1.log || exit
+if [ $SLURM_PROCID = 0 ]; then helpers --watch-rank | wc -l >watchers; exec sleep 600; fi
+wait-until test -s watchers
+kill -KILL $$"#;
 
 /// Each rank has cores of its own, all beside its GPUs, and `loads` are the GPUs' numbers of ranks, in ascending order.
 #[track_caller]
@@ -117,7 +130,8 @@ fn every_grant_ends_well_placed_under_a_current_slurm() {
     (0..4).for_each(|gpu| _ = tree.nvidia(&format!("{gpu}1"), 3 - gpu as i32, gpu));
     std::fs::remove_dir_all(sandbox.path("tree/dev")).unwrap();
     tree.link("dev", "/dev").link("sys/devices/system", "/sys/devices/system");
-    sandbox.build("cc -static", "witness", "witness").copy_gpurun().write("cases", SCRIPT);
+    sandbox.build("cc -static", "witness", "witness").copy_gpurun().copy_tools().write("cases", SCRIPT);
+    sandbox.script("signalled", SIGNALLED).script("killed", KILLED);
     let Some(mps) = needs::mps() else { return };
     sandbox.script("client", mps::CLIENT).script("left", mps::LEFT).write("mps-path", mps.replace(':', ":/host"));
     plugins::build_for_slurm(&sandbox);
@@ -127,7 +141,7 @@ fn every_grant_ends_well_placed_under_a_current_slurm() {
         plugins::choice_of_debian(),
         env!("CARGO_TARGET_TMPDIR"),
     ));
-    assert!(!ran.ok().contains("FAILED"), "{}", ran.out);
+    assert!(!ran.ok().contains("FAILED") && !ran.out.contains("gave up"), "{}", ran.out);
     let case: BTreeMap<_, _> = ran.out.split("== ").filter_map(|section| section.split_once('\n')).collect();
 
     for name in [
@@ -156,7 +170,7 @@ fn every_grant_ends_well_placed_under_a_current_slurm() {
     assert_the_plugin_works(&case);
     assert_eq!(case["watch-signal"].matches("got USR1").count(), 2, "{}", case["watch-signal"]);
     assert_has(case["watch-signal"], &["status 7"]);
-    assert_has(case["watch-killed"], &["task 1: Killed", "watchers 0"]);
+    assert_has(case["watch-killed"], &["task 1: Killed", "watchers before 2", "watchers 0"]);
 
     let audit = |name| sandbox.write("log", case[name]).run("gpurun audit --json log").findings();
     assert_eq!((&*audit("cpu-rank"), &*audit("where-per-task")), ("", "gpu-far:4"));

@@ -9,7 +9,8 @@ pub(crate) fn assert_saw_the_kill(output: &str) {
     assert!(output.find("of its limit") < output.find("killed a process"), "{output}");
     let samples = records(output, " used=");
     let mebibytes = |figure: &str| figure.trim_end_matches("MiB").parse::<u32>().unwrap();
-    assert!(mebibytes(samples[0]["used"]) < 30 && samples.iter().any(|it| mebibytes(it["used"]) > 55), "{output}");
+    assert!(mebibytes(samples[0]["used"]) < 30, "{output}");
+    assert!(samples.iter().any(|it| mebibytes(it["used"]) > 55), "{output}");
     let last = &records(output.lines().last().unwrap(), "gpurun-watch")[0];
     assert!(last["limit"] == "64MiB" && mebibytes(last["peak"]) >= 63 && output.ends_with('\n'), "{output}");
 }
@@ -17,12 +18,8 @@ pub(crate) fn assert_saw_the_kill(output: &str) {
 /// On this machine's kernel. The twin runs the same under cgroup version 2.
 #[test]
 fn a_process_grows_in_a_real_cgroup_until_it_is_killed() {
+    let Some(parent) = needs::memory_cgroup() else { return };
     let sandbox = Sandbox::new();
-    let own = std::fs::read_to_string("/proc/self/cgroup").unwrap();
-    let parent = own.lines().find_map(|line| Some(format!("/sys/fs/cgroup/memory{}", line.split_once(":memory:")?.1)));
-    let Some(parent) = parent.filter(|parent| sandbox.run(&format!("test -w '{parent}'")).status == Some(0)) else {
-        return needs::skip("a version 1 memory cgroup that it may write to");
-    };
     let line =
         format!(r#""$REPOSITORY/tests/testbed/grow-in-cgroup" '{parent}/gpurun-test-{}' log"#, std::process::id());
     let ran = sandbox.build("cc", "grow", "grow").run(&line);
@@ -43,9 +40,12 @@ fn a_step_reports_its_jobs_cgroup_free_memory_and_packet_rates() {
         tree.file(&format!("sys/fs/cgroup/slurm/job_7/memory.{file}"), mebibytes << 20);
     }
     let ran = sandbox.run(
-        "gpurun watch --sysroot t -i 0.05 -o log & until [ -s log ]; do sleep 0.02; done
+        "gpurun watch --sysroot t -i 0.05 -o log &
+        trap 'kill $!' EXIT
+        wait-until test -s log
         echo 1000007 >new; mv new t/sys/class/infiniband/mlx5_0/ports/1/counters/port_rcv_packets
-        for _ in {1..200}; do grep -q 'rx=[1-9]' log && break || sleep 0.05; done; kill $!; cat log",
+        wait-until \"grep -q 'rx=[1-9]' log\"
+        cat log",
     );
     assert_has(ran.ok(), &["numa0.free=4096MiB numa1.free=4096MiB used=100MiB peak=200MiB limit=1000MiB"]);
     let rates = records(&ran.out, "gpurun-watch");
@@ -70,7 +70,13 @@ fn a_job_that_slurm_names_by_its_sluid_is_found() {
 #[test]
 fn it_ends_with_the_process_that_it_watches_or_after_a_count() {
     let sandbox = Sandbox::new();
-    assert_has(sandbox.run("sleep 0.5 & gpurun watch --pid $! -i 0.05").quiet(), &["gpurun-watch host="]);
+    let ran = sandbox.run(
+        "sleep 600 & watched=$!
+        timeout 100 gpurun watch --pid $watched -i 0.05 >log &
+        wait-until test -s log
+        kill $watched; wait $!; cat log",
+    );
+    assert_has(ran.quiet(), &["gpurun-watch host="]);
     assert_eq!(records(sandbox.run("gpurun watch -c 3 -i 0.01").quiet(), " used=").len(), 3);
     sandbox.run("gpurun watch -i 0").refused(125, &["from 0.01"]);
     sandbox.run("gpurun watch --cgroup .").refused(125, &["not a memory cgroup"]);

@@ -16,6 +16,12 @@ impl Sandbox {
         self
     }
 
+    /// Copies in `wait-until` and `helpers`, for a twin, which has a PATH of its own.
+    pub(crate) fn copy_tools(&self) -> &Self {
+        self.run(&format!("cp '{}'/* .", super::TOOLS)).ok();
+        self
+    }
+
     /// An empty `lib/libNAME.so` that links `libraries`.
     pub(crate) fn library(&self, name: &str, libraries: &[&str]) -> &Self {
         self.link(&format!("-shared -fPIC -o lib/lib{name}.so"), "int unused;", libraries)
