@@ -25,13 +25,20 @@ pub(crate) fn has_slurm() -> bool {
     has_mpi() && needs::root() && needs::programs("slurmctld slurmd srun ip unshare")
 }
 
-/// Runs each line, and returns what it printed.
+/// Runs each line, and returns what it printed. Every command in it must succeed.
+#[track_caller]
 pub(crate) fn run_lines(sandbox: &Sandbox, under: &str, lines: &[&str]) -> Vec<String> {
-    let script: String = lines.iter().map(|line| format!("echo '== '\n{{ {line}; }} 2>&1 || echo FAILED\n")).collect();
-    sandbox.write("lines", format!("{AS_ANYONE} GPURUN_SYSROOT=$PWD/t R='{REPORTED}'\n{script}"));
-    let ran = sandbox.run(&format!("timeout 120 env {under} bash lines"));
+    let mut script = format!("{AS_ANYONE} GPURUN_SYSROOT=$PWD/t R='{REPORTED}'\n");
+    // The trap sees each command of a line. The test after the line is for a last one such as `! command`, which no trap sees.
+    script += "set -o pipefail; trap 'echo \"FAILED: $BASH_COMMAND\"' ERR\n";
+    for line in lines {
+        script += &format!("echo '== '\n{{ {line}; }} 2>&1\n[ $? = 0 ] || echo FAILED\n");
+    }
+    let ran = sandbox.write("lines", script).run(&format!("timeout 600 env {under} bash lines"));
     assert!(!ran.ok().contains("FAILED"), "{}", ran.out);
-    ran.out.split("== \n").skip(1).map(String::from).collect()
+    let outputs: Vec<_> = ran.out.split("== \n").skip(1).map(String::from).collect();
+    assert_eq!(outputs.len(), lines.len(), "{}", ran.out);
+    outputs
 }
 
 pub(crate) const SLURM: &str = r#""$REPOSITORY/tests/testbed/slurm-local""#;
@@ -39,6 +46,7 @@ pub(crate) const SLURM: &str = r#""$REPOSITORY/tests/testbed/slurm-local""#;
 /// By MPI's rank.
 fn witnesses(output: &str) -> Vec<BTreeMap<&str, &str>> {
     let mut witnesses = records(output, "witness mpi-rank=");
+    assert!(!witnesses.is_empty(), "{output}");
     witnesses.sort_by_key(|it| it["mpi-rank"]);
     assert!(witnesses.iter().all(|it| it["mpi-size"] == witnesses.len().to_string()), "{output}");
     witnesses
@@ -60,7 +68,8 @@ pub(crate) fn assert_ranks(output: &str, launcher: &str, expected: &str) {
 pub(crate) fn assert_bound_near(output: &str) {
     let ours = our_cpus();
     for witness in witnesses(output) {
-        let (cpus, is_lower) = (numbers(witness["cpus"]), ["2", "3"].contains(&witness["CUDA_VISIBLE_DEVICES"]));
+        let cpus = numbers(witness["cpus"]);
+        let is_lower = ["2", "3"].contains(&witness["CUDA_VISIBLE_DEVICES"]);
         assert!(cpus.iter().all(|&cpu| (cpu < ours[ours.len() / 2]) == is_lower), "{output}");
         assert_eq!(witness["OMP_NUM_THREADS"], cpus.len().to_string(), "{output}");
     }
@@ -105,7 +114,7 @@ fn a_binding_given_to_mpirun_is_kept() {
 fn under_slurm_and_nested_both_ways() {
     require!(has_slurm());
     let batch =
-        |line: &str| format!("sbatch -Q -W -o out -N2 --ntasks-per-node=2 --gres=gpu:4 --wrap '{line}' && cat out");
+        |line: &str| format!("sbatch -Q -W -o out -N2 --ntasks-per-node=2 --gres=gpu:4 --wrap '{line}'; cat out");
     let outputs = run_lines(
         &testbed(),
         &format!("N1=$(hostname -s) {SLURM}"),

@@ -35,7 +35,9 @@ fn the_json_has_its_fixed_keys() {
     );
     let rank = &plan["ranks"][0];
     let fixed = json!({"local_rank": 0, "cpus": "1-7", "memory": {"policy": "local", "nodes": "0"}, "nic": "cxi2"});
-    fixed.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&rank[key], value));
+    for (key, value) in fixed.as_object().unwrap() {
+        assert_eq!(&rank[key], value);
+    }
     assert_eq!([&rank["gpus"][0]["index"], &rank["gpus"][0]["pci"]], [&json!(4), &json!("0000:d1:00.0")]);
     assert_eq!([&rank["env"]["ROCR_VISIBLE_DEVICES"], &rank["env"]["OMP_NUM_THREADS"]], ["4", "7"]);
     assert!(items(&rank["unset"]).any(|name| name == "CUDA_VISIBLE_DEVICES"));
@@ -50,11 +52,12 @@ fn the_preview_is_the_launch() {
     sandbox.build("cc", "witness", "witness");
     let allowed = crate::support::spaced(our_cpus()).replace(' ', ",");
     let preview = sandbox.run(&format!("gpurun plan --sysroot t --ranks 2 --allowed-cpus {allowed} --json")).plan();
+    assert_eq!(preview.column("/local_rank"), "0 1");
     for (rank, row) in items(&preview.0["ranks"]).enumerate() {
         let line = format!("MPI_LOCALRANKID={rank} MPI_LOCALNRANKS=2 gpurun -q --sysroot t");
         let dry = sandbox.run(&format!("{line} --dry-run --json -- ./witness")).plan();
         for key in ["local_rank", "cpus", "memory", "gpus", "nic", "env", "unset"] {
-            assert_eq!(dry.0["ranks"][0][key], row[key]);
+            assert_eq!(&dry.0["ranks"][0][key], row.get(key).unwrap(), "{key}");
         }
         let launched = sandbox.run(&format!("{line} -- ./witness CUDA_VISIBLE_DEVICES"));
         assert_has(launched.quiet(), &[&format!("cpus={} ", dry.cpus()), &format!("DEVICES={}", dry.gpus())]);
@@ -184,7 +187,7 @@ fn slurm_runs_the_batch_script_for_whole_nodes_and_for_parts() {
     let job = |options| {
         format!(
             "gpurun plan -q -p p.toml --node n --script {options} -- sh -c 'echo $SLURMD_NODENAME $GPURUN_MY_NODE_GPUS' >job
-            sbatch -Q -o out job; until [ -z \"$(squeue -h)\" ]; do sleep 0.2; done; sort out | uniq -c | xargs"
+            sbatch -Q -o out job; wait-until '[ -z \"$(squeue -h)\" ]'; sort out | uniq -c | xargs"
         )
     };
     assert_eq!(run_lines(&sandbox, SLURM, &[&job("-N 2"), &job("-n 1")]), ["4 n1 4 4 n2 4\n", "1 n1 1\n"]);
