@@ -52,17 +52,31 @@ pub(super) fn assert_all_known(bed: &Bed, differences: &[Difference]) {
 
 /// `gpurun` is the command under test.
 pub(super) fn differences(bed: &Bed, gpurun: &str, cases: &[Case]) -> Vec<Difference> {
-    let difference = |case: &Case| {
-        let Fault { what, shown } = match &case.launch {
+    let mut differences = Vec::new();
+    let mut declined = 0;
+    for case in cases {
+        let outcome = match &case.launch {
             Some(launch) => check_launch(bed, gpurun, &case.inherited, launch),
-            None => check_where(bed, gpurun, &case.inherited),
+            None => check_where(bed, gpurun, &case.inherited).map(|()| Verdict::Agrees),
+        };
+        match outcome {
+            Ok(Verdict::Agrees) => {}
+            Ok(Verdict::Declined) => declined += 1,
+            Err(Fault { what, shown }) => {
+                let warnings = bed.call(&case.inherited, &[gpurun, "--dry-run", "true"]).err;
+                let is_warned = warnings.contains("warning [gpu-unreachable]");
+                differences.push(Difference { case: case.name(bed), what, has_crashed: shown.is_none(), is_warned });
+            }
         }
-        .err()?;
-        let warnings = bed.call(&case.inherited, &[gpurun, "--dry-run", "true"]).err;
-        let is_warned = warnings.contains("warning [gpu-unreachable]");
-        Some(Difference { case: case.name(bed), what, has_crashed: shown.is_none(), is_warned })
-    };
-    cases.iter().filter_map(difference).collect()
+    }
+    assert!(2 * declined < cases.len(), "{}: gpurun declined {declined} of {} cases", bed.node.name, cases.len());
+    differences
+}
+
+enum Verdict {
+    Agrees,
+    /// gpurun refused the launch, or warned that it cannot tell the GPUs, so there was nothing to compare.
+    Declined,
 }
 
 struct Fault {
@@ -95,18 +109,18 @@ fn check_where(bed: &Bed, gpurun: &str, env: &Variables) -> Result<(), Fault> {
 }
 
 /// The rank sees the list that `--dry-run` states, with its own GPUs where `--visible` promises them.
-fn check_launch(bed: &Bed, gpurun: &str, inherited: &Variables, launch: &Launch) -> Result<(), Fault> {
+fn check_launch(bed: &Bed, gpurun: &str, inherited: &Variables, launch: &Launch) -> Result<Verdict, Fault> {
     let env = [inherited.clone(), slurms_variables(launch)].concat();
     let words: Vec<_> = [gpurun, "--meet", "never"].into_iter().chain(launch.options.split(' ')).collect();
     let dry_run = bed.call(&env, &[&words[..], &["--dry-run", "--json", "--", "true"]].concat());
     // A refusal, such as that of two GPUs a rank where there is one, misleads nobody. Nor does a warning that gpurun cannot tell.
-    let Some(Plan(plan)) =
-        (dry_run.status != Some(125)).then(|| dry_run.plan()).filter(|it| !it.codes().contains("gpus-unknown"))
-    else {
-        return Ok(());
-    };
-    let (said, rank, before) =
-        (numbers(&plan["whereabouts"]["visible"]), &plan["ranks"][0], [&words[..], &["--"]].concat());
+    if dry_run.status == Some(125) || dry_run.plan().codes().contains("gpus-unknown") {
+        return Ok(Verdict::Declined);
+    }
+    let Plan(plan) = dry_run.plan();
+    let said = numbers(&plan["whereabouts"]["visible"]);
+    let rank = &plan["ranks"][0];
+    let before = [&words[..], &["--"]].concat();
     agree(&said, shown(bed, &env, &before, bed.runtime.api))?;
     if !rank["env"][ROCR].is_null() {
         agree(&said, shown(bed, &env, &before, "hsa"))?;
@@ -123,7 +137,7 @@ fn check_launch(bed: &Bed, gpurun: &str, inherited: &Variables, launch: &Launch)
         taken.sort();
     }
     if own == taken {
-        return Ok(());
+        return Ok(Verdict::Agrees);
     }
     Err(Fault { what: format!("gpurun binds beside {own:?}, the program takes {taken:?}"), shown: Some(said) })
 }
