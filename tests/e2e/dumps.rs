@@ -31,7 +31,9 @@ fn near(dump: &Path, pci: &str) -> Vec<usize> {
 #[test]
 fn every_dump_is_planned_near_evenly_and_without_a_shared_core() {
     require!(needs::hwloc(), needs::programs("hwloc-calc"));
-    for dump in files("topologies") {
+    let dumps = files("topologies");
+    let mut ranks_seen = 0;
+    for dump in &dumps {
         for vendor in ["nvidia", "amd"] {
             let plan = |options: &str| {
                 run(&format!("gpurun plan --json --vendor {vendor} --topology '{}' {options}", dump.display())).plan()
@@ -42,11 +44,12 @@ fn every_dump_is_planned_near_evenly_and_without_a_shared_core() {
                 if ranks == 0 || count == 0 {
                     continue;
                 }
-                let (plan, mut loads, mut cpus) = (plan(&format!("--ranks {ranks} --smt")), vec![0; count], Vec::new());
+                let plan = plan(&format!("--ranks {ranks} --smt"));
+                let (mut loads, mut cpus) = (vec![0; count], Vec::new());
                 let case = format!("{} {vendor} {ranks}: {} on {}", dump.display(), plan.gpus(), plan.cpus());
                 for rank in items(&plan.0["ranks"]) {
                     let (gpu, own) = (&rank["gpus"][0], numbers(&text(&rank["cpus"])));
-                    let home = homes.entry(text(&gpu["pci"])).or_insert_with_key(|pci| near(&dump, pci));
+                    let home = homes.entry(text(&gpu["pci"])).or_insert_with_key(|pci| near(dump, pci));
                     assert!(
                         !own.is_empty() && own.iter().all(|cpu| home.contains(cpu) && !cpus.contains(cpu)),
                         "{case}"
@@ -54,11 +57,14 @@ fn every_dump_is_planned_near_evenly_and_without_a_shared_core() {
                     loads[gpu["index"].as_u64().unwrap() as usize] += 1;
                     cpus.extend(own);
                 }
+                assert_eq!(loads.iter().sum::<usize>(), ranks, "{case}");
+                ranks_seen += ranks;
                 assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1, "{case}");
                 assert_eq!(plan.codes(), if ranks < count { "gpu-idle" } else { "" }, "{case}");
             }
         }
     }
+    assert!(dumps.is_empty() || ranks_seen > 0, "no dump has a GPU");
 }
 
 #[test]
@@ -101,7 +107,7 @@ fn the_sites_nodes_agree_with_dumps_of_that_hardware() {
         for pointer in ["/cpus", "/gpus/0/pci", "/nic", "/memory/nodes"] {
             assert_eq!(described.column(pointer), dumped.column(pointer), "{profile} {kind}");
         }
-        assert_eq!(described.0["unified_memory"], dumped.0["unified_memory"]);
+        assert_eq!(described.0.get("unified_memory").unwrap(), &dumped.0["unified_memory"]);
     }
 }
 
@@ -183,7 +189,8 @@ fn a_dump_as_people_save_it_reads_and_another_file_is_refused() {
 fn the_probe_names_a_dump_that_is_missing_or_too_large() {
     require!(needs::hwloc());
     for (file, cause) in [("nosuch.xml", "No such file"), ("/dev/zero", "over the limit of 64 MiB")] {
-        let ran = run(&format!("! gpurun-probe hwloc {file}"));
+        let ran = run(&format!("gpurun-probe hwloc {file}"));
+        ran.exits(1);
         assert_has(&ran.err, &[&format!("cannot read {file}: "), cause, "lstopo"]);
     }
 }

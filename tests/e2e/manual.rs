@@ -36,7 +36,10 @@ fn console_examples_print_what_they_show() {
 
 #[test]
 fn profiles_in_the_manual_are_valid() {
-    for profile in pages().iter().flat_map(|page| blocks(page, "toml")) {
+    let pages = pages();
+    let profiles: Vec<_> = pages.iter().flat_map(|page| blocks(page, "toml")).collect();
+    assert!(!profiles.is_empty());
+    for profile in profiles {
         Sandbox::new().write("p.toml", profile).run("gpurun profile check p.toml").quiet();
     }
 }
@@ -63,20 +66,22 @@ fn every_command_line_in_the_manual_parses() {
 
 #[test]
 fn the_references_name_every_option_profile_and_set() {
-    let (options, mut commands) = (page("options.md"), vec![gpurun::command()]);
+    let options = page("options.md");
+    let mut commands = vec![gpurun::command()];
     while let Some(command) = commands.pop() {
-        command
-            .get_arguments()
-            .filter_map(|it| it.get_long())
-            .for_each(|name| assert_has(&options, &[&format!("`--{name}")]));
+        for name in command.get_arguments().filter_map(|it| it.get_long()) {
+            assert_has(&options, &[&format!("`--{name}")]);
+        }
         commands.extend(command.get_subcommands().cloned());
     }
     let listed = run("gpurun profile list");
     let (profiles, sets) = listed.quiet().split_once("\n\nIn force: generic\n\n").unwrap();
     for (table, name) in [(profiles, "sites.md"), (sets, "profiles.md")] {
-        let entries =
-            table.lines().skip(1).filter_map(|line| line.split(' ').next()).filter(|&entry| entry != "generic");
-        entries.for_each(|entry| assert_has(&page(name), &[&format!("`{entry}`")]));
+        let entries: Vec<_> = table.lines().skip(1).filter_map(|line| line.split(' ').next()).collect();
+        assert!(entries.len() > 10, "{table}");
+        for entry in entries.into_iter().filter(|&entry| entry != "generic") {
+            assert_has(&page(name), &[&format!("`{entry}`")]);
+        }
     }
 }
 
@@ -113,16 +118,18 @@ fn assert_replaces(
     libraries: &[&str],
     expected: &[(&str, &str)],
 ) {
-    let (page, sandbox) = (page("wrappers.md"), Sandbox::new());
+    let page = page("wrappers.md");
+    let sandbox = Sandbox::new();
     let line = blocks(page.split_once(&format!("## {heading}")).unwrap().1, "sh").next().unwrap();
     build(&mut Tree::at(sandbox.path("t")));
-    ["srun", "flux", "mpirun", "mpiexec"].iter().for_each(|name| _ = sandbox.script(name, LAUNCHER));
-    libraries.iter().for_each(|name| _ = sandbox.library(name, &[]));
-    sandbox.build(
-        &format!("cc {}", linking(libraries)),
-        "witness",
-        line.split(" -- ").nth(1).unwrap().split_whitespace().next().unwrap(),
-    );
+    for name in ["srun", "flux", "mpirun", "mpiexec"] {
+        sandbox.script(name, LAUNCHER);
+    }
+    for name in libraries {
+        sandbox.library(name, &[]);
+    }
+    let program = line.split(" -- ").nth(1).unwrap().split_whitespace().next().unwrap();
+    sandbox.build(&format!("cc {}", linking(libraries)), "witness", program);
 
     let names = spaced(expected.iter().map(|(name, _)| name));
     let ran = sandbox.run(&format!("export {site} GPURUN_SYSROOT=t PATH=$PWD:$PATH REPORTED='{names}'; {line}"));

@@ -1,7 +1,7 @@
 //! Finding, layering and checking profiles.
 
 use crate::support::tree::Tree;
-use crate::support::{Sandbox, assert_has, run, text};
+use crate::support::{Sandbox, assert_has, items, run, text};
 
 const SITE: &str =
     "format = 1\n[detect]\nenv.SITE = \"mi*\"\n[env.A]\nvalue = \"site\"\nwhy = \"\"\n[env.B]\nvalue = \"site\"\n";
@@ -168,7 +168,7 @@ fn auto_is_the_profile_that_would_be_in_force() {
     ] {
         let plan = sandbox.run(&format!("export SLURM_CLUSTER_NAME=frontier; {line} --json")).json();
         assert_eq!((&*text(&plan["profile"]), &*text(&plan["node"])), (name, kind), "{line}");
-        assert!(!plan["notes"].to_string().contains("profile-left-out"), "{line}");
+        assert!(items(&plan["notes"]).all(|note| note["code"] != "profile-left-out"), "{line}");
     }
 }
 

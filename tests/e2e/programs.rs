@@ -21,10 +21,14 @@ fn every_job_line_gets_what_its_program_needs() {
     let cases: Value = serde_json::from_str(include_str!("../data/programs.json")).unwrap();
     for case in items(&cases) {
         let number = |pointer: &str| case.pointer(pointer).unwrap().as_u64().unwrap() as usize;
-        let (sandbox, gpus, name) = (Sandbox::new(), number("/gpus_on_node"), &case["name"]);
+        let name = &case["name"];
+        let gpus = number("/gpus_on_node");
+        let sandbox = Sandbox::new();
         let mut tree = Tree::at(sandbox.path("t"));
         tree.cpus(&vec![number("/cores_granted") / gpus; gpus], 0, 1);
-        (0..gpus).for_each(|gpu| _ = tree.nvidia(&format!("{gpu}3"), (gpus - 1 - gpu) as i32, gpu));
+        for gpu in 0..gpus {
+            tree.nvidia(&format!("{gpu}3"), (gpus - 1 - gpu) as i32, gpu);
+        }
         let words: Vec<_> = items(&case["command"]).map(text).collect();
         let variables = case["env"].as_object().into_iter().flatten().map(|(name, value)| format!("{name}={value}"));
         let command = shlex::try_join(words.iter().map(String::as_str)).unwrap();
@@ -35,6 +39,7 @@ fn every_job_line_gets_what_its_program_needs() {
         );
         let plan = with(&sandbox, words[0].trim_start_matches("./"), &line).plan();
         assert!(!plan.codes().contains("program-stops"), "{name}");
+        assert_eq!(items(&plan.0["ranks"]).count(), number("/ranks_on_node"), "{name}");
 
         for (local, rank) in items(&plan.0["ranks"]).enumerate() {
             let own: Vec<_> = items(&rank["gpus"]).map(|gpu| gpu["index"].as_u64().unwrap() as usize).collect();
@@ -49,10 +54,8 @@ fn every_job_line_gets_what_its_program_needs() {
                 (.., "local_rank") => vec![local % list.len()],
                 _ => (0..list.len()).collect(),
             };
-            assert!(
-                taken.iter().all(|&entry| own.contains(&list[entry])) && taken.is_empty() == own.is_empty(),
-                "{name}: {rank}"
-            );
+            assert!(taken.iter().all(|&entry| own.contains(&list[entry])), "{name}: {rank}");
+            assert_eq!(taken.is_empty(), own.is_empty(), "{name}: {rank}");
             assert!(list.len() >= number("/need/sees_at_least") || name == "jax-distributed", "{name}: {rank}");
             assert!(numbers(&text(&rank["cpus"])).len() >= number("/need/cores_at_least"), "{name}: {rank}");
             let (threads, wanted) = (text(&rank["env"]["OMP_NUM_THREADS"]), text(&case["need"]["omp"]));

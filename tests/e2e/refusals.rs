@@ -94,5 +94,6 @@ fn warnings_can_be_errors_hidden_or_silenced() {
 
 #[test]
 fn a_closed_pipe_is_no_error() {
-    run("trap '' PIPE; gpurun plan -p alps --ranks 288 --json | head -c 1").quiet();
+    // The pipe's reader has ended before gpurun starts.
+    run("exec > >(exit); wait $!; trap '' PIPE; gpurun plan -p alps --ranks 288 --json").quiet();
 }

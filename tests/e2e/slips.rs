@@ -14,10 +14,15 @@ fn a_switchs_value_is_not_taken_for_the_program() {
 
 #[test]
 fn gpurun_off_is_false_for_the_same_words_as_any_switch() {
-    for (words, placed) in [("n N no f false off 0 ''", "none"), ("y yes t true on 1", "")] {
-        let ran =
-            run(&format!("for w in {words}; do GPURUN_OFF=$w gpurun -- sh -c 'echo $GPURUN_MY_LAUNCHER'; done | uniq"));
-        assert_eq!(ran.quiet(), placed);
+    let launcher = |word| {
+        let ran = run(&format!("GPURUN_OFF={word} gpurun -- sh -c 'echo ${{GPURUN_MY_LAUNCHER-not placed}}'"));
+        ran.quiet().to_owned()
+    };
+    for word in ["n", "N", "no", "f", "false", "off", "0", ""] {
+        assert_eq!(launcher(word), "none", "{word}");
+    }
+    for word in ["y", "yes", "t", "true", "on", "1"] {
+        assert_eq!(launcher(word), "not placed", "{word}");
     }
 }
 

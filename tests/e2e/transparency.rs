@@ -88,7 +88,9 @@ fn the_exit_status_is_the_programs() {
 #[test]
 fn gpurun_off_is_a_bare_exec_whatever_else_is_wrong() {
     let ran = run("GPURUN_OFF=1 GPURUN_CORES=x SLURM_LOCALID=x gpurun -p nosuch -e A=1 -- env");
-    assert!(!ran.quiet().contains("OMP_NUM_THREADS") && !ran.out.contains("\nA=1"));
+    let variables: Vec<_> = ran.quiet().lines().collect();
+    assert!(variables.contains(&"GPURUN_CORES=x"), "{}", ran.out);
+    assert!(!variables.contains(&"A=1") && !ran.out.contains("OMP_NUM_THREADS"), "{}", ran.out);
 }
 
 #[test]

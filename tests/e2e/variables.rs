@@ -187,7 +187,11 @@ fn gpu_aware_mpi_is_turned_on_only_where_it_cannot_abort() {
 #[test]
 fn an_inherited_switch_draws_a_warning_only_if_the_library_is_surely_absent() {
     let sandbox = with_programs();
-    let warns = |program| sandbox.run(&format!("{GPU_SUPPORT}=1 gpurun -- {program}")).err.contains("[gtl-missing]");
+    let warns = |program| {
+        let ran = sandbox.run(&format!("{GPU_SUPPORT}=1 gpurun -- {program}"));
+        ran.ok();
+        ran.err.contains("[gtl-missing]")
+    };
     assert_eq!(
         ["./plain", "./app", "./indirect", "./script", "bash -c :"].map(warns),
         [true, false, false, false, false]
@@ -242,8 +246,9 @@ fn a_library_is_preloaded_only_where_its_file_exists() {
 fn a_warning_that_each_rank_finds_for_itself_comes_once_a_node() {
     let sandbox = Sandbox::with_gpus();
     let ranks = "for r in 0 1 2 3; do
-        CUDA_VISIBLE_DEVICES=0,9 MPI_LOCALRANKID=$r MPI_LOCALNRANKS=4 gpurun --sysroot t true
+        CUDA_VISIBLE_DEVICES=0,9 MPI_LOCALRANKID=$r MPI_LOCALNRANKS=4 gpurun --sysroot t --meet-timeout 0.1 echo ran
     done";
     let ran = sandbox.run(&format!("cp /bin/bash hydra_pmi_proxy; ./hydra_pmi_proxy -c '{ranks}'"));
+    assert_eq!(ran.ok(), ["ran"; 4].join("\n"));
     assert_eq!(ran.err.matches("[gpu-unreachable]").count(), 1, "{}", ran.err);
 }
