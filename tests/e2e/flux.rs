@@ -42,6 +42,7 @@ fn a_server_that_refuses_or_babbles_costs_a_warning() {
 
 #[test]
 fn a_reply_that_never_comes_is_not_left_for_the_program() {
+    require!(needs::time());
     with_server("", "echo ran").0.refused(125, &["a late reply would break MPI_Init", "--local-size"]);
 }
 
@@ -88,7 +89,7 @@ pub(crate) fn instance(sandbox: &Sandbox) -> String {
 
 #[test]
 fn under_a_real_flux() {
-    require!(needs::flux(), has_mpi());
+    require!(needs::time(), needs::flux(), has_mpi());
     let sandbox = testbed();
     let outputs = run_lines(
         &sandbox,

@@ -164,9 +164,8 @@ fn slurms_own_binding_is_replanned_and_audited() {
     assert_has(&outputs[1], &["2 ranks: no findings"]);
 }
 
-/// It takes over 4 GiB of memory, so it runs only on request: `cargo test -- --ignored romio`.
 #[test]
-#[ignore]
+#[ignore = "needs over 4 GiB of memory. To run it: cargo test -- --ignored romio"]
 fn the_romio_crash_is_avoided_under_tursas_profile() {
     require!(has_mpi());
     let sandbox = Sandbox::new();

@@ -48,7 +48,7 @@ fn sandbox() -> Sandbox {
 
 #[test]
 fn under_slurm() {
-    require!(needs::root(), needs::two_cpus(), needs::programs("debootstrap unshare"));
+    require!(needs::downloads(), needs::root(), needs::two_cpus(), needs::programs("debootstrap unshare"));
     let sandbox = sandbox();
     build_for_slurm(&sandbox);
     // Where its ranks end at once, Open MPI 5.0.7's mpirun hangs in about one run of 35, with or without gpurun.
@@ -117,7 +117,7 @@ fn under_slurm() {
 
 #[test]
 fn under_flux() {
-    require!(needs::flux(), needs::two_cpus());
+    require!(needs::time(), needs::flux(), needs::two_cpus());
     let sandbox = sandbox();
     let headers = "-I\"$(dirname \"$(type -P flux)\")/../include\"";
     sandbox.run(&format!(r#"{COMPILE} {headers} "$REPOSITORY/packaging/plugins/flux.c" -o gpurun.so"#)).quiet();

@@ -121,6 +121,7 @@ fn another_jobs_process_on_the_gpu_is_named() {
 
 #[test]
 fn after_the_grace_period_an_untouched_gpu_is_unused_unless_it_cannot_be_seen() {
+    require!(needs::time());
     let sandbox = amd_node();
     let look = "gpurun ranks --json --pid $! --sysroot t";
     let ran = sandbox.run(&format!(

@@ -132,6 +132,7 @@ fn a_mismatch_says_which_number_is_whose() {
 /// The benchmark times them.
 #[test]
 fn inputs_at_the_stated_limits_are_planned() {
+    require!(needs::time());
     let sandbox = Sandbox::new();
     sandbox.run(r#""$REPOSITORY/benches/large-profiles""#).quiet();
     assert_eq!(sandbox.run("gpurun -p rules.toml -- printenv V39999").quiet(), "1");

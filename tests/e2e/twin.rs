@@ -117,6 +117,7 @@ pub(crate) fn assert_as_previewed(output: &str) {
 
 #[test]
 fn ranks_are_placed_and_audited_under_real_cgroups() {
+    require!(needs::downloads());
     require!(needs::that(cfg!(target_arch = "x86_64"), "an x86-64 machine, whose programs the twin runs"));
     require!(needs::programs("qemu-system-x86_64 busybox cpio apt-get slurmd srun mpirun.openmpi"), needs::hwloc());
     let sandbox = Sandbox::new();

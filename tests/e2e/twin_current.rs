@@ -123,6 +123,7 @@ fn assert_the_plugin_works(case: &BTreeMap<&str, &str>) {
 
 #[test]
 fn every_grant_ends_well_placed_under_a_current_slurm() {
+    require!(needs::downloads());
     require!(needs::that(cfg!(target_arch = "x86_64"), "an x86-64 machine, whose programs the twin runs"));
     require!(needs::programs("qemu-system-x86_64 busybox cpio apt-get debootstrap"), needs::root());
     let sandbox = Sandbox::new();

@@ -286,6 +286,7 @@ fn a_job_is_stalled_only_once_nothing_in_its_directory_changes() {
 /// The guard gives it ten seconds.
 #[test]
 fn a_stalled_job_that_ignores_term_is_killed() {
+    require!(needs::time());
     let ran = Sandbox::new()
         .run("trap '' TERM; gpurun --stall-file out --stall-timeout 0.5 --on-stall abort -- sleep 100 || echo $?");
     assert_eq!(ran.ok(), "137");
@@ -340,7 +341,7 @@ fn with_mpi_programs() -> Sandbox {
 
 #[test]
 fn under_open_mpi() {
-    require!(has_mpi());
+    require!(needs::time(), has_mpi());
     assert_harmless_under(&with_mpi_programs(), "", "mpirun.openmpi --bind-to none -n 2", "./openmpi", "kill -USR1 $!");
 }
 
@@ -352,14 +353,14 @@ fn under_hydra() {
 
 #[test]
 fn under_slurm() {
-    require!(has_slurm());
+    require!(needs::time(), has_slurm());
     let srun = "srun -N1 -n2 --gres=gpu:4 --mpi=pmi2 --kill-on-bad-exit=0";
     assert_harmless_under(&with_mpi_programs(), SLURM, srun, "./mpich", "kill -USR1 $!");
 }
 
 #[test]
 fn under_flux() {
-    require!(needs::flux(), has_mpi());
+    require!(needs::time(), needs::flux(), has_mpi());
     let sandbox = with_mpi_programs();
     let run = "flux run -N1 -n2 --exclusive";
     let signal = "flux job kill -s USR1 $(flux job last)";

@@ -29,6 +29,9 @@ fn folder() -> PathBuf {
 impl Runtime {
     /// Installs it if that has not been done. For [`needs::require`].
     pub(crate) fn is_ready(self) -> bool {
+        if !needs::downloads() {
+            return false;
+        }
         if self.is_from_conda && !needs::is_installed("micromamba") {
             needs::skip("micromamba");
             return false;

@@ -1,5 +1,8 @@
 //! What a test needs from the machine. A test that lacks something says so and passes, unless
 //! GPURUN_TEST_REQUIRE is set, as it is in CI.
+//!
+//! Plain `cargo test` is quick and downloads nothing. A test that is slow or that downloads says so here, and runs only if
+//! GPURUN_TEST_ALL is set, as it is by tests/run.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -8,8 +11,11 @@ use super::run;
 
 /// Says that the test is skipped. It writes past the harness, which would hide the line.
 pub(crate) fn skip(lacking: &str) {
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    std::io::stderr().write_all(format!("SKIPPED {test}: needs {lacking}\n").as_bytes()).unwrap();
+    std::io::stderr().write_all(format!("SKIPPED {}: needs {lacking}\n", test_name()).as_bytes()).unwrap();
+}
+
+fn test_name() -> String {
+    std::thread::current().name().unwrap_or_default().to_owned()
 }
 
 pub(crate) fn that(is_met: bool, what: &str) -> bool {
@@ -18,6 +24,20 @@ pub(crate) fn that(is_met: bool, what: &str) -> bool {
         skip(what);
     }
     is_met
+}
+
+/// For a test that downloads something. Ask before anything is fetched.
+pub(crate) fn downloads() -> bool {
+    full_run("a download")
+}
+
+/// For a test that takes about ten seconds or more.
+pub(crate) fn time() -> bool {
+    full_run("more time")
+}
+
+fn full_run(what: &str) -> bool {
+    that(std::env::var_os("GPURUN_TEST_ALL").is_some(), &format!("{what}. To run it: tests/run {}", test_name()))
 }
 
 pub(crate) fn is_installed(program: &str) -> bool {
@@ -83,7 +103,12 @@ pub(crate) use require;
 
 /// The directories of NVIDIA's own MPS programs, which run without a GPU, as a PATH.
 pub(crate) fn mps() -> Option<String> {
+    if !downloads() {
+        return None;
+    }
     let ran = run(&format!("\"$REPOSITORY/tests/unpack-mps\" '{}/mps'", env!("CARGO_TARGET_TMPDIR")));
-    that(ran.status == Some(0), &format!("Debian's nvidia-cuda-mps, which could not be unpacked: {}", ran.err))
-        .then(|| ran.out.trim().into())
+    if !that(ran.status == Some(0), &format!("Debian's nvidia-cuda-mps, which could not be unpacked: {}", ran.err)) {
+        return None;
+    }
+    Some(ran.out.trim().into())
 }
