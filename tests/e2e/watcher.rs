@@ -322,14 +322,15 @@ fn assert_harmless_under(sandbox: &Sandbox, under: &str, launcher: &str, mpi: &s
     let guarded = "gpurun --silence gpu-idle --stall-file progress --stall-timeout 3 --on-stall abort";
     let stalls = format!(
         "{afresh}; wait-until 'touch progress; ls | grep -q ^stopping' &
-        ! STOPS=1 {launcher} {guarded} -- {mpi} 600"
+        STOPS=1 timeout 100 {launcher} {guarded} -- {mpi} 600 || echo status $?"
     );
     let outputs = run_lines(sandbox, under, &[&fails, &is_signalled, &is_killed, &stalls, NONE_LEFT]);
     assert_has(&outputs[0], &["status 7"]);
     assert_eq!(outputs[1].matches("got USR1").count(), 2, "{}", outputs[1]);
     assert_has(&outputs[2], &["the job ended badly"]);
     assert_eq!(warnings(&outputs[3]), "stalled", "{}", outputs[3]);
-    assert_has(&outputs[3], &["rank 0: spinning; rank 1: stopped"]);
+    assert_has(&outputs[3], &["rank 0: spinning; rank 1: stopped", "status "]);
+    assert!(!outputs[3].contains("status 124"), "the guard did not end the job: {}", outputs[3]);
 }
 
 fn with_mpi_programs() -> Sandbox {
