@@ -9,6 +9,7 @@ use crate::support::{GPURUN, Sandbox, assert_has, items, numbers, records, space
 const SCRIPT: &str = r#"
 cd "$(dirname "$1")"
 export GPURUN_SYSROOT=$PWD/tree PATH=$PWD:$PATH OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export WAIT_LIMIT=150 WAIT_PAUSE=1
 W="witness SLURM_LOCALID ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES OMP_NUM_THREADS"
 case_() { echo "== $1"; echo "at $SECONDS s"; shift; timeout 150 "$@" 2>&1 || echo "FAILED with $?"; }
 

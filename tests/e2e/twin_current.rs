@@ -14,6 +14,7 @@ cd "$(dirname "$1")"
 cp gpurun gpurun.so witness wait-until helpers signalled killed /run && cd /run
 export GPURUN_SYSROOT=$OLDPWD/tree GPURUN_MEET_TIMEOUT=100 GPURUN_SILENCE=peers-hidden PATH=/run:$PATH
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export WAIT_LIMIT=150 WAIT_PAUSE=1
 W="witness CUDA_VISIBLE_DEVICES"
 case_() { echo "== $1"; echo "at $SECONDS s"; shift; timeout 150 "$@" 2>&1 || echo "FAILED with $?"; }
 srun --version

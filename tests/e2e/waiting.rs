@@ -7,9 +7,8 @@ fn a_condition_is_evaluated_afresh_until_it_holds() {
     assert_eq!(run("wait-until 'echo >>tries; [ $(wc -l <tries) = 3 ]'; wc -l <tries").quiet(), "3");
 }
 
-/// The condition moves the clock past the limit.
 #[test]
 #[should_panic(expected = "wait-until: gave up")]
 fn a_wait_that_gives_up_fails_the_test_even_if_the_script_ignores_it() {
-    Sandbox::new().run("wait-until 'SECONDS=$LIMIT; false' 2>/dev/null | cat");
+    Sandbox::new().run("WAIT_LIMIT=0 wait-until false 2>/dev/null | cat");
 }
