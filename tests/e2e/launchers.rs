@@ -21,8 +21,9 @@ pub(crate) fn has_mpi() -> bool {
     needs::two_cpus() && needs::programs("mpicc.mpich mpicc.openmpi mpirun.mpich mpirun.openmpi")
 }
 
+/// Each test starts a Slurm of its own, and together they take long.
 pub(crate) fn has_slurm() -> bool {
-    has_mpi() && needs::root() && needs::programs("slurmctld slurmd srun ip unshare")
+    needs::time() && has_mpi() && needs::root() && needs::programs("slurmctld slurmd srun ip unshare")
 }
 
 /// Runs each line, and returns what it printed. Every command in it must succeed.

@@ -354,7 +354,7 @@ fn under_hydra() {
 
 #[test]
 fn under_slurm() {
-    require!(needs::time(), has_slurm());
+    require!(has_slurm());
     let srun = "srun -N1 -n2 --gres=gpu:4 --mpi=pmi2 --kill-on-bad-exit=0";
     assert_harmless_under(&with_mpi_programs(), SLURM, srun, "./mpich", "kill -USR1 $!");
 }

@@ -31,7 +31,7 @@ pub(crate) fn downloads() -> bool {
     full_run("a download")
 }
 
-/// For a test that takes about ten seconds or more.
+/// For a test that takes about ten seconds or more, or that starts a scheduler.
 pub(crate) fn time() -> bool {
     full_run("more time")
 }
