@@ -48,12 +48,12 @@ fn every_dump_is_planned_near_evenly_and_without_a_shared_core() {
                 let (mut loads, mut cpus) = (vec![0; count], Vec::new());
                 let case = format!("{} {vendor} {ranks}: {} on {}", dump.display(), plan.gpus(), plan.cpus());
                 for rank in items(&plan.0["ranks"]) {
-                    let (gpu, own) = (&rank["gpus"][0], numbers(&text(&rank["cpus"])));
+                    let gpu = &rank["gpus"][0];
+                    let own = numbers(&text(&rank["cpus"]));
                     let home = homes.entry(text(&gpu["pci"])).or_insert_with_key(|pci| near(dump, pci));
-                    assert!(
-                        !own.is_empty() && own.iter().all(|cpu| home.contains(cpu) && !cpus.contains(cpu)),
-                        "{case}"
-                    );
+                    assert!(!own.is_empty(), "a rank has no CPU: {case}");
+                    assert!(own.iter().all(|cpu| home.contains(cpu)), "a rank is far: {case}");
+                    assert!(own.iter().all(|cpu| !cpus.contains(cpu)), "a CPU is shared: {case}");
                     loads[gpu["index"].as_u64().unwrap() as usize] += 1;
                     cpus.extend(own);
                 }
@@ -115,7 +115,8 @@ fn the_sites_nodes_agree_with_dumps_of_that_hardware() {
 fn init_on_a_dump_passes_check_and_plans_as_the_dump_does() {
     require!(needs::hwloc());
     for dump in files("topologies") {
-        let (sandbox, dump) = (Sandbox::new(), format!("--topology '{}'", dump.display()));
+        let sandbox = Sandbox::new();
+        let dump = format!("--topology '{}'", dump.display());
         sandbox
             .run(&format!(
                 "gpurun profile init {dump} >p.toml; gpurun profile check p.toml; gpurun profile check p.toml {dump}"
@@ -125,7 +126,9 @@ fn init_on_a_dump_passes_check_and_plans_as_the_dump_does() {
             let ranks = |node: &str| {
                 let mut ranks = sandbox.run(&format!("gpurun plan --json {node} {options}")).plan().0["ranks"].take();
                 // The profile rounds the sizes of memories.
-                ranks.as_array_mut().unwrap().iter_mut().for_each(|rank| rank["memory_share_bytes"] = Value::Null);
+                for rank in ranks.as_array_mut().unwrap() {
+                    rank["memory_share_bytes"] = Value::Null;
+                }
                 ranks
             };
             assert_eq!(ranks("-p p.toml"), ranks(&dump), "{dump} {options}");

@@ -47,15 +47,13 @@ fn profiles_in_the_manual_are_valid() {
 #[test]
 fn every_command_line_in_the_manual_parses() {
     let pages = pages();
-    let lines = pages
-        .iter()
-        .flat_map(|page| blocks(page, "sh"))
-        .flat_map(str::lines)
-        .flat_map(|line| line.split(['|', '>', '&']));
+    let lines = pages.iter().flat_map(|page| blocks(page, "sh")).flat_map(str::lines);
     let mut parsed = 0;
-    for words in
-        lines.map(|line| shlex::split(line).unwrap()).filter(|words| words.first().is_some_and(|it| it != "module"))
-    {
+    for command in lines.flat_map(|line| line.split(['|', '>', '&'])) {
+        let words = shlex::split(command).unwrap();
+        if words.first().is_some_and(|word| word == "module") {
+            continue;
+        }
         if let Some(start) = words.iter().position(|word| word.rsplit('/').next() == Some("gpurun")) {
             gpurun::command().try_get_matches_from(&words[start..]).unwrap();
             parsed += 1;
@@ -154,7 +152,8 @@ fn warpx_on_perlmutter() {
 
 #[test]
 fn select_gpu_and_dla_future_on_lumi() {
-    let (site, gpus) = ("SLURM_CLUSTER_NAME=lumi", ("ROCR_VISIBLE_DEVICES", "0 1 2 3 4 5 6 7"));
+    let site = "SLURM_CLUSTER_NAME=lumi";
+    let gpus = ("ROCR_VISIBLE_DEVICES", "0 1 2 3 4 5 6 7");
     assert_replaces("LUMI's", site, Tree::frontier, &[], &[gpus, ("MPICH_SMP_SINGLE_COPY_MODE", "-")]);
     assert_replaces(
         "DLA-Future",
@@ -207,7 +206,9 @@ fn exaepi_on_tuolumne() {
 #[test]
 fn tiles_on_aurora() {
     fn node(tree: &mut Tree) -> &mut Tree {
-        (0..6).for_each(|card| _ = tree.intel(&format!("{card}8"), card / 3, 2));
+        for card in 0..6 {
+            tree.intel(&format!("{card}8"), card / 3, 2);
+        }
         tree.cpus(&[52, 52, 0, 0], 52, 2)
     }
     let masks = spaced((0..12).map(|rank| format!("{}.{}", rank / 2, rank % 2)));

@@ -48,9 +48,9 @@ fn ranks_that_meet_agree_and_a_script_can_run_gpurun_twice() {
 
 #[test]
 fn without_one_rank_all_plan_alone_and_so_does_that_one_when_it_comes() {
-    let ran = run(
-        "for r in 0 1; do rank $r --meet-timeout 1 & done; wait; SECONDS=0; (rank 2); [ $SECONDS -lt 15 ] || echo waited",
-    );
+    // The late rank must not wait out its own limit.
+    let ran = run("for r in 0 1; do rank $r --meet-timeout 1 & done; wait
+        SECONDS=0; (rank 2 --meet-timeout 100); [ $SECONDS -lt 100 ] || echo waited");
     assert_eq!(ran.ok(), alone("0 1 2"));
     assert_eq!(ran.err.lines().count(), 1, "{}", ran.err);
     assert_has(&ran.err, &["[peers-absent]"]);

@@ -55,7 +55,8 @@ fn under_slurm() {
     sandbox.script("linger", r#""$@" && sleep 1"#);
     let srun = "srun -N1 -n2 --gres=gpu:4";
     let batch = |options: &str, line: &str| format!("sbatch -Q -W -o out {options} --wrap \"{line}\"; cat out");
-    let (placed, untouched) = ("slurm:0,1,2,3 slurm:0,1,2,3", "-:0,1,2,3 -:0,1,2,3");
+    let placed = "slurm:0,1,2,3 slurm:0,1,2,3";
+    let untouched = "-:0,1,2,3 -:0,1,2,3";
     let run = |settings: &str, cases: &[(String, &str)]| {
         sandbox.write("plugstack.conf", format!("optional {} {settings}", sandbox.path("gpurun.so").display()));
         let more = "MORE_SETTINGS=\"PlugStackConfig=$PWD/plugstack.conf\nLaunchParameters=use_interactive_step\"";
@@ -131,7 +132,8 @@ fn under_flux() {
             format!("plugin.load {{ file = {:?}, conf = {{ {conf} }} }}", sandbox.path("gpurun.so")),
         );
     }
-    let (placed, untouched) = ("flux:0,1,2,3 flux:0,1,2,3", "-:0,1,2,3 -:0,1,2,3");
+    let placed = "flux:0,1,2,3 flux:0,1,2,3";
+    let untouched = "-:0,1,2,3 -:0,1,2,3";
     let run = |rc: &str| format!("flux run -N1 -n2 --exclusive -o userrc=$PWD/{rc}.lua");
     let (on, off) = (run("on"), run("off"));
     let cases = [

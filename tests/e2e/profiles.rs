@@ -103,7 +103,8 @@ fn a_broken_profile_is_refused_with_its_place_and_a_remedy() {
 
 #[test]
 fn every_built_in_profile_is_listed_plans_without_a_warning_and_shows_as_itself() {
-    let (sandbox, listed) = (Sandbox::new(), run("gpurun profile list"));
+    let sandbox = Sandbox::new();
+    let listed = run("gpurun profile list");
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/site-configs")).unwrap();
     for path in files.map(|file| file.unwrap().path()).filter(|path| path.is_file()) {
         let name = path.file_stem().unwrap().to_str().unwrap();

@@ -58,8 +58,11 @@ fn every_job_line_gets_what_its_program_needs() {
             assert_eq!(taken.is_empty(), own.is_empty(), "{name}: {rank}");
             assert!(list.len() >= number("/need/sees_at_least") || name == "jax-distributed", "{name}: {rank}");
             assert!(numbers(&text(&rank["cpus"])).len() >= number("/need/cores_at_least"), "{name}: {rank}");
-            let (threads, wanted) = (text(&rank["env"]["OMP_NUM_THREADS"]), text(&case["need"]["omp"]));
-            assert!([&*threads, &wanted].contains(&"-") || threads == wanted, "{name}: {rank}");
+            let threads = text(&rank["env"]["OMP_NUM_THREADS"]);
+            let wanted = text(&case["need"]["omp"]);
+            if threads != "-" && wanted != "-" {
+                assert_eq!(threads, wanted, "{name}: {rank}");
+            }
         }
     }
     assert!(items(&cases).count() > 50);
@@ -126,7 +129,9 @@ fn threads_keep_within_a_cgroups_cpu_quota() {
         let sandbox = Sandbox::new();
         let mut tree = Tree::at(sandbox.path("t"));
         tree.cpus(&[48], 0, 1).nvidia("03", 0, 0);
-        files.iter().for_each(|(path, text)| _ = tree.file(path, text));
+        for (path, text) in files {
+            tree.file(path, text);
+        }
         let of_perlmutter = sandbox.run("gpurun plan --json --sysroot t -p perlmutter --node gpu").plan();
         assert_eq!(of_perlmutter.var("OMP_NUM_THREADS"), "16 16 16 16");
         sandbox.run(&format!("gpurun plan --json --sysroot t -n {ranks}")).plan().var("OMP_NUM_THREADS")

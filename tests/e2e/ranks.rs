@@ -148,12 +148,13 @@ fn the_real_nvml_tells_who_is_on_which_gpu() {
             gpurun ranks --json --pid $!"
         ))
     };
-    let (right, wrong) = (on(5), on(2));
-    assert_eq!(
-        [codes(&right), column(&right.json(), "/gpus/0/index"), column(&right.json(), "/gpus/0/memory")],
-        ["", "5", "3000000000"]
-    );
-    assert_eq!([codes(&wrong), column(&wrong.json(), "/gpus/0/index")], ["gpu-other", "2"]);
+    let right = on(5);
+    assert_eq!(codes(&right), "");
+    assert_eq!(column(&right.json(), "/gpus/0/index"), "5");
+    assert_eq!(column(&right.json(), "/gpus/0/memory"), "3000000000");
+    let wrong = on(2);
+    assert_eq!(codes(&wrong), "gpu-other");
+    assert_eq!(column(&wrong.json(), "/gpus/0/index"), "2");
 }
 
 #[test]

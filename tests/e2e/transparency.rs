@@ -44,7 +44,8 @@ fn unrelated_variables_arrive_byte_for_byte_and_in_order() {
         let output = command.args(before).args(["env", "-0"]).output().unwrap().stdout;
         output.split(|&byte| byte == 0).map(<[u8]>::to_vec).collect::<Vec<_>>()
     };
-    let (without, mut with) = (entries(&[]), entries(&[GPURUN, "--"]));
+    let without = entries(&[]);
+    let mut with = entries(&[GPURUN, "--"]);
     let ours = ["GPURUN_MY_", "OMP_NUM_THREADS=", "CUDA_", "ROCR_", "ZE_"];
     with.retain(|entry| !ours.iter().any(|start| entry.starts_with(start.as_bytes())));
     assert_eq!(with, without);
@@ -64,7 +65,8 @@ fn open_descriptors_stay_open_and_closed_ones_closed() {
 fn signal_dispositions_and_the_mask_are_as_inherited() {
     let signals =
         |setup: &str, before| run(&format!("env {setup} {before} grep -E '^Sig(Blk|Ign)' /proc/self/status")).out;
-    let (default, changed) = ("--default-signal", "--ignore-signal=PIPE,HUP,CHLD --block-signal=USR1,TERM");
+    let default = "--default-signal";
+    let changed = "--ignore-signal=PIPE,HUP,CHLD --block-signal=USR1,TERM";
     assert_ne!(signals(default, ""), signals(changed, ""));
     for setup in [default, changed] {
         assert_eq!(signals(setup, "gpurun --"), signals(setup, ""));

@@ -44,7 +44,9 @@ impl Tree {
             (0..threads).filter(|_| cores > 0).map(range).collect::<Vec<_>>().join(",")
         };
         self.file("sys/devices/system/cpu/online", list(0, total));
-        for (cpu, core) in (0..total * threads).map(|cpu| (format!("sys/devices/system/cpu/cpu{cpu}"), cpu % total)) {
+        for number in 0..total * threads {
+            let cpu = format!("sys/devices/system/cpu/cpu{number}");
+            let core = number % total;
             self.file(&format!("{cpu}/topology/thread_siblings_list"), list(core, 1));
             if let Some(group) = core.checked_div(l3) {
                 self.file(&format!("{cpu}/cache/index3/level"), 3);
@@ -69,8 +71,8 @@ impl Tree {
     pub(crate) fn pci(&mut self, path: &str, numa: i32, vendor: u16, class: u16) -> String {
         let address = |part: &str| if part.contains(':') { part.into() } else { format!("0000:{part}:00.0") };
         let addresses: Vec<_> = path.split('/').map(address).collect();
-        let (address, inside) =
-            (addresses.last().unwrap(), format!("devices/pci{}/{}", &addresses[0][..7], addresses.join("/")));
+        let address = addresses.last().unwrap();
+        let inside = format!("devices/pci{}/{}", &addresses[0][..7], addresses.join("/"));
         self.link(&format!("sys/bus/pci/devices/{address}"), &format!("../../../{inside}"));
         self.file(&format!("sys/{inside}/numa_node"), numa)
             .file(&format!("sys/{inside}/vendor"), format!("{vendor:#06x}"));
