@@ -5,14 +5,18 @@ use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, geteuid, getpid};
 use serde::{Deserialize, Serialize};
 
 use super::Launch;
 use crate::config::intent::WatchSpec;
 use crate::launcher;
 use crate::model::{Code, LocalRank};
-use crate::os::process::ProcessId;
+use crate::os::process::{self, Ancestor, ProcessId};
+use crate::os::sysroot::Sysroot;
 use crate::os::{child, detach};
+use crate::render::exported;
 
 /// The watcher's first argument. Its second is its [`Orders`], as JSON.
 pub(crate) const ROLE: &str = "--watch-rank";
@@ -30,9 +34,11 @@ pub(crate) struct Orders {
     pub silenced: Vec<Code>,
     pub is_quiet: bool,
     pub sysroot: OsString,
+    /// Whether it gives way to the watcher of a gpurun further in, as the launch that started it does.
+    pub is_provisional: bool,
 }
 
-/// Starts the watcher, if one was asked for.
+/// Starts the watcher, if one was asked for and the rank does not have it already.
 pub(super) fn start(launch: &Launch, is_quiet: bool) -> io::Result<()> {
     let Launch { setup, rank, .. } = launch;
     let Some(spec) = &launch.mine().1.watch else { return Ok(()) };
@@ -43,12 +49,50 @@ pub(super) fn start(launch: &Launch, is_quiet: bool) -> io::Result<()> {
     }
     // The watcher leaves the working directory, so as not to keep it busy.
     let spec = spec.with_paths(|path, _| std::path::absolute(path).map(OsString::from))?;
+    let (provisional, lasting): (Vec<_>, Vec<_>) =
+        outer_watchers().into_iter().partition(|(_, orders)| orders.is_provisional);
+    for (watcher, _) in provisional {
+        // It ignores the gentler signals, which launchers send to every process. It may have ended by now.
+        let _ = kill(Pid::from_raw(watcher.pid), Signal::SIGKILL);
+    }
+    // A watcher follows its rank's descendants, so a second with the same orders would only repeat it.
+    if lasting.iter().any(|(_, orders)| orders.spec == spec) {
+        return Ok(());
+    }
     let sysroot = std::path::absolute(setup.root.path(""))?.into();
     let silenced = setup.config.settings.silenced.clone();
-    let daemon =
-        (rank.local_size != Some(1)).then(|| launcher::daemon(rank, &setup.process)).flatten().map(|it| it.id());
+    let daemon = match rank.local_size {
+        Some(1) => None,
+        _ => launcher::daemon(rank, &setup.process).map(|daemon| daemon.id()),
+    };
     let compares_ranks = rank.local == LocalRank(0);
-    let orders = Orders { rank: ProcessId::this()?, daemon, compares_ranks, spec, silenced, is_quiet, sysroot };
+    let is_provisional = setup.config.intent().is_provisional;
+    let orders =
+        Orders { rank: ProcessId::this()?, daemon, compares_ranks, spec, silenced, is_quiet, sysroot, is_provisional };
     let mut command = detach::command_in(ROLE, &launch.environment())?;
     child::run(command.arg(serde_json::to_string(&orders)?).stdin(Stdio::null()).stdout(Stdio::null()), START_LIMIT)
+}
+
+/// The watchers that an earlier gpurun left beside this process, or beside one above it.
+fn outer_watchers() -> Vec<(ProcessId, Orders)> {
+    // Only a launch inside another pays for reading the node's processes.
+    if !exported::has_outer_gpurun(&process::environment()) {
+        return Vec::new();
+    }
+    let lineage = std::iter::successors(Ancestor::read(getpid().as_raw()), Ancestor::parent);
+    let lineage: Vec<_> = lineage.map(|process| process.id()).collect();
+    let outer_watcher = |pid: i32| {
+        // Any user can start a process with such arguments.
+        if process::owner(pid) != Some(geteuid().as_raw()) {
+            return None;
+        }
+        // The name comes first, as reading the arguments of a process that hangs in a driver can hang too.
+        let process = Ancestor::read(pid).filter(|process| process.name.contains("gpurun"))?;
+        let orders: Orders = match &process.arguments()[..] {
+            [role, orders, ..] if role == ROLE => serde_json::from_str(orders).ok()?,
+            _ => return None,
+        };
+        lineage.contains(&orders.rank).then(|| (process.id(), orders))
+    };
+    Sysroot::new(None).numbered("proc", "").into_iter().filter_map(outer_watcher).collect()
 }

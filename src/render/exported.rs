@@ -75,6 +75,11 @@ impl OuterPlacement {
     }
 }
 
+/// Whether a gpurun started this process, or one above it.
+pub(crate) fn has_outer_gpurun(env: &Environment) -> bool {
+    env.has(&format!("{PREFIX}LAUNCHER"))
+}
+
 /// The vendor whose GPUs an outer gpurun chose.
 pub(crate) fn outer_vendor(env: &Environment) -> Option<Vendor> {
     env.text(&format!("{PREFIX}VENDOR"))?.parse().ok()

@@ -439,3 +439,50 @@ fn audit_names_the_ranks_and_nodes_that_stand_out() {
     assert_has(ran.exits(1), &expected);
     assert!(!ran.out.contains("far above") && !ran.out.contains("energy"));
 }
+
+/// Runs `outer -- script`, where the script runs `inner -- program`, with GPURUN_WATCH_LOG exported. Returns the orders of each
+/// watcher that is there once the program has been sampled twice.
+fn watchers_of_nested(outer: &str, inner: &str) -> Vec<serde_json::Value> {
+    let sandbox = Sandbox::with_gpus();
+    sandbox.script("job", &format!("wait-until test -s log\n{inner} -- ./program")).script(
+        "program",
+        r#": >log; wait-until '[ $(wc -l <log) -ge 2 ]'
+        for pid in $(helpers --watch-rank); do tr '\0' '\n' </proc/$pid/cmdline | tail -1; done"#,
+    );
+    let variables = "export GPURUN_SYSROOT=$PWD/t GPURUN_WATCH_LOG=log GPURUN_WATCH_INTERVAL=0.2 GPURUN_QUIET=1";
+    let ran = sandbox.run(&format!("{variables}; {outer} -- ./job; {NONE_LEFT}"));
+    ran.quiet().lines().map(|orders| serde_json::from_str(orders).unwrap()).collect()
+}
+
+#[test]
+fn the_plugins_watcher_gives_way_to_that_of_a_gpurun_further_in() {
+    for inner in ["gpurun", "exec gpurun", "gpurun --stall-file program"] {
+        let watchers = watchers_of_nested("gpurun --as-default", inner);
+        let [orders] = &watchers[..] else { panic!("{inner}: {watchers:?}") };
+        assert_eq!(orders["is_provisional"], false, "{inner}");
+    }
+    let watchers = watchers_of_nested("gpurun --as-default", "gpurun --watch=false");
+    let [orders] = &watchers[..] else { panic!("{watchers:?}") };
+    assert_eq!(orders["is_provisional"], true);
+}
+
+#[test]
+fn a_gpurun_inside_the_users_own_starts_a_watcher_only_for_other_orders() {
+    assert_eq!(watchers_of_nested("gpurun", "gpurun").len(), 1);
+    assert_eq!(watchers_of_nested("gpurun", "gpurun --stall-file program").len(), 2);
+}
+
+#[test]
+fn a_gpurun_further_in_leaves_other_ranks_watchers_alone() {
+    let sandbox = Sandbox::with_gpus();
+    sandbox.script("idle", "wait-until test -e enough").script("job", "gpurun -- helpers --watch-rank");
+    let ran = sandbox.run(&format!(
+        "export GPURUN_SYSROOT=$PWD/t GPURUN_WATCH_LOG=log GPURUN_WATCH_INTERVAL=0.2 GPURUN_QUIET=1
+        gpurun --as-default -- ./idle & other=$!
+        wait-until test -s log
+        before=$(helpers --watch-rank)
+        gpurun --as-default -- ./job | grep -x $before
+        touch enough; wait $other; {NONE_LEFT}"
+    ));
+    assert_eq!(ran.quiet().lines().count(), 1);
+}
