@@ -109,7 +109,7 @@ impl Words {
 }
 
 fn no_option(word: &OsStr) -> String {
-    format!("`{}` is no option. Begin each with -", word.display())
+    format!("expected an option, found `{}`", word.display())
 }
 
 fn arity(word: &OsStr, parser: &clap::Command) -> Arity {
