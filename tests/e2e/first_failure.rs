@@ -1,7 +1,7 @@
 //! The first failure that `gpurun explain` finds, in the logs of real failing jobs and in made-up ones.
 
 use crate::launchers::{SLURM, has_slurm, run_lines};
-use crate::support::needs::require;
+use crate::support::needs::{self, require};
 use crate::support::{Sandbox, assert_has, run, spaced, text};
 
 /// `LINE RANK HOST RANKS EXCLUDE`, or `none`.
@@ -120,6 +120,7 @@ fn a_ranks_own_error_is_found_among_the_echoes() {
 
 #[test]
 fn a_failure_is_found_after_more_harmless_errors_than_are_examined() {
+    require!(needs::time());
     let ran = run("(yes 'Warning: error: x' | head -500001; echo 'KeyError: 3') | gpurun explain --json");
     assert_eq!(ran.json()["first_failure"]["line"], 500_002);
 }

@@ -3,7 +3,7 @@
 use crate::launchers::{SLURM, has_slurm, run_lines};
 use crate::runtimes::bed::{Bed, CUDA_535};
 use crate::runtimes::nodes;
-use crate::support::needs::require;
+use crate::support::needs::{self, require};
 use crate::support::tree::Tree;
 use crate::support::{Ran, Sandbox, assert_has, items, spaced, text};
 
@@ -153,6 +153,7 @@ fn nodes_without_a_line_are_named_even_where_the_jobs_list_is_long() {
 
 #[test]
 fn a_node_whose_driver_hangs_still_gives_its_line() {
+    require!(needs::time());
     let sandbox = Sandbox::with_gpus();
     // The probe stops the process that reads the devices, as a driver would.
     sandbox.copy_gpurun().script("gpurun-probe", "kill -STOP $PPID");
