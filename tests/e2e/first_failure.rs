@@ -30,6 +30,9 @@ fn the_failing_rank_of_a_real_job_is_named_with_and_without_labels() {
     ];
     let lines: Vec<_> = cases.iter().map(|(line, _)| format!("! {line}")).collect();
     let logs = run_lines(&sandbox, SLURM, &Vec::from_iter(lines.iter().map(String::as_str)));
+    let has_cause =
+        |((line, cause), log): (&(String, &str), &String)| line.starts_with("mpirun") && log.contains(cause);
+    assert!(cases.iter().zip(&logs).any(has_cause), "every mpirun lost its ranks' last lines: {logs:?}");
     for ((line, cause), log) in cases.iter().zip(logs) {
         let found = &sandbox.write("log", &log).run("gpurun explain --json log").json()["first_failure"];
         // A launcher that ends a job can lose its ranks' last lines.

@@ -166,7 +166,9 @@ fn under_slurm_the_nodes_have_its_names_and_only_processes_of_no_job_count_as_bu
     require!(has_slurm());
     let report = "srun -N2 --ntasks-per-node=1 env -u GPURUN_SYSROOT gpurun doctor --report";
     let lines = [
-        &*format!("cp /bin/yes ofjob; srun -n1 sh -c './ofjob >/dev/null' & {report} | tee sound"),
+        &*format!(
+            "cp /bin/yes ofjob; srun -n1 sh -c './ofjob >/dev/null' & wait-until 'pgrep -x ofjob >/dev/null'; {report} | tee sound"
+        ),
         &format!("cp /bin/yes stray; ./stray >/dev/null & {report} | tee busy; kill $!"),
         "! { grep 'host.:.n1' sound; grep 'host.:.n2' busy; } | gpurun audit",
         "! grep 'host.:.n1' sound | gpurun audit",
