@@ -319,3 +319,22 @@ fn a_preview_starts_as_many_ranks_as_keep_eight_gpus_busy() {
         assert_eq!(case.intent().usual_ranks(8, runs_alone), ranks, "{case:?}");
     }
 }
+
+#[test]
+fn any_way_of_giving_ranks_no_gpu_counts_as_having_cpu_ranks() {
+    for (user, has_cpu_ranks) in [
+        ("cpu-ranks = '0'", true),
+        ("gpus-per-rank = 0", true),
+        ("gpu-map = '0,none'", true),
+        ("gpus-per-rank = 1, gpu-map = '0,1'", false),
+    ] {
+        assert_eq!(Case { user, ..APP }.intent().placement.has_cpu_ranks(), has_cpu_ranks, "{user}");
+    }
+}
+
+#[test]
+fn a_source_may_revise_its_own_choice_and_a_weaker_ones() {
+    let decided = Decided { value: Some(1), source: Source::Plugin };
+    let revised = [Source::Profile, Source::Plugin, Source::Program].map(|source| decided.yielding_to(source, Some(2)));
+    assert_eq!(revised, [Some(1), Some(2), Some(2)]);
+}

@@ -1,14 +1,17 @@
 //! Intents and grants, and what the ranks then ask for. The node has four NUMA nodes of 16 cores with two threads, and four GPUs.
 
+use super::indexed::NodesRanks;
 use super::*;
-use crate::config::intent::tests::{APP, Case, MPIEXEC, PLUGIN, TORCHRUN};
+use crate::config::intent::tests::{APP, Case, LAMMPS, MPIEXEC, PLUGIN, TORCHRUN};
 use crate::model::text::join;
-use crate::model::{CpuGrant, DeviceVariable, GpuIndex, LauncherKind, VisibleGpu};
+use crate::model::{CpuGrant, DeviceVariable, GpuIndex, GpuSharing, LauncherKind, Order, Visibility, VisibleGpu};
 use crate::testing::{four_numa_nodes, node_of, set};
 
 /// What the launcher has given.
 #[derive(Clone, Copy, Debug)]
 struct Given {
+    local: usize,
+    sharing: GpuSharing,
     ranks: Option<usize>,
     gpus: usize,
     cpus: &'static str,
@@ -18,6 +21,8 @@ struct Given {
 }
 
 const ALONE: Given = Given {
+    local: 0,
+    sharing: GpuSharing::Common,
     ranks: Some(1),
     gpus: 4,
     cpus: "0-63",
@@ -28,13 +33,13 @@ const ALONE: Given = Given {
 const TWO: Given = Given { ranks: Some(2), ..ALONE };
 const UNCOUNTED: Given = Given { ranks: None, ..ALONE };
 
-/// Each rank's `GPUS/CORES`, with a dash for what is left to the planner, and then what the program changed.
-fn asked(case: Case, given: Given) -> String {
-    let rank = Rank {
+/// The requests, once they have followed the program's indices, and what the program changed.
+fn decide(case: Case, given: Given) -> Result<(ByRank<Request>, Vec<Adjustment>)> {
+    let rank = &Rank {
         launcher: LauncherKind::Slurm,
-        local: LocalRank(0),
+        local: LocalRank(given.local),
         local_size: given.ranks,
-        global: Some(GlobalRank(0)),
+        global: Some(GlobalRank(given.local)),
         size: given.ranks,
         job: "1".into(),
         step: None,
@@ -43,23 +48,28 @@ fn asked(case: Case, given: Given) -> String {
         device_variable: given.picks_by_rank.then_some(("LOCAL_RANK", DeviceVariable::Keep)),
     };
     let visible = (0..given.gpus).map(|gpu| VisibleGpu { gpu: GpuIndex(gpu), name: gpu.to_string() }).collect();
-    let grant =
-        Grant::new(CpuGrant::pool(set(given.cpus), given.ranks), GpuGrant { visible, ..GpuGrant::default() }, None);
+    let gpus = GpuGrant { visible, sharing: given.sharing, ..GpuGrant::default() };
+    let grant = &Grant::new(CpuGrant::pool(set(given.cpus), given.ranks), gpus, None);
     let globals: ByRank<_> = (0..given.ranks.unwrap_or(given.gpus)).map(GlobalRank).collect();
-    let situation = Situation {
-        program: &case.program(),
-        node: &node_of(&four_numa_nodes()),
-        rank: &rank,
-        grant: &grant,
-        numa_policy: given.numa_policy,
-        company: if given.is_claiming { Company::Nobody } else { Company::NodesRanks { globals: Some(&globals) } },
-    };
+    let globals = Some(&globals);
+    let company = if given.is_claiming { Company::Nobody } else { Company::NodesRanks { globals } };
+    let program = &case.program();
+    let node = &node_of(&four_numa_nodes());
+    let situation = Situation { program, node, rank, grant, numa_policy: given.numa_policy, company };
     let intent = Case { is_alone: rank.is_alone(), picks_by_rank: given.picks_by_rank, ..case }.intent();
-    let Requests { sizing, by_rank } = match requests(&intent, &situation, &mut Warnings::default()) {
-        Ok(requests) => requests,
+
+    let Requests { sizing, by_rank } = requests(&intent, &situation, &mut Warnings::default())?;
+    let (by_rank, for_indexing) =
+        indexed::follow_program(&intent.placement, program, &NodesRanks { node, rank, grant, globals }, by_rank);
+    Ok((by_rank, sizing.adjustment.into_iter().chain(for_indexing).collect()))
+}
+
+/// Each rank's `GPUS/CORES`, with a dash for what is left to the planner, and then what the program changed.
+fn asked(case: Case, given: Given) -> String {
+    let (by_rank, adjustments) = match decide(case, given) {
+        Ok(decided) => decided,
         Err(error) => return error.to_string(),
     };
-
     let in_short = |request: &Request| {
         let gpus = match &request.listed_gpus {
             Some(listed) => format!("[{}]", join(listed, "+")),
@@ -75,7 +85,7 @@ fn asked(case: Case, given: Given) -> String {
             if request.one_numa { "+numa" } else { "" }
         )
     };
-    join(by_rank.iter().map(in_short).chain(sizing.adjustment.map(|it| format!("({it})"))), " ")
+    join(by_rank.iter().map(in_short).chain(adjustments.iter().map(|it| format!("({it})"))), " ")
 }
 
 #[track_caller]
@@ -191,4 +201,70 @@ fn ranks_of_unknown_number_are_counted_by_a_table_or_by_the_gpus() {
             "--cpu-map has 1 entries, but this node has 2 ranks. Give one entry for each local rank",
         ),
     ]);
+}
+
+#[test]
+fn a_table_must_reach_this_rank_unless_it_claims_alone() {
+    let third = Given { local: 2, ..UNCOUNTED };
+    let mapped = Case { user: "gpu-map = '3,1'", ..APP };
+    assert!(asked(mapped, third).starts_with("--gpu-map has 2 entries, but this node has 3 ranks"));
+    assert_eq!(asked(mapped, Given { is_claiming: true, ..third }), "[3]/-");
+}
+
+#[test]
+fn the_choices_that_no_grant_changes_reach_every_request() {
+    let user = "visible = 'first', cpu-bind = 'keep', order = 'gpu', mem-bind = 'bind'";
+    let expected = Request {
+        visible: Visibility::First,
+        is_visible_asked: true,
+        keeps_cpus: true,
+        order: Order::Gpu,
+        memory: Some("bind".parse().unwrap()),
+        ..Request::default()
+    };
+    assert_eq!(decide(Case { user, ..APP }, TWO).unwrap().0, ByRank::repeat(expected, 2));
+    assert_eq!(decide(APP, TWO).unwrap().0, ByRank::repeat(Request::default(), 2));
+}
+
+#[test]
+fn a_process_that_drives_or_deals_out_all_gpus_gets_them_in_the_granted_order() {
+    let keeps_order = |case, given| decide(case, given).unwrap().0[LocalRank(0)].keeps_gpu_order;
+    let gromacs = Case { command: "gmx mdrun", ..APP };
+    assert!(keeps_order(TORCHRUN, TWO) && keeps_order(gromacs, ALONE));
+    assert!(!keeps_order(gromacs, TWO));
+}
+
+#[test]
+fn ranks_that_index_into_a_common_list_are_given_the_gpus_at_their_indices() {
+    let followed = "(sees all GPUs, each rank's at the index that it takes)";
+    let with = |user| Case { user, ..LAMMPS };
+    let relion = |command| Case { command, ..APP };
+    let three = Given { ranks: Some(3), gpus: 2, ..ALONE };
+    assert_asked(&[
+        (LAMMPS, Given { ranks: Some(4), ..ALONE }, &format!("[3]/- [2]/- [1]/- [0]/- {followed}")),
+        // An index past the list wraps round.
+        (LAMMPS, three, &format!("[1]/- [0]/- [1]/- {followed}")),
+        (with("gpus-per-rank = 1"), three, &format!("[1]/- [0]/- [1]/- {followed}")),
+        (with("visible = 'keep'"), three, &format!("[0]/- [1]/- [0]/- {followed}")),
+        (Case { profile: "gpus-per-rank = 2", ..LAMMPS }, three, &format!("[1]/- [0]/- [1]/- {followed}")),
+        // The user's own choice stands.
+        (with("gpus-per-rank = 2"), TWO, &format!("2/- 2/- {followed}")),
+        (with("gpu-map = '1,2'"), TWO, &format!("[1]/- [2]/- {followed}")),
+        (with("cpu-ranks = '1'"), TWO, &format!("-/- 0/1 {followed}")),
+        // There is no common list to index into.
+        (with("visible = 'own'"), TWO, "-/- -/-"),
+        (LAMMPS, Given { sharing: GpuSharing::Private, ..TWO }, "-/- -/-"),
+        (LAMMPS, Given { gpus: 1, ..TWO }, "-/- -/-"),
+        (Case { user: "visible = 'all'", ..APP }, TWO, "-/- -/-"),
+        // The leader takes no GPU. It gets a core for each thread, but no more than an equal share.
+        (relion("relion_refine_mpi --gpu --j 5"), three, &format!("0/5 [1]/- [0]/- {followed}")),
+        (relion("relion_refine_mpi --gpu --j 30"), three, &format!("0/21 [1]/- [0]/- {followed}")),
+    ]);
+}
+
+#[test]
+fn a_list_that_is_kept_is_not_written_again() {
+    let shown = |user| decide(Case { user, ..LAMMPS }, Given { gpus: 2, ..TWO }).unwrap().0[LocalRank(1)].shown.clone();
+    assert_eq!(shown(""), Some(vec![GpuIndex(1), GpuIndex(0)]));
+    assert_eq!(shown("visible = 'keep'"), None);
 }
