@@ -143,3 +143,17 @@ fn in_proportion(node: &Node, cpus: &CpuSet, range: std::ops::Range<usize>, tota
     let count = (place(range.end) - place(range.start)).max(1);
     CpuSet::union(cores.iter().cycle().skip(place(range.start) % cores.len().max(1)).take(count))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{four_numa_nodes, node_of, set};
+
+    #[test]
+    fn a_claim_by_memory_gets_the_same_stretch_of_its_gpus_cores() {
+        let node = node_of(&four_numa_nodes());
+        for (mebibytes, cpus) in [(0..1000, "16-31"), (250..500, "20-23"), (500..510, "24"), (1000..1250, "16-19")] {
+            assert_eq!(in_proportion(&node, &set("16-31"), mebibytes, 1000), set(cpus));
+        }
+    }
+}

@@ -71,7 +71,9 @@ fn loads(node: &Node, groups: &[GpuGroup], cpus: &CpuSet, ranks: usize, least: u
         groups.iter().map(|it| granted(if it.numa_cpus.is_empty() { cpus } else { &it.numa_cpus })).collect();
     let l3_cores: Vec<_> = groups.iter().map(|group| granted(&group.l3_cpus)).collect();
 
-    let (mut loads, mut on_numa, mut on_card) = (vec![0; groups.len()], vec![0; groups.len()], vec![0; groups.len()]);
+    let mut loads = vec![0; groups.len()];
+    let mut on_numa = vec![0; groups.len()];
+    let mut on_card = vec![0; groups.len()];
     for _ in 0..ranks {
         let best = (0..groups.len()).min_by_key(|&group| Crowding {
             ranks_on_group: loads[group],

@@ -40,3 +40,26 @@ pub(crate) fn list(node: &Node, grant: &Grant, request: &Request, taken: &ByRank
     let entry = |index| used.iter().position(|&it| it == index).map(|place| chosen[place]).or_else(|| unused.next());
     (0..granted.len()).filter_map(entry).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::text::join;
+    use crate::model::{CpuGrant, GpuGrant, VisibleGpu};
+    use crate::testing::{four_numa_nodes, node_of};
+
+    #[test]
+    fn the_list_is_reordered_unless_several_ranks_all_name_the_same_gpus() {
+        let node = node_of(&four_numa_nodes());
+        let list_for = |indices: &[usize]| {
+            let visible = node.gpu_indices().map(|gpu| VisibleGpu { gpu, name: gpu.to_string() }).collect();
+            let cpus = CpuGrant::pool(node.cpus(), Some(indices.len()));
+            let grant = Grant::new(cpus, GpuGrant { visible, ..GpuGrant::default() }, None);
+            let taken = indices.iter().map(|&index| vec![Ordinal(index)]).collect();
+            join(list(&node, &grant, &Request::default(), &taken), ",")
+        };
+        assert_eq!(list_for(&[0, 1]), "3,1,0,2");
+        assert_eq!(list_for(&[1]), "0,3,1,2");
+        assert_eq!(list_for(&[1, 1]), "0,1,2,3");
+    }
+}

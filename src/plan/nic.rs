@@ -90,3 +90,21 @@ pub(crate) fn is_far(node: &Node, nic: &Nic, gpus: &[GpuIndex], cpus: &CpuSet) -
     let own = distance(nic);
     !nic.attachment.near.is_empty() && node.ports().iter().any(|other| distance(other) < own)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{four_numa_nodes, node_of, set};
+
+    #[test]
+    fn a_nic_is_far_if_another_is_nearer_to_the_gpu_or_without_one_to_the_cpus() {
+        let hardware = four_numa_nodes();
+        let node = node_of(&hardware).with_ports(hardware.nics.clone());
+        let near_nics = |gpus: &[GpuIndex]| {
+            let near = node.ports().iter().filter(|nic| !is_far(&node, nic, gpus, &set("0-15")));
+            Vec::from_iter(near.map(|nic| nic.name.as_str()))
+        };
+        assert_eq!(near_nics(&[GpuIndex(1)]), ["cxi1"]);
+        assert_eq!(near_nics(&[]), ["cxi3"]);
+    }
+}

@@ -1,5 +1,6 @@
 //! Whole jobs on large nodes, from the launcher's variables to each program's environment.
 
+mod corners;
 mod grants;
 mod inherited;
 mod job;

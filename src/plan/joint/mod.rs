@@ -99,7 +99,8 @@ fn equal_share<'r>(node: &Node, pool: &CpuSet, requests: impl Iterator<Item = &'
     for request in requests {
         match request.cores {
             Some(Cores::Count(count)) => {
-                (counted, has_count) = (counted + count, has_count || count > 1 || !request.is_cpu_rank())
+                counted += count;
+                has_count |= count > 1 || !request.is_cpu_rank();
             }
             _ => others += 1,
         }
