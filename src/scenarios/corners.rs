@@ -20,6 +20,12 @@ fn the_owner_of_two_gpus_is_not_moved_across_numa_nodes_under_the_numa_nic_polic
 }
 
 #[test]
+fn owners_of_several_gpus_meet() {
+    let job = Job::at("perlmutter", "gpu").srun(&masks("0-31:32-63"));
+    assert_eq!(job.gpu_bind("per_task:2", 4, |rank, _| vec![2 * rank, 2 * rank + 1]).run("").waiting, 2);
+}
+
+#[test]
 fn either_table_alone_is_named_as_the_cause_of_a_far_gpu() {
     for (job, options) in [(perlmutter("0-63", 4), "--cpu-map 0:1:2:3"), (perlmutter("0-15", 4), "--gpu-map 0,1,2,3")] {
         let messages = job.run(options).messages();

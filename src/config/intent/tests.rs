@@ -139,6 +139,8 @@ fn the_user_overrules_the_program_which_overrules_the_profile() {
     assert_intents(&[
         (Case { profile: "cores = 7, order = 'gpu'", ..APP }, "cores=7 order=gpu"),
         (Case { profile: "cores = 7, order = 'gpu'", user: "cores = 3", ..APP }, "cores=3 order=gpu"),
+        (Case { profile: "mps = true", ..APP }, "mps=true"),
+        (Case { profile: "mps = true", user: "mps = false", ..APP }, ""),
         (LAMMPS, "visible=all indexes=true"),
         (Case { profile: "visible = 'own', gpu-map = '1,0', cores = 7", ..LAMMPS }, "visible=all cores=7 indexes=true"),
         (Case { user: "visible = 'own', gpu-map = '1,0'", ..LAMMPS }, "gpu-map=true indexes=true"),
