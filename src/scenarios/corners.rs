@@ -41,6 +41,14 @@ fn cpus_that_the_node_does_not_list_are_kept_and_not_called_crowded() {
 }
 
 #[test]
+fn crowded_ranks_are_told_to_ask_for_more_cores_only_if_the_node_has_them() {
+    for (ranks, remedy) in [(16, "Ask for more"), (17, "Run fewer ranks")] {
+        let messages = Job::on(small_node()).mpirun(&set("0-7"), &vec![set("0-7"); ranks]).run("").messages();
+        assert!(messages.contains(&format!("share 4 cores (CPUs 0-7). {remedy}")), "{messages}");
+    }
+}
+
+#[test]
 fn ranks_that_keep_one_mask_are_not_all_narrowed_to_the_same_cores() {
     let outcome = perlmutter("0-15", 2).run("--cpu-bind keep --cores 3");
     assert_eq!((&*outcome.cpus(), &*outcome.var(OMP_THREADS)), ("0-15:0-15", "3"));
