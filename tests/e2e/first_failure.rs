@@ -30,20 +30,21 @@ fn the_failing_rank_of_a_real_job_is_named_with_and_without_labels() {
     ];
     let lines: Vec<_> = cases.iter().map(|(line, _)| format!("! {line}")).collect();
     let logs = run_lines(&sandbox, SLURM, &Vec::from_iter(lines.iter().map(String::as_str)));
-    let has_cause =
-        |((line, cause), log): (&(String, &str), &String)| line.starts_with("mpirun") && log.contains(cause);
-    assert!(cases.iter().zip(&logs).any(has_cause), "every mpirun lost its ranks' last lines: {logs:?}");
+    let mut judged_of_mpirun = 0;
     for ((line, cause), log) in cases.iter().zip(logs) {
         let found = &sandbox.write("log", &log).run("gpurun explain --json log").json()["first_failure"];
-        // A launcher that ends a job can lose its ranks' last lines.
-        if log.contains(cause) {
+        // A launcher that ends a job can lose its ranks' last lines, and MPI_Abort's report is one of those.
+        let is_whole = log.contains(cause) && (!line.ends_with("abort") || log.contains("Abort(3)"));
+        if is_whole {
             assert!(text(&found["quotation"]).contains(cause), "{line}: {found}\n{log}");
+            judged_of_mpirun += usize::from(line.starts_with("mpirun"));
         }
-        if line.starts_with("srun") || log.contains("Abort(3)") || line.ends_with("crash") && log.contains(cause) {
+        if is_whole || line.starts_with("srun") || log.contains("Abort(3)") {
             assert_eq!(found["rank"], 3, "{line}: {found}\n{log}");
         }
         assert!(!line.starts_with("srun") || found["host"] == "n2", "{line}: {found}\n{log}");
     }
+    assert!(judged_of_mpirun > 0, "every mpirun lost its ranks' last lines");
 }
 
 /// The logs are of PyTorch 2 on the CPU, in which rank 3 of four raises an exception of its own or crashes.
