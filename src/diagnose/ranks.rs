@@ -122,8 +122,7 @@ impl Ranks {
 
 /// Whether it is more than this very command in a step of its own, or a batch script that waits for its launcher.
 fn does_work(rank: &RunningRank) -> bool {
-    let ours: Vec<_> =
-        std::iter::successors(Ancestor::read(std::process::id() as i32), Ancestor::parent).map(|it| it.pid).collect();
+    let ours: Vec<_> = process::lineage(std::process::id() as i32).map(|it| it.pid).collect();
     let is_ours = |it: &Ancestor| ours.contains(&it.pid) || Some(&it.parent_pid) == ours.first();
     let is_launcher =
         |it: &Ancestor| Program::new(&[it.name.clone().into()], Table(&IndexMap::new()), &rank.env).known.is_launcher();

@@ -18,8 +18,7 @@ pub(crate) struct ProcessTable {
 impl ProcessTable {
     /// A table of one process and those above it.
     pub(crate) fn of_lineage(pid: i32) -> Self {
-        let lineage = std::iter::successors(Ancestor::read(pid), Ancestor::parent);
-        Self { processes: lineage.map(|it| (it.pid, it)).collect(), children: HashMap::new() }
+        Self { processes: process::lineage(pid).map(|it| (it.pid, it)).collect(), children: HashMap::new() }
     }
 
     pub(crate) fn refresh(&mut self) {

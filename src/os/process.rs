@@ -74,6 +74,11 @@ impl Ancestor {
     }
 }
 
+/// A process and those above it, the nearest first.
+pub(crate) fn lineage(pid: i32) -> impl Iterator<Item = Ancestor> {
+    std::iter::successors(Ancestor::read(pid), Ancestor::parent)
+}
+
 /// The user that a process runs as.
 pub(crate) fn owner(pid: i32) -> Option<u32> {
     Some(fs::metadata(format!("/proc/{pid}")).ok()?.uid())

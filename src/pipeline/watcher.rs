@@ -79,8 +79,7 @@ fn outer_watchers() -> Vec<(ProcessId, Orders)> {
     if !exported::has_outer_gpurun(&process::environment()) {
         return Vec::new();
     }
-    let lineage = std::iter::successors(Ancestor::read(getpid().as_raw()), Ancestor::parent);
-    let lineage: Vec<_> = lineage.map(|process| process.id()).collect();
+    let lineage: Vec<_> = process::lineage(getpid().as_raw()).map(|process| process.id()).collect();
     let outer_watcher = |pid: i32| {
         // Any user can start a process with such arguments.
         if process::owner(pid) != Some(geteuid().as_raw()) {

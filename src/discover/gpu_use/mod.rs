@@ -7,7 +7,7 @@ mod nvml;
 use std::collections::BTreeMap;
 
 use crate::model::{GpuIndex, GpuKind, GpuSet, Node, Vendor};
-use crate::os::process::{Ancestor, ProcessId};
+use crate::os::process::{ProcessId, lineage};
 use crate::os::sysroot::Sysroot;
 
 /// What one process has on one GPU.
@@ -23,7 +23,7 @@ pub(crate) struct Holding {
 impl Holding {
     /// Whether its process is `top` or descends from that.
     pub(crate) fn is_under(&self, top: ProcessId) -> bool {
-        std::iter::successors(Ancestor::read(self.pid), Ancestor::parent).any(|process| process.id() == top)
+        lineage(self.pid).any(|process| process.id() == top)
     }
 }
 

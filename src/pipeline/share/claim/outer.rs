@@ -2,7 +2,7 @@
 
 use crate::launcher;
 use crate::model::{GpuSet, LauncherKind, Rank};
-use crate::os::process::{Ancestor, ProcessId};
+use crate::os::process::{ProcessId, lineage};
 use crate::peers::claims;
 use crate::peers::claims::board::Board;
 use crate::pipeline::Setup;
@@ -19,12 +19,11 @@ impl OuterClaim {
     pub(crate) fn find(setup: &Setup) -> Option<Self> {
         let Setup { root, process, node, .. } = setup;
         let everyone = Board::new(root).holders_at_any_depth();
-        let lineage =
-            std::iter::successors(everyone.first().and_then(|_| Ancestor::read(process.pid)), Ancestor::parent);
         let named = process.env.text(exported::CLAIM).and_then(|holder| holder.parse::<ProcessId>().ok());
         let holds = |process: &ProcessId| everyone.iter().any(|it| it.process == *process);
+        let nearest = if everyone.is_empty() { None } else { lineage(process.pid).map(|it| it.id()).find(holds) };
         // In a container with a /dev/shm of its own, the environment is all that there is.
-        let holder = lineage.map(|it| it.id()).find(holds).or(named.filter(|it| it.living().is_some()))?;
+        let holder = nearest.or(named.filter(|it| it.living().is_some()))?;
         let is_held = |&gpu: &_| everyone.iter().any(|it| it.process == holder && it.gpu == claims::key(node, gpu));
         Some(Self { holder, gpus: node.gpu_indices().filter(is_held).collect() })
     }
