@@ -12,7 +12,7 @@ use crate::config::resolve::Config;
 use crate::config::vendor;
 use crate::discover::program::Program;
 use crate::launcher::Process;
-use crate::model::{Code, LauncherKind, Node, OnDemand, Rank, Result, Scope, Warnings};
+use crate::model::{Code, JobExtent, JobShape, LauncherKind, Node, OnDemand, Rank, Result, Scope, Warnings};
 use crate::os::sysroot::Sysroot;
 
 /// The process, the node and the configuration: all that is known before the grant is read.
@@ -71,6 +71,15 @@ impl Setup {
             Some(host) => facts.with_first_host(host),
             None => facts,
         }
+    }
+
+    /// Whether `rank` is alone on its node, while other nodes of the job have several.
+    pub(super) fn is_odd_one_out(&self, rank: &Rank) -> bool {
+        if !rank.is_alone() || self.job.extent == JobExtent::Part {
+            return false;
+        }
+        let JobShape { size, nodes, .. } = self.on_demand(rank).job_shape();
+        nodes.is_some() && size > nodes
     }
 
     pub(super) fn numa_policy(&self) -> NumaPolicy {

@@ -54,6 +54,7 @@ impl Placer<'_> {
             grant: &grant,
             memory: &process.memory,
             config,
+            sizing,
             plan: &plan,
             numa_policy,
             mps_directories: &daemons.iter().map(|(&rank, daemon)| (rank, daemon.directory.as_path())).collect(),

@@ -129,6 +129,12 @@ impl KnownProgram {
         self.command.entry.starts.is_some() || self.gpus.layout(true) == Layout::Whole
     }
 
+    /// Whether the table says nothing of its GPUs: it has no entry, or is a script or an interpreter.
+    pub(crate) fn is_unknown(&self) -> bool {
+        let Command { key, entry, .. } = &self.command;
+        key.is_none() || entry.interpreter || entry.wraps.is_some()
+    }
+
     pub(crate) fn is_launcher(&self) -> bool {
         self.command.entry.starts == Some(Starts::Ranks)
     }

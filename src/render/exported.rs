@@ -20,7 +20,7 @@ const EXPORTED: [Placeholder; 13] = {
 };
 
 pub(super) fn export(placed: &PlacedRank<'_>, changes: &mut Changes) {
-    let Context { env, node, rank, grant, .. } = placed.context;
+    let Context { env, node, rank, grant, sizing, .. } = placed.context;
     let mut export = |name: &str, value: Option<OsString>| {
         let name = format!("{PREFIX}{}", name.to_ascii_uppercase());
         if value.is_some() || env.has(&name) {
@@ -34,6 +34,7 @@ pub(super) fn export(placed: &PlacedRank<'_>, changes: &mut Changes) {
     export("VENDOR", placed.placement.gpus.first().map(|&gpu| node.gpu(gpu).vendor.to_string().into()));
     if !grant.is_nested {
         export("CPU_RANK", placed.placement.is_cpu_rank.then(|| "1".into()));
+        export("KEPT_GPUS", sizing.keeps_gpus.then(|| "1".into()));
         export("FAR_CORES", placed.placement.has_extra_far_cores.then(|| "1".into()));
     }
     if let Some(claim) = &grant.claim {
@@ -51,6 +52,8 @@ pub(crate) struct OuterPlacement {
     pub nics: Vec<String>,
     pub is_cpu_rank: bool,
     pub has_extra_far_cores: bool,
+    /// Whether it has several GPUs only because it may use them.
+    pub has_kept_gpus: bool,
     pub is_claim: bool,
 }
 
@@ -70,6 +73,7 @@ impl OuterPlacement {
             gpus_of_step: my("NODE_GPUS").and_then(|count| count.parse().ok()),
             nics: my("NICS").or(my("NIC")).into_iter().flat_map(|list| list.split(',')).map(String::from).collect(),
             is_cpu_rank: my("CPU_RANK").is_some(),
+            has_kept_gpus: my("KEPT_GPUS").is_some(),
             has_extra_far_cores: my("FAR_CORES").is_some(),
         })
     }

@@ -26,6 +26,7 @@ use crate::config::changes::Changes;
 use crate::config::cray_mpich::NumaPolicy;
 use crate::config::intent::WatchSpec;
 use crate::config::limit::{Amount, Limit};
+use crate::config::requests::Sizing;
 use crate::config::resolve::Config;
 use crate::config::template::Template;
 use crate::model::variables::{MPS_DIRECTORY, MPS_PROTOCOL};
@@ -47,6 +48,7 @@ pub(crate) struct Context<'a> {
     pub grant: &'a Grant,
     pub memory: &'a MemoryGrant,
     pub config: &'a Config,
+    pub sizing: &'a Sizing,
     pub plan: &'a Plan,
     pub numa_policy: NumaPolicy,
     /// For each rank that is to run under MPS, its daemon's directory.

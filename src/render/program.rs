@@ -39,6 +39,8 @@ pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &
 fn set_thread_count(placed: &PlacedRank<'_>, changes: &mut Changes) {
     match placed.context.program.threads.omp_default {
         _ if !changes.is_from_profile(OMP_THREADS) => {}
+        // Each of its workers would start a thread on every CPU of the rank.
+        _ if placed.context.sizing.keeps_gpus => changes.keep_inherited(OMP_THREADS),
         OmpDefault::Keep => {}
         OmpDefault::Drop => changes.keep_inherited(OMP_THREADS),
         OmpDefault::Divide(teams) => {

@@ -61,7 +61,7 @@ fn overlapping_steps_keep_to_their_own_masks() {
 #[test]
 fn without_cgroups_the_step_is_the_union_of_slurms_masks() {
     let job = perlmutter().srun(&masks("12-19:20-27")).cpuset(&set("0-127")).env("CUDA_VISIBLE_DEVICES=2,3");
-    job.env("SLURM_CPUS_PER_TASK=1").run("").is("12-15:16-27", "3,2", "");
+    job.env("SLURM_CPUS_PER_TASK=1").run("").is("12-15,24-27:16-23", "3,2", "");
 }
 
 #[test]

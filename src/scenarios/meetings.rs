@@ -120,6 +120,6 @@ fn a_binding_given_to_open_mpi_is_kept() {
 fn a_batch_step_that_counts_cores_is_still_confined() {
     let variables = "SLURM_LOCALID=0 SLURM_GTIDS=0 SLURM_CPUS_ON_NODE=8 CUDA_VISIBLE_DEVICES=3";
     let job = small().start("slurmstepd", &set("0-15"), &masks("0-15"), variables).cpuset(&set("0-15"));
-    job.clone().env("SLURM_THREADS_PER_CORE=1").run("").is("0,2,4,6", "3", "");
+    job.clone().env("SLURM_THREADS_PER_CORE=1").run("").is("0,2,4,6,8,10,12,14", "3", "");
     assert_eq!(job.run("").cpus(), "0-15");
 }

@@ -9,6 +9,9 @@ use crate::model::text::join;
 use crate::model::{CpuSet, GpuIndex, GpuSet, Hardware, NumaSet, Placement};
 use crate::testing::seeded;
 
+/// A program that is known to use one GPU, even as the only rank on its node.
+const ONE_GPU: &str = "pw.x";
+
 proptest! {
     #![proptest_config(seeded(96))]
 
@@ -18,7 +21,7 @@ proptest! {
         ranks in 1..=20usize,
         options in prop::sample::select(&["", "--smt", "--order gpu", "--visible all", "--visible first"][..]),
     ) {
-        let outcome = world.mpirun(ranks).run(options);
+        let outcome = world.mpirun(ranks).command(ONE_GPU).run(options);
         world.assert_inside_the_grant(&outcome);
         world.assert_even_loads(&outcome, 1);
         world.assert_each_has_a_nearest_nic_that_is_up(&outcome);
@@ -50,6 +53,19 @@ proptest! {
     }
 
     #[test]
+    fn a_job_loses_no_core_of_a_part_of_a_node_and_a_lone_rank_no_gpu(world in worlds(), ranks in 1..=4usize) {
+        let outcome = world.mpirun(ranks.min(world.cores().len())).run("");
+        if world.cores().len() < world.node.cores.len() {
+            let used = CpuSet::union(outcome.placements.iter().map(|placement| &placement.cpus));
+            prop_assert_eq!(world.node.core_count(&used), world.cores().len());
+        }
+        if let [only] = &outcome.placements[..] {
+            prop_assert_eq!(Vec::from_iter(only.gpus.iter().map(|gpu| gpu.0)), world.gpus);
+            prop_assert!(!outcome.codes().contains("gpu-idle"));
+        }
+    }
+
+    #[test]
     fn counts_that_were_asked_for_are_met(
         world in worlds(),
         ranks in 1..=8usize,
@@ -71,7 +87,7 @@ proptest! {
     #[test]
     fn slurms_ranks_get_no_fewer_cores_than_slurm_gave(world in worlds(), ranks in 1..=12usize, cyclic: bool) {
         let masks = world.masks(ranks.min(world.cores().len()), cyclic);
-        let outcome = Job::on(world.node.clone()).srun(&masks).gres(&world.gpus).run("");
+        let outcome = Job::on(world.node.clone()).srun(&masks).gres(&world.gpus).command(ONE_GPU).run("");
         world.assert_inside_the_grant(&outcome);
         world.assert_no_core_is_shared(&outcome);
         world.assert_even_loads(&outcome, 1);
@@ -107,7 +123,7 @@ proptest! {
     fn a_users_list_is_kept_and_the_gpus_are_loaded_evenly(world in worlds(), picks in vec(0..72usize, 1..=12)) {
         let cores = world.cores();
         let list = join(picks.iter().map(|pick| cores[pick % cores.len()].first().unwrap()), ",");
-        let outcome = Job::on(world.node.clone()).srun_map(&list).gres(&world.gpus).run("");
+        let outcome = Job::on(world.node.clone()).srun_map(&list).gres(&world.gpus).command(ONE_GPU).run("");
         prop_assert_eq!(outcome.cpus(), list.replace(',', ":"));
         world.assert_even_loads(&outcome, 1);
     }
@@ -141,7 +157,7 @@ proptest! {
     #[test]
     fn ranks_that_the_launcher_bound_in_private_load_the_gpus_evenly(world in worlds(), ranks in 2..=12usize, cyclic: bool) {
         let job = Job::on(world.node.clone()).pals(&world.masks(ranks.min(world.cores().len()), cyclic));
-        let outcome = job.env(&format!("CUDA_VISIBLE_DEVICES={}", join(&world.gpus, ","))).run("");
+        let outcome = job.env(&format!("CUDA_VISIBLE_DEVICES={}", join(&world.gpus, ","))).command(ONE_GPU).run("");
         world.assert_inside_the_grant(&outcome);
         world.assert_no_core_is_shared(&outcome);
         world.assert_even_loads(&outcome, 1);

@@ -1,7 +1,8 @@
 //! How many cores each rank gets, where equal shares of the near ones will not do.
 
 use super::job::Job;
-use crate::testing::{dgx_a100, set};
+use crate::model::Hardware;
+use crate::testing::{dgx_a100, set, site_hardware};
 
 fn on(job: Job, cpus: &str, ranks: usize) -> Job {
     job.mpirun(&set(cpus), &vec![set(cpus); ranks])
@@ -42,8 +43,39 @@ fn near_cores_that_are_too_few_are_shared_out() {
 
 #[test]
 fn no_rank_gets_under_a_quarter_of_anothers_cores() {
-    let outcome = on(Job::at("perlmutter", "gpu"), "0-48", 4).run("");
+    // The whole node is granted, but the site has reserved nearly all cores beside one GPU.
+    let node = Hardware { reserved: set("49-63,113-127"), ..site_hardware("perlmutter", "gpu") };
+    let outcome = on(Job::on(node), "0-63", 4).run("");
     assert!(outcome.is("0-15:16-31:32-44:45-48", "3,2,1,0", "").notes().contains("[cores-borrowed]"));
+}
+
+#[test]
+fn a_job_on_a_part_of_a_node_keeps_its_cores_and_takes_the_near_ones_first() {
+    let perlmutter = |cpus, ranks| on(Job::at("perlmutter", "gpu"), cpus, ranks);
+    let one_gpu = perlmutter("20-51", 1).env("CUDA_VISIBLE_DEVICES=0");
+    assert_eq!(one_gpu.run("").is("20-51", "0", "").var("OMP_NUM_THREADS"), "32");
+    one_gpu.run("--cores 4").is("48-51", "0", "");
+    one_gpu.env("MPICH_OFI_NIC_POLICY=NUMA").run("").is("48-51", "0", "");
+    perlmutter("0-48", 4).run("").is("0-12:16-27:32-43:13-15,28-31,44-48", "3,2,1,0", "");
+}
+
+#[test]
+fn a_lone_rank_keeps_its_gpus_in_their_order_and_gets_no_thread_count() {
+    let lone = on(Job::at("perlmutter", "gpu"), "0-127", 1);
+    assert_eq!(lone.run("").is("0-127", "0+1+2+3", "").var("OMP_NUM_THREADS"), "-");
+    assert_eq!(lone.clone().env("OMP_NUM_THREADS=4").run("").var("OMP_NUM_THREADS"), "4");
+    assert_eq!(lone.env("CUDA_VISIBLE_DEVICES=0,1").run("").is("32-63", "0+1", "").var("CUDA_VISIBLE_DEVICES"), "0,1");
+}
+
+/// Cray MPICH needs the same policy on every node.
+#[test]
+fn a_lone_rank_changes_frontiers_nic_policy_only_if_every_node_has_one_rank() {
+    let job = Job::at("frontier", "ex235a").srun(&[set("1-7")]).gres(&[0, 1, 2, 3, 4, 5, 6, 7]);
+    let policy = |tasks: usize| {
+        let job = job.clone().env(&format!("SLURM_STEP_NUM_NODES=2 SLURM_STEP_NUM_TASKS={tasks}"));
+        job.run("").var("MPICH_OFI_NIC_POLICY")
+    };
+    assert_eq!([policy(2), policy(9)], ["BLOCK", "-"]);
 }
 
 #[test]

@@ -99,8 +99,9 @@ fn every_code_can_be_silenced_on_the_command_line_and_in_a_profile() {
     assert!(["gpu-far", "cores-idle", "nic-far", "pcie-width"].iter().all(|code| codes.contains(code)));
     let sandbox = Sandbox::with_gpus();
     sandbox.write("site.toml", format!("silence = {codes:?}"));
-    // A lone rank leaves GPUs idle.
-    let launch = |options: &str| sandbox.run(&format!("gpurun --sysroot t --strict {options} -- echo started"));
+    let launch = |options: &str| {
+        sandbox.run(&format!("gpurun --sysroot t --gpus-per-rank 1 --strict {options} -- echo started"))
+    };
     launch("--silence nic-far").refused(125, &["[gpu-idle]"]);
     assert_eq!(launch(&format!("--silence {}", codes.join(","))).quiet(), "started");
     assert_eq!(launch("-p site.toml").quiet(), "started");

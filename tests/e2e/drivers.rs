@@ -25,13 +25,15 @@ fn cards_of_several_models_are_not_renumbered_behind_the_users_back() {
         tree.nvidia("02", 0, 1).file("sys/bus/pci/devices/0000:02:00.0/device", "0x2330")
     });
     for before in ["CUDA_VISIBLE_DEVICES=0", "CUDA_DEVICE_ORDER=FASTEST_FIRST", ""] {
-        let plan = dry_run(&sandbox, before, "");
+        let plan = dry_run(&sandbox, before, "--visible own");
         assert_eq!(
             [plan.var(CUDA), plan.var("CUDA_DEVICE_ORDER"), plan.codes()],
             ["-", "-", "gpus-unknown"],
             "{before}"
         );
     }
+    let keeps_both = dry_run(&sandbox, "", "");
+    assert_eq!([keeps_both.var(CUDA), keeps_both.var("CUDA_DEVICE_ORDER"), keeps_both.codes()], ["-", "-", ""]);
     assert_eq!(dry_run(&sandbox, "CUDA_VISIBLE_DEVICES=GPU-0001", "").gpus(), "1");
     assert_eq!(dry_run(&sandbox, "CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=1", "").gpus(), "1");
     assert_eq!(dry_run(&sandbox, "", "--local-rank 1 --local-size 2").gpus(), "1");
@@ -65,7 +67,7 @@ fn a_list_that_numbers_the_reachable_gpus_for_the_whole_node_is_understood() {
 fn missing_files_of_nvidias_driver() {
     let sandbox = Sandbox::with_gpus();
     sandbox.run("rm t/dev/nvidia?").ok();
-    assert_eq!(dry_run(&sandbox, "", "").gpus(), "2");
+    assert_eq!(dry_run(&sandbox, "", "--gpus-per-rank 1").gpus(), "2");
     sandbox.run("rm -r t/proc/driver/nvidia/gpus; touch t/dev/nvidiactl").ok();
     assert_has(&dry_run(&sandbox, "", "").codes(), &["probe-failed"]);
 }
@@ -133,11 +135,16 @@ fn variables_that_name_a_device_or_a_cpu_follow_the_rank() {
     let plan = dry_run(
         &sandbox,
         &format!("OMP_DEFAULT_DEVICE=2 KMP_AFFINITY=explicit,proclist=[{}]", cpus[cpus.len() - 1]),
-        "",
+        "--gpus-per-rank 1",
     );
     assert_eq!([plan.var("OMP_DEFAULT_DEVICE"), plan.codes()], ["0", "device-stale omp-places"]);
     assert_eq!(
-        dry_run(&sandbox, &format!("ACC_DEVICE_NUM=0 KMP_AFFINITY=compact OMP_PLACES='{{{}:1}}'", cpus[0]), "").codes(),
+        dry_run(
+            &sandbox,
+            &format!("ACC_DEVICE_NUM=0 KMP_AFFINITY=compact OMP_PLACES='{{{}:1}}'", cpus[0]),
+            "--gpus-per-rank 1"
+        )
+        .codes(),
         ""
     );
 }

@@ -60,7 +60,8 @@ fn a_rank_with_several_gpus_gets_each_ones_nic() {
 
 #[test]
 fn sets_follow_the_fabric_and_the_gpu_list() {
-    let var = |options: &str, name| run(&format!("gpurun plan -n 1 --json {options}")).plan().var(name);
+    let var =
+        |options: &str, name| run(&format!("gpurun plan -n 1 --gpus-per-rank 1 --json {options}")).plan().var(name);
     assert_eq!(var("-p tursa --with nccl", "NCCL_NET"), "-");
     assert_eq!(var("-p alps --with nccl", "NCCL_NET"), "AWS Libfabric");
     assert_eq!(var("-p tursa --with rccl", "NCCL_SOCKET_IFNAME"), "-");

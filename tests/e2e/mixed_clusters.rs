@@ -80,11 +80,15 @@ fn no_rank_spans_both_sockets_where_equal_shares_allow() {
 #[test]
 fn a_part_of_a_node_is_asked_for_with_its_share_of_the_cores() {
     for (options, line) in [
-        ("-p perlmutter -n 1", "srun --ntasks-per-node=1 --gpus-per-node=1 -c 32 "),
+        ("-p perlmutter -n 1", "srun --ntasks-per-node=1 --gpus-per-node=4 -c 128 "),
+        ("-p perlmutter -n 1 --gpus-per-rank 1", "srun --ntasks-per-node=1 --gpus-per-node=1 -c 32 "),
         ("-p perlmutter --allowed-gpus 0", "srun --ntasks-per-node=1 --gpus-per-node=1 -c 32 "),
         ("-p perlmutter --allowed-gpus 0,1 -n 4", "srun --ntasks-per-node=4 --gpus-per-node=2 -c 16 "),
-        ("-p perlmutter -n 1 --visible all", "srun --ntasks-per-node=1 --gpus-per-node=4 --cpus-per-gpu=32 "),
-        ("-p frontier -n 1", "srun --ntasks-per-node=1 --gpus-per-node=1 -c 7 "),
+        (
+            "-p perlmutter -n 1 --gpus-per-rank 1 --visible all",
+            "srun --ntasks-per-node=1 --gpus-per-node=4 --cpus-per-gpu=32 ",
+        ),
+        ("-p frontier -n 1 --gpus-per-rank 1", "srun --ntasks-per-node=1 --gpus-per-node=1 -c 7 "),
         ("-p perlmutter -n 2 --gpu-map 0,3", "srun --ntasks-per-node=2 --gpus-per-node=4 "),
         ("-p tuolumne -n 2 -N 3", "flux run -N 3 --tasks-per-node=2 --cores=126 --gpus-per-node=2 "),
     ] {

@@ -218,7 +218,7 @@ fn sets_give_their_published_values() {
         ("-p tursa --with grid", "UCX_RNDV_SCHEME", "put_zcopy"),
         ("-p tursa --with hcoll --allowed-gpus 2", "HCOLL_MAIN_IB", "mlx5_2:1"),
         ("-p tursa --with quda", "CUDA_VISIBLE_DEVICES", "0,1,2,3"),
-        ("-p tursa --with jax", "JAX_LOCAL_DEVICE_IDS", "0"),
+        ("-p tursa --with jax", "JAX_LOCAL_DEVICE_IDS", "0,1,2,3"),
         ("--with intel-mpi-collectives", "I_MPI_ADJUST_ALLTOALLV", "2"),
         ("--with mpi-debug", "I_MPI_DEBUG", "5"),
     ] {

@@ -159,7 +159,9 @@ fn a_container_behind_a_shell_gets_the_variables() {
     let sandbox = Sandbox::with_gpus();
     sandbox.script("apptainer", "printenv APPTAINERENV_CUDA_VISIBLE_DEVICES");
     assert_eq!(
-        sandbox.run("gpurun -q --sysroot t -- bash -c 'cd . && ./apptainer exec --cleanenv a.sif app'").quiet(),
+        sandbox
+            .run("gpurun -q --sysroot t --gpus-per-rank 1 -- bash -c 'cd . && ./apptainer exec --cleanenv a.sif app'")
+            .quiet(),
         "2"
     );
 }

@@ -30,7 +30,7 @@ pub(crate) enum Fit {
     /// They stay as they were chosen.
     #[default]
     AsChosen,
-    /// A rank gets the GPUs that the program drives, and CPUs for the threads that its arguments name.
+    /// A rank gets the GPUs that the program drives or may drive, and CPUs for the threads that it may run.
     ToProgram,
     /// The ranks lose nothing that the launcher granted.
     WholeGrant,
@@ -67,8 +67,7 @@ impl PlacementChoices {
 #[derive(Debug)]
 pub(crate) struct PlacementIntent {
     pub visible: Visibility,
-    /// Whether a person chose `visible`, and so is to hear if it cannot be met.
-    pub is_visible_asked: bool,
+    pub visible_source: Source,
     pub gpus_per_rank: Decided<GpusPerRank>,
     pub cores: Decided<Cores>,
     pub smt: Decided<bool>,
@@ -93,7 +92,7 @@ impl PlacementIntent {
         let visible = sources.decide(|it| &it.visible);
         Self {
             visible: visible.value.unwrap_or_default(),
-            is_visible_asked: matches!(visible.source, Source::User | Source::Profile),
+            visible_source: visible.source,
             gpus_per_rank: sources.decide(|it| &it.gpus_per_rank),
             cores: sources.decide(|it| &it.cores),
             smt: sources.decide(|it| &it.smt),
@@ -110,6 +109,11 @@ impl PlacementIntent {
             indexes_list: sources.decide(|it| &it.indexes_list).value.unwrap_or(false),
             fit: sources.decide(|it| &it.fit).value.unwrap_or_default(),
         }
+    }
+
+    /// Whether a person chose `visible`, and so is to hear if it cannot be met.
+    pub(crate) fn is_visible_asked(&self) -> bool {
+        matches!(self.visible_source, Source::User | Source::Profile)
     }
 
     /// Whether some ranks are to get no GPU.

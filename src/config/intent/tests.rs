@@ -238,7 +238,7 @@ fn only_a_persons_choice_of_visibility_counts_as_asked_for() {
         (LAMMPS, false),
     ] {
         let placement = case.intent().placement;
-        assert_eq!((placement.visible, placement.is_visible_asked), (Visibility::All, is_asked), "{case:?}");
+        assert_eq!((placement.visible, placement.is_visible_asked()), (Visibility::All, is_asked), "{case:?}");
     }
 }
 

@@ -15,7 +15,7 @@ use super::intent::{Intent, PlacementIntent};
 use super::maps::{CpuMap, GpuMap};
 use crate::model::{
     ByRank, Cores, CpuBind, Error, GlobalRank, GpuGrant, GpusPerRank, Grant, LocalRank, Node, Rank, Request, Result,
-    Warnings,
+    Visibility, Warnings,
 };
 use crate::program::KnownProgram;
 
@@ -28,6 +28,8 @@ pub(crate) struct Situation<'a> {
     /// As the variables and the site have it.
     pub numa_policy: NumaPolicy,
     pub company: Company<'a>,
+    /// Whether this rank is alone on its node, while other nodes of the job have several.
+    pub is_odd_one_out: bool,
 }
 
 /// Whom a rank is planned with.
@@ -51,6 +53,8 @@ pub(crate) enum Adjustment {
     WholeGrant,
     #[display("gets all GPUs and cores")]
     AllGpus,
+    #[display("keeps all {_0} GPUs")]
+    KeptGpus(usize),
     #[display("gets {_0} GPUs")]
     Gpus(usize),
     #[display("sees all GPUs, each rank's at the index that it takes")]
@@ -97,18 +101,19 @@ pub(crate) fn requests(intent: &Intent, situation: &Situation<'_>, warnings: &mu
 fn common_request(intent: &Intent, sizing: &Sizing, rank: &Rank) -> Request {
     let placement = &intent.placement;
     let one_numa = sizing.numa_policy.requires_one_numa();
-    // A node's only rank that takes every GPU gets every core too.
-    let takes_node = rank.local_size == Some(1) && sizing.gpus == Some(GpusPerRank::All) && !one_numa;
+    // A node's only rank that was told to take every GPU gets every core too.
+    let takes_node = rank.local_size == Some(1) && sizing.gpus == Some(GpusPerRank::All) && !sizing.keeps_gpus;
+    let shares_all_cores = (takes_node || sizing.keeps_cores) && !one_numa;
     Request {
         gpus: sizing.gpus,
-        cores: sizing.cores.or(takes_node.then_some(Cores::All)),
+        cores: sizing.cores.or(shares_all_cores.then_some(Cores::All)),
         keeps_cpus: placement.cpu_bind == CpuBind::Keep,
         smt: sizing.smt,
         one_numa,
         memory: placement.mem_bind.clone(),
-        visible: placement.visible,
-        is_visible_asked: placement.is_visible_asked,
-        keeps_gpu_order: intent.workers.is_some(),
+        visible: if sizing.keeps_list { Visibility::Keep } else { placement.visible },
+        is_visible_asked: placement.is_visible_asked(),
+        keeps_gpu_order: intent.workers.is_some() || sizing.keeps_gpus,
         order: placement.order,
         ..Request::default()
     }

@@ -55,7 +55,8 @@ fn decide(case: Case, given: Given) -> Result<(ByRank<Request>, Vec<Adjustment>)
     let company = if given.is_claiming { Company::Nobody } else { Company::NodesRanks { globals } };
     let program = &case.program();
     let node = &node_of(&four_numa_nodes());
-    let situation = Situation { program, node, rank, grant, numa_policy: given.numa_policy, company };
+    let situation =
+        Situation { program, node, rank, grant, numa_policy: given.numa_policy, company, is_odd_one_out: false };
     let intent = Case { is_alone: rank.is_alone(), picks_by_rank: given.picks_by_rank, ..case }.intent();
 
     let Requests { sizing, by_rank } = requests(&intent, &situation, &mut Warnings::default())?;
@@ -99,13 +100,52 @@ fn assert_asked(table: &[(Case, Given, &str)]) {
 fn a_nodes_only_rank_that_takes_all_gpus_takes_all_cores_too() {
     let all = Case { user: "gpus-per-rank = 'all'", ..APP };
     assert_asked(&[
-        (APP, ALONE, "-/-"),
         (all, ALONE, "all/all"),
         (all, TWO, "all/- all/-"),
         (all, Given { numa_policy: NumaPolicy::Chosen, ..ALONE }, "all/-+numa"),
         // The policy that nobody chose is replaced instead.
         (all, Given { numa_policy: NumaPolicy::Default, ..ALONE }, "all/all"),
         (Case { user: "gpus-per-rank = 'all', cores = 2", ..APP }, ALONE, "all/2"),
+    ]);
+}
+
+#[test]
+fn a_nodes_only_rank_keeps_its_gpus_unless_someone_knows_better() {
+    let kept = "all/all+smt (keeps all 4 GPUs)";
+    assert_asked(&[
+        (APP, ALONE, kept),
+        (Case { command: "python train.py", ..APP }, ALONE, kept),
+        (Case { command: "nice bash job.sh", ..APP }, ALONE, kept),
+        (Case { user: "visible = 'all'", ..APP }, ALONE, kept),
+        (Case { profile: "visible = 'own', gpus-per-rank = 'all'", ..APP }, ALONE, kept),
+        (Case { user: "cores = 3", ..APP }, ALONE, "all/3 (keeps all 4 GPUs)"),
+        (Case { user: "smt = false", ..APP }, ALONE, "all/all (keeps all 4 GPUs)"),
+        // With only some of the node's GPUs, it gets the cores beside those.
+        (APP, Given { gpus: 2, ..ALONE }, "all/- (keeps all 2 GPUs)"),
+        (APP, Given { gpus: 2, cpus: "0-31", ..ALONE }, "all/all+smt (keeps all 2 GPUs)"),
+        (APP, Given { gpus: 1, ..ALONE }, "-/-"),
+        (Case { command: "pw.x", ..APP }, ALONE, "-/-"),
+        (Case { user: "gpus-per-rank = 1", ..APP }, ALONE, "1/-"),
+        (Case { profile: "gpus-per-rank = 1", ..APP }, ALONE, "1/-"),
+        (Case { user: "visible = 'own'", ..APP }, ALONE, "-/-"),
+        (Case { user: "gpu-map = '2'", ..APP }, ALONE, "[2]/-"),
+        (Case { user: "claim = true", ..APP }, Given { is_claiming: true, ..ALONE }, "-/-"),
+    ]);
+}
+
+#[test]
+fn ranks_on_a_part_of_a_node_share_out_all_of_its_cores() {
+    let part = Given { cpus: "20-51", ..TWO };
+    assert_asked(&[
+        (APP, TWO, "-/- -/-"),
+        (APP, part, "-/all -/all"),
+        (APP, Given { gpus: 1, ranks: Some(1), ..part }, "-/all"),
+        (Case { user: "cores = 3", ..APP }, part, "-/3 -/3"),
+        (Case { profile: "cores = 7", ..APP }, part, "-/7 -/7"),
+        (Case { user: "cpu-ranks = 'local:1'", ..APP }, part, "-/all 0/1"),
+        (Case { user: "gpus-per-rank = 0", ..APP }, part, "0/1 0/1"),
+        (APP, Given { numa_policy: NumaPolicy::Default, ..part }, "-/-+numa -/-+numa"),
+        (Case { user: "claim = true", ..APP }, Given { is_claiming: true, ..part }, "-/-"),
     ]);
 }
 

@@ -61,6 +61,7 @@ impl Sample {
             nics: Vec::new(),
             is_cpu_rank: false,
             has_extra_far_cores: false,
+            has_kept_gpus: false,
             is_claim: false,
         });
         self
@@ -183,6 +184,7 @@ fn a_rank_must_work_on_the_gpu_that_it_was_given() {
 
 #[test]
 fn a_gpu_is_unused_only_after_the_grace_period_and_if_nobody_can_be_using_it() {
+    let kept = || rank(0, 1).given("0-3", "2-3").with(|it| it.placement().has_kept_gpus = true);
     assert_alone([
         ("still starting", placed().aged(29), ""),
         ("after it", placed().aged(30), "[gpu-unused] rank 0 was given GPU 3, and after 30 s holds nothing there"),
@@ -191,6 +193,8 @@ fn a_gpu_is_unused_only_after_the_grace_period_and_if_nobody_can_be_using_it() {
             rank(0, 1).given("0-3", "2-3").on(3),
             "[gpu-unused] rank 0 was given GPU 2, and after 60 s holds nothing there",
         ),
+        ("one of those that it kept", kept().on(3), ""),
+        ("none of those", kept(), "[gpu-unused] rank 0 was given GPU 2-3, and after 60 s holds nothing there"),
         ("its users cannot be seen", placed().with(|it| it.known_gpus = set("0-2")), ""),
         ("an MPS server is there", placed().beside(3, None), ""),
         ("it holds a little", placed().holding(3, 1), ""),

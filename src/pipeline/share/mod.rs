@@ -11,7 +11,9 @@ pub(crate) use self::meet::Message;
 use super::{Setup, Surroundings};
 use crate::config::intent::{ClaimSpec, Fit, MeetSpec, Sharing};
 use crate::config::requests::{self, Company, Requests, Situation, Sizing};
-use crate::model::{ByRank, GlobalRank, GpusPerRank, Grant, Grants, Node, Rank, Request, Result, Visibility, Warnings};
+use crate::model::{
+    ByRank, GlobalRank, GpuSet, GpusPerRank, Grant, Grants, Node, Rank, Request, Result, Visibility, Warnings,
+};
 
 /// What one rank plans from.
 pub(super) struct Share {
@@ -56,14 +58,21 @@ impl Stage<'_> {
     fn within_job(self, spec: &MeetSpec, mut grant: Grant, warnings: &mut Warnings) -> Result<Settled> {
         let placement = &self.setup.config.intent().placement;
         let globals = self.global_ranks();
-        let requests = self.requests(&grant, Company::NodesRanks { globals: globals.as_ref() }, warnings)?;
+        let company = Company::NodesRanks { globals: globals.as_ref() };
+        let mut of_requests = Warnings::default();
+        let mut requests = self.requests(&grant, company, &mut of_requests)?;
         if placement.fit == Fit::WholeGrant && placement.visible == Visibility::Keep {
             grant.gpus.leave_others_gpus_visible();
         }
         if gpu_order::matters_within_job(self.setup, self.rank, &grant.gpus, &requests.sizing) {
             grant.gpus.mark_unknown(gpu_order::REMEDY);
         }
-        let grant = self.without_claimed_gpus(grant, &requests.sizing);
+        if let Some(free) = self.unclaimed_gpus(&grant, &requests.sizing) {
+            grant = grant.narrowed_to_gpus(&free);
+            of_requests = Warnings::default();
+            requests = self.requests(&grant, company, &mut of_requests)?;
+        }
+        warnings.add_all(of_requests);
         Ok(self.meet(spec, grant, requests, globals, warnings))
     }
 
@@ -90,7 +99,8 @@ impl Stage<'_> {
     fn requests(self, grant: &Grant, company: Company<'_>, warnings: &mut Warnings) -> Result<Requests> {
         let Setup { config, program, node, .. } = self.setup;
         let numa_policy = self.setup.numa_policy();
-        let situation = Situation { program: &program.known, node, rank: self.rank, grant, numa_policy, company };
+        let (rank, is_odd_one_out) = (self.rank, self.setup.is_odd_one_out(self.rank));
+        let situation = Situation { program: &program.known, node, rank, grant, numa_policy, company, is_odd_one_out };
         requests::requests(config.intent(), &situation, warnings)
     }
 
@@ -107,23 +117,20 @@ impl Stage<'_> {
         self.setup.config.intent().placement.indexes_list && self.setup.program.known.gpus.goes_by_global_rank()
     }
 
-    /// A lone rank's grant without the GPUs that others have claimed, if enough are left.
-    fn without_claimed_gpus(self, grant: Grant, sizing: &Sizing) -> Grant {
+    /// The GPUs of a lone rank that nobody has claimed, if it is to do without the others.
+    fn unclaimed_gpus(self, grant: &Grant, sizing: &Sizing) -> Option<GpuSet> {
         let wanted = sizing.gpus.map_or(1, GpusPerRank::at_least_one);
+        let takes_some = sizing.gpus != Some(GpusPerRank::All) && grant.gpus.per_task.is_none();
         let has_choice = self.rank.is_alone()
-            && sizing.gpus != Some(GpusPerRank::All)
+            && (takes_some || sizing.keeps_gpus)
             && sizing.gpu_map.is_none()
             && self.setup.config.intent().placement.visible == Visibility::Own
-            && grant.gpus.per_task.is_none()
             && grant.gpus.visible.len() > wanted;
         if !has_choice {
-            return grant;
+            return None;
         }
-        let claimed = self.surroundings.claimed_gpus(self.setup);
-        let free = &grant.gpus.set() - &claimed;
-        if claimed.is_empty() || free.len() < wanted || self.surroundings.outer_claim(self.setup).is_some() {
-            return grant;
-        }
-        grant.narrowed_to_gpus(&free)
+        let free = &grant.gpus.set() - &self.surroundings.claimed_gpus(self.setup);
+        let is_narrower = (wanted..grant.gpus.visible.len()).contains(&free.len());
+        (is_narrower && self.surroundings.outer_claim(self.setup).is_none()).then_some(free)
     }
 }

@@ -84,12 +84,12 @@ fn the_real_nvml_tells_a_gpus_memory() {
 fn a_claim_warns_of_a_stranger_and_a_lone_launch_avoids_claims() {
     let ran = run_in(&with_memory(), &format!("{USES}; sleep 600 & uses $! 60; gpurun --claim -- true"));
     assert_has(&ran.err, &["[gpu-busy]", "60.0 GiB", "--claim-memory"]);
-    let lone = "gpurun -q -- printenv GPURUN_MY_GPU";
+    let lone = "for options in --gpus-per-rank=1 ''; do gpurun -q $options -- printenv GPURUN_MY_GPU; done";
     assert_eq!(
         run(&format!(
-            "{lone}; hold a --gpus-per-rank 2; started a; hold b; started b; {lone}; hold c; started c; {lone}"
+            "{lone}; hold a --gpus-per-rank 2; started a; {lone}; hold b; started b; {lone}; hold c; started c; {lone}"
         )),
-        "2 0,1 2 3 3 2"
+        "2 0,1,2,3 0,1 2 2,3 2 3 3 3 2 0,1,2,3"
     );
 }
 

@@ -86,7 +86,7 @@ fn a_claim_that_cannot_be_met_is_refused_at_once_and_one_inside_a_claim_does_not
     run_in(&sandbox, "gpurun --claim --gpus-per-rank 5 -- true").refused(125, &["GPUs [0-3]"]);
     run_in(&sandbox, "CUDA_VISIBLE_DEVICES= gpurun --claim -- true").refused(125, &["can never be met"]);
     assert_eq!(run("GPURUN_CLAIM=1 GPURUN_CLAIM_TIMEOUT=5 gpurun -- gpurun -- printenv GPURUN_MY_GPU"), "0");
-    assert_has(&run_in(&sandbox, "gpurun -- true").err, &["[gpu-idle]", "--claim"]);
+    assert_has(&run_in(&sandbox, "gpurun --gpus-per-rank 1 -- true").err, &["[gpu-idle]", "--claim"]);
 }
 
 #[test]

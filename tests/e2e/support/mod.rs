@@ -29,7 +29,7 @@ impl Sandbox {
         Self(TempDir::new().unwrap())
     }
 
-    /// With the tree of [`Tree::around`] in `t`. A lone rank lands on its GPU 2 and mlx5_1.
+    /// With the tree of [`Tree::around`] in `t`. A lone rank that is to have one GPU lands on its GPU 2 and mlx5_1.
     pub(crate) fn with_gpus() -> Self {
         let sandbox = Self::new();
         Tree::at(sandbox.path("t")).around(&our_cpus());

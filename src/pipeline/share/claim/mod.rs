@@ -102,7 +102,7 @@ fn check_options(setup: &Setup, sizing: &Sizing, warnings: &mut Warnings) -> Res
         discover::program::find(name, config.outline.get("PATH", &process.env))?;
     }
     let placement = &config.intent().placement;
-    if placement.is_visible_asked && placement.visible != Visibility::Own {
+    if placement.is_visible_asked() && placement.visible != Visibility::Own {
         let visible: &str = placement.visible.into();
         let message = format!("--claim overrules --visible {visible}: a task sees only the GPUs that it has claimed");
         warnings.note(Code::VisibleOverruled, message);
