@@ -88,7 +88,8 @@ fn programs(directory: &Path) -> Result<String, Box<dyn Error>> {
                 let list: OneOrMany<String> = entry.remove(field).map(Value::try_into).transpose()?.unwrap_or_default();
                 write!(code, ", {field}: &{:?}", list.0)?;
             }
-            code += " },\n";
+            let is_python_program = entry.get("python") == Some(&true.into()) && !entry.contains_key("wraps");
+            writeln!(code, ", is_python_program: {is_python_program} }},")?;
         }
     }
     Ok(code + "]")

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use crate::model::Lookup;
 use crate::model::one_or_many::OneOrMany;
 
 /// The spellings of one option. `-k g` stands for the word `g` among those that follow `-k`.
@@ -20,12 +21,13 @@ pub(crate) struct Entry {
     pub argument: Spellings,
     /// A program of any other name is this one if it links a library whose name begins so.
     pub links: OneOrMany<String>,
-    /// The entry does not apply if this variable is set.
+    /// The entry does not apply if this variable is set or, written as `NAME=VALUE`, if it has that value.
     pub unless_env: Option<String>,
 
     pub wraps: Option<Wrapping>,
     /// Whether it loads code as it runs, so that its ELF headers do not tell all that it uses.
     pub interpreter: bool,
+    /// Whether it is Python, or is written in it. Only such a built-in entry matches what `python` runs.
     pub python: bool,
 
     pub starts: Option<Starts>,
@@ -44,6 +46,9 @@ pub(crate) struct Entry {
     pub devices: Spellings,
     /// The option that gives such an index for each of the node's ranks.
     pub rank_devices: Spellings,
+    /// The variables that stand in for those two options.
+    pub devices_env: Option<String>,
+    pub rank_devices_env: Option<String>,
     /// Whether, in a list without commas, each digit is an index.
     pub digits: bool,
     /// With one of these, it replaces CUDA_VISIBLE_DEVICES, and counts among all GPUs of the node.
@@ -64,6 +69,16 @@ pub(crate) struct Entry {
     pub pins: Spellings,
 }
 
+impl Entry {
+    pub(super) fn applies(&self, variable: Lookup<'_, '_>) -> bool {
+        let Some(unless) = &self.unless_env else { return true };
+        match unless.split_once('=') {
+            Some((name, value)) => variable(name) != Some(value.as_ref()),
+            None => variable(unless).is_none(),
+        }
+    }
+}
+
 /// Where a wrapper's command begins.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -78,6 +93,12 @@ pub(crate) struct Wrapping {
     pub operands: usize,
     /// Whether `NAME=VALUE` words before the command set variables.
     pub assignments: bool,
+    /// Its options whose value is a `NAME=VALUE` to set, a variable to remove, or a directory to change to.
+    pub sets: OneOrMany<String>,
+    pub unsets: OneOrMany<String>,
+    pub directory: OneOrMany<String>,
+    /// What it runs is a script in this language, and not an executable.
+    pub script: Option<Language>,
     /// The option after which comes a command as one word, for a shell.
     pub shell: Option<char>,
     /// The option after which comes a module's name, and the one after which comes code.
@@ -86,6 +107,27 @@ pub(crate) struct Wrapping {
     /// Whether the command runs in a container, and the prefixes under which variables reach it there.
     pub container: bool,
     pub env_prefix: OneOrMany<String>,
+}
+
+/// The languages whose scripts gpurun reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Language {
+    Shell,
+    Python,
+    Julia,
+}
+
+impl Language {
+    /// The language that a file's name tells.
+    pub(crate) fn of_file(name: &str) -> Option<Self> {
+        match name.rsplit_once('.')?.1 {
+            "sh" | "bash" | "slurm" | "sbatch" => Some(Self::Shell),
+            "py" => Some(Self::Python),
+            "jl" => Some(Self::Julia),
+            _ => None,
+        }
+    }
 }
 
 /// What a program starts. Any such program keeps all of its rank's GPUs and cores.

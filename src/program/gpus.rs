@@ -2,7 +2,7 @@
 
 use super::arguments::Arguments;
 use super::entry::{Entry, Picks};
-use crate::model::{ByRank, GlobalRank, GpuIndex, Id, Ordinal};
+use crate::model::{ByRank, GlobalRank, GpuIndex, Id, Lookup, Ordinal};
 
 #[derive(Debug, Default)]
 pub(crate) struct GpuNeeds {
@@ -29,23 +29,31 @@ pub(crate) enum Layout {
 }
 
 impl GpuNeeds {
-    pub(super) fn of(entry: &Entry, arguments: Arguments<'_>) -> Self {
+    pub(super) fn of(entry: &Entry, arguments: Arguments<'_>, variable: Lookup<'_, '_>) -> Self {
+        let list = |option: &[String], name: &Option<String>| {
+            arguments.value(option).or_else(|| variable(name.as_ref()?)?.to_str())
+        };
         let product = entry.gpus.iter().filter_map(|factor| arguments.count(factor)).reduce(usize::saturating_mul);
         let shares = arguments.value(&entry.gpu_shares).map(|list| list.split([',', '/']).count());
         // A single team of threads can drive only one GPU.
         let is_one_team = arguments.count(&entry.teams) == Some(1);
         let has_one_by_default = !entry.gpus_in_file.is_empty() && !arguments.has(&entry.gpus_in_file);
-        let by_rank = match arguments.value(&entry.rank_devices) {
+        let by_rank = match list(&entry.rank_devices, &entry.rank_devices_env) {
             Some(list) if entry.digits => indices(list, true).into_iter().map(|index| vec![index]).collect(),
             Some(list) => list.split(':').map(|part| indices(part, false)).filter(|it| !it.is_empty()).collect(),
             None => Vec::new(),
         };
-        let mut devices = indices(arguments.value(&entry.devices).unwrap_or_default(), entry.digits);
+        let mut devices = indices(list(&entry.devices, &entry.devices_env).unwrap_or_default(), entry.digits);
         devices.extend(by_rank.iter().flatten());
         devices.sort_unstable();
         devices.dedup();
         let count = product.or(shares).or((is_one_team || has_one_by_default).then_some(1));
-        let picks = if is_one_team && devices.is_empty() { Picks::First } else { entry.picks };
+        let picks = match entry.picks {
+            _ if is_one_team && devices.is_empty() => Picks::First,
+            // An index in the arguments takes the place of the rank.
+            Picks::Rank if !devices.is_empty() => Picks::First,
+            picks => picks,
+        };
         Self { picks, is_mpi: entry.mpi, count: count.map(|it| it.min(GpuIndex::LIMIT)), devices, by_rank }
     }
 
@@ -137,11 +145,11 @@ fn part<T>(items: &[T], place: usize, parts: usize) -> &[T] {
     items.get(start..((place + 1) * items.len() / parts).max(start + 1)).unwrap_or_default()
 }
 
-/// The indices in `0,1`, `cuda:0,1`, `CUDA0,CUDA1` or `host1:0,1@host2:0,1` and, with `digits`, in `01`. `cuda:all` has none.
+/// The indices in `0,1`, `cuda:0,1`, `ROCm0,ROCm1` or `host1:0,1@host2:0,1` and, with `digits`, in `01`. `cuda:all` has none.
 fn indices(list: &str, digits: bool) -> Vec<Ordinal> {
     if digits && !list.contains(',') {
         return list.chars().filter_map(|digit| Some(Ordinal(digit.to_digit(10)? as usize))).collect();
     }
-    let entries = list.split('@').flat_map(|part| part.rsplit(':').next()).flat_map(|part| part.split(','));
-    entries.filter_map(|entry| entry.trim_start_matches(|c: char| c.is_ascii_uppercase()).parse().ok()).collect()
+    let entries = list.split('@').flat_map(|part| part.rsplit(':').next()).flat_map(|part| part.split([',', '/']));
+    entries.filter_map(|entry| entry.trim_start_matches(|c: char| c.is_ascii_alphabetic()).parse().ok()).collect()
 }

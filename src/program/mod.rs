@@ -14,15 +14,18 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use self::arguments::Arguments;
-use self::entry::{Entry, Starts, Wrapping};
+use self::entry::{Entry, Language, Starts, Wrapping};
 pub(crate) use self::gpus::{GpuNeeds, Layout};
+use self::shell::Scope;
 pub(crate) use self::table::Table;
 pub(crate) use self::threads::{OmpDefault, ThreadNeeds};
-use self::wrapper::Inside;
-use crate::model::Environment;
+use self::wrapper::{Inside, Role};
+use crate::model::{Environment, Lookup};
 
 /// How many wrappers may stand before a program.
 const WRAPPER_LIMIT: usize = 16;
+/// How many of the commands after `bash -c` are searched for a container.
+const COMMAND_LIMIT: usize = 256;
 
 /// A wrapper or the program, with its own part of the command line.
 #[derive(Debug, Default)]
@@ -34,6 +37,8 @@ pub(crate) struct Command {
     /// Its key in the table. For a program that gpurun does not know, there is none and `entry` is empty.
     pub key: Option<String>,
     pub entry: Entry,
+    /// The language of a script or a module, if its interpreter or its name tells.
+    pub language: Option<Language>,
 }
 
 #[derive(Debug, Default)]
@@ -44,7 +49,7 @@ pub(crate) struct KnownProgram {
     pub command: Command,
     /// The container runtimes in a shell's list of several commands.
     listed_containers: Vec<Command>,
-    /// The variables that wrappers set, after gpurun has set its own.
+    /// The variables that wrappers set, after gpurun has set its own. One that they remove is empty.
     pub assigned: Environment,
     pub gpus: GpuNeeds,
     pub threads: ThreadNeeds,
@@ -59,54 +64,70 @@ pub(crate) struct Probes<'a> {
 impl KnownProgram {
     pub(crate) fn recognise(words: &[OsString], table: Table<'_>, probes: &Probes<'_>) -> Self {
         let mut known = Self::default();
-        known.command = known.look_up(words.into(), table, probes.env);
-        let is_program = |word: &OsStr| {
-            table.find(&file_name(word), Arguments(&[]), |_| true).is_some() || (probes.is_executable)(word)
-        };
+        known.command = known.look_up(Role::Executable, words.into(), table, probes.env);
+        let is_program = |word: &OsStr| table.has_executable(&file_name(word)) || (probes.is_executable)(word);
         while let Some(wrapping) = &known.command.entry.wraps
             && known.wrappers.len() < WRAPPER_LIMIT
         {
-            match wrapping.inside(&known.command.words[1..], &is_program, &mut known.assigned) {
-                Inside::Command(words) if !words.is_empty() => {
-                    let inner = known.look_up(words, table, probes.env);
-                    known.wrappers.push(std::mem::replace(&mut known.command, inner));
-                }
-                Inside::Several(commands) => {
-                    let tails = commands
-                        .iter()
-                        .flat_map(|words| (0..words.len().min(WRAPPER_LIMIT)).map(|start| &words[start..]));
-                    let listed = tails.map(|words| known.look_up(words.into(), table, probes.env));
-                    known.listed_containers = listed.filter(|command| command.container().is_some()).collect();
-                    break;
-                }
-                Inside::Command(_) | Inside::Nothing => break,
+            let unwrapped = wrapping.unwrap(&known.command.words[1..], &is_program);
+            for (name, value) in unwrapped.assigned {
+                known.assigned.set(&name, value.unwrap_or_default());
             }
+            let inner = match unwrapped.inside {
+                Inside::Command(role, words) => Some((role, words)),
+                Inside::Text { text, parameters } => known.only_command(&text, &parameters, table, probes.env),
+                Inside::Code(_) | Inside::Nothing => None,
+            };
+            let Some((role, words)) = inner else { break };
+            let inner = known.look_up(role, words, table, probes.env);
+            known.wrappers.push(std::mem::replace(&mut known.command, inner));
         }
-        known.with_needs()
+        known.with_needs(probes.env)
+    }
+
+    /// The command in a shell's `text`. Where there are several, which of them is the program cannot be told.
+    fn only_command(
+        &mut self,
+        text: &OsStr,
+        parameters: &[OsString],
+        table: Table<'_>,
+        env: &Environment,
+    ) -> Option<(Role, Vec<OsString>)> {
+        // Variables may differ between ranks, which must all recognise the same program.
+        let scope = Scope { parameters, other: &|_| None };
+        let commands = shell::statements(text.as_encoded_bytes()).take(COMMAND_LIMIT).map(|it| it.expand(&scope));
+        let commands: Vec<_> = commands.filter(|words| !words.is_empty()).collect();
+        let [only] = &commands[..] else {
+            let tails =
+                commands.iter().flat_map(|words| (0..words.len().min(WRAPPER_LIMIT)).map(|start| &words[start..]));
+            let listed = tails.map(|words| self.look_up(Role::Executable, words.into(), table, env));
+            self.listed_containers = listed.filter(|command| command.container().is_some()).collect();
+            return None;
+        };
+        let assignments: Vec<_> = only.iter().map_while(|word| shell::assignment(word)).collect();
+        for &(name, value) in &assignments {
+            self.assigned.set(name, value);
+        }
+        (assignments.len() < only.len()).then(|| (Role::Executable, only[assignments.len()..].into()))
     }
 
     /// Recognises a program whose name says nothing by a library that it `links`.
     pub(crate) fn with_libraries(mut self, table: Table<'_>, env: &Environment, links: &dyn Fn(&str) -> bool) -> Self {
-        let Some((key, entry)) = table.find_by_library(links, |entry| self.applies(entry, env)) else { return self };
+        let variable = &|name: &str| self.assigned.get(name).or(env.get(name));
+        let Some((key, entry)) = table.find_by_library(links, |entry| entry.applies(variable)) else { return self };
         self.command.key = Some(key);
         self.command.entry = entry;
-        self.with_needs()
+        self.with_needs(env)
     }
 
-    fn look_up(&self, words: Vec<OsString>, table: Table<'_>, env: &Environment) -> Command {
-        let Some((first, arguments)) = words.split_first() else { return Command::default() };
-        let name = file_name(first);
-        let (key, entry) = table.find(&name, Arguments(arguments), |entry| self.applies(entry, env)).unzip();
-        Command { words, name, key, entry: entry.unwrap_or_default() }
+    fn look_up(&self, role: Role, words: Vec<OsString>, table: Table<'_>, env: &Environment) -> Command {
+        Command::look_up(role, words, table, &|name| self.assigned.get(name).or(env.get(name)))
     }
 
-    fn applies(&self, entry: &Entry, env: &Environment) -> bool {
-        !entry.unless_env.as_ref().is_some_and(|name| env.has(name) || self.assigned.has(name))
-    }
-
-    fn with_needs(self) -> Self {
+    fn with_needs(self, env: &Environment) -> Self {
         let (entry, arguments) = (&self.command.entry, self.command.arguments());
-        Self { gpus: GpuNeeds::of(entry, arguments), threads: ThreadNeeds::of(entry, arguments), ..self }
+        let gpus = GpuNeeds::of(entry, arguments, &|name| self.assigned.get(name).or(env.get(name)));
+        Self { gpus, threads: ThreadNeeds::of(entry, arguments), ..self }
     }
 
     /// The wrappers, and then the program.
@@ -140,11 +161,23 @@ impl KnownProgram {
     }
 
     pub(crate) fn is_python(&self) -> bool {
-        self.commands().any(|command| command.entry.python)
+        self.commands().any(|command| command.entry.python || command.language == Some(Language::Python))
     }
 }
 
 impl Command {
+    fn look_up(role: Role, words: Vec<OsString>, table: Table<'_>, variable: Lookup<'_, '_>) -> Self {
+        let Some((first, arguments)) = words.split_first() else { return Self::default() };
+        let name = file_name(first);
+        let (key, entry) = table.find((role, &name), Arguments(arguments), |entry| entry.applies(variable)).unzip();
+        let language = match role {
+            Role::Executable => Language::of_file(&name),
+            Role::Script(language) => Some(language),
+            Role::PythonModule => Some(Language::Python),
+        };
+        Self { words, name, key, entry: entry.unwrap_or_default(), language }
+    }
+
     /// Its own arguments, without those of a script that it runs.
     pub(crate) fn arguments(&self) -> Arguments<'_> {
         let all = Arguments(self.words.get(1..).unwrap_or_default());

@@ -3,7 +3,8 @@
 use indexmap::IndexMap;
 
 use super::arguments::Arguments;
-use super::entry::Entry;
+use super::entry::{Entry, Language};
+use super::wrapper::Role;
 use crate::model::text::matches;
 
 /// A built-in entry, with the keys by which it is recognised taken out by build.rs. A launch parses only one that matches.
@@ -12,6 +13,8 @@ pub(super) struct BuiltIn {
     name: &'static [&'static str],
     argument: &'static [&'static str],
     links: &'static [&'static str],
+    /// Whether it is written in Python, and is not Python itself.
+    is_python_program: bool,
     text: &'static str,
 }
 
@@ -32,12 +35,34 @@ pub(crate) struct Table<'a>(pub &'a IndexMap<String, Entry>);
 
 impl Table<'_> {
     /// The first entry that fits a program's name and arguments, and that `applies`.
-    pub(super) fn find(self, name: &str, arguments: Arguments<'_>, applies: impl Fn(&Entry) -> bool) -> Option<Found> {
+    ///
+    /// Users name their scripts after the programs that those work with, as in `vasp_analysis.py`. So a built-in entry takes
+    /// a script only by a pattern with the script's suffix, and takes what an interpreter runs only if it is for that one.
+    pub(super) fn find(
+        self,
+        (role, name): (Role, &str),
+        arguments: Arguments<'_>,
+        applies: impl Fn(&Entry) -> bool,
+    ) -> Option<Found> {
+        let is_script = role != Role::PythonModule && Language::of_file(name).is_some();
+        let is_built_in = |it: &BuiltIn| {
+            let suits_role = match role {
+                Role::Executable => true,
+                Role::PythonModule | Role::Script(Language::Python) => it.is_python_program,
+                Role::Script(_) => false,
+            };
+            let suits = |pattern: &str| suits_role && (!is_script || Language::of_file(pattern).is_some());
+            fits(it.name, it.argument, |pattern| suits(pattern) && matches(pattern, name), arguments)
+        };
         self.search(
-            |it| fits(&it.name, &it.argument, name, arguments),
-            |it| fits(it.name, it.argument, name, arguments),
+            |it| fits(&it.name, &it.argument, |pattern| matches(pattern, name), arguments),
+            is_built_in,
             applies,
         )
+    }
+
+    pub(super) fn has_executable(self, name: &str) -> bool {
+        self.find((Role::Executable, name), Arguments(&[]), |_| true).is_some()
     }
 
     /// The first entry for a library that the program `links`, and that `applies`.
@@ -61,7 +86,12 @@ impl Table<'_> {
     }
 }
 
-fn fits(patterns: &[impl AsRef<str>], telling: &[impl AsRef<str>], name: &str, arguments: Arguments<'_>) -> bool {
-    let has_name = patterns.iter().any(|pattern| matches(pattern.as_ref(), name));
+fn fits(
+    patterns: &[impl AsRef<str>],
+    telling: &[impl AsRef<str>],
+    is_name: impl Fn(&str) -> bool,
+    arguments: Arguments<'_>,
+) -> bool {
+    let has_name = patterns.iter().any(|pattern| is_name(pattern.as_ref()));
     if telling.is_empty() { has_name } else { (has_name || patterns.is_empty()) && arguments.has(telling) }
 }

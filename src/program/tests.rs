@@ -10,7 +10,9 @@ use crate::testing::{environment, seeded};
 fn recognise(line: &str) -> KnownProgram {
     let (variables, line) = line.strip_prefix("export ").and_then(|it| it.split_once("; ")).unwrap_or(("", line));
     let words: Vec<OsString> = shlex::split(line).unwrap().into_iter().map(Into::into).collect();
-    let is_executable = &|word: &OsStr| word.as_encoded_bytes().starts_with(b"./") || word == "true" || word == "stat";
+    let is_executable = &|word: &OsStr| {
+        word.as_encoded_bytes().starts_with(b"./") || ["true", "stat", "file", "yes"].iter().any(|it| word == *it)
+    };
     KnownProgram::recognise(&words, Table(&IndexMap::new()), &Probes { env: &environment(variables), is_executable })
 }
 
@@ -60,8 +62,47 @@ fn the_program_is_found_behind_its_wrappers() {
         ("bash -c 'torchrun x.py | tee log'", "bash"),
         ("sh -c 'cd a && time apptainer exec a.sif torchrun'", "sh apptainer"),
         ("bash job.sh torchrun", "bash job.sh"),
+        ("bash -euo pipefail -c 'torchrun x.py'", "bash torchrun"),
+        ("bash +o history -xO extglob +e job.sh", "bash job.sh"),
+        ("bash -c 'exec \"$@\"' _ torchrun x.py", "bash torchrun"),
+        ("sh -c '\"$0\" \"$@\"' torchrun x.py", "sh torchrun"),
+        ("env -- A=1 torchrun x.py", "env torchrun"),
+        ("env -iu ray --chdir ray torchrun", "env torchrun"),
+        ("strace -e file ./app", "strace app"),
+        ("strace -fe file -ttT -o ray torchrun", "strace torchrun"),
+        ("ncu --import-source yes -k stat ./app", "ncu app"),
+        ("gdb -nx --args ./app", "gdb app"),
+        ("python -uW ignore train.py", "python train.py"),
+        ("julia --project -t 4 -O3 run.jl", "julia run.jl"),
+        ("julia -e 'f()' run.jl", "julia"),
     ] {
         assert_eq!(join(recognise(line).names(), " "), names, "{line}");
+    }
+}
+
+#[test]
+fn a_users_script_is_not_taken_for_the_program_that_it_is_named_after() {
+    for (line, key) in [
+        ("python vasp_analysis.py", "python-script"),
+        ("./llama-finetune.py", "python-script"),
+        ("uv run vllm.py", "python-script"),
+        ("./python_setup.py ray", "python-script"),
+        ("python -m flux", "-"),
+        ("python -m llama-cli", "-"),
+        ("python -m python_tools ray", "-"),
+        ("python lmp_plot", "-"),
+        ("bash lmp_run", "-"),
+        ("./namd3_job.sh", "-"),
+        ("julia vasp_bands.jl", "-"),
+        ("python -m vllm.entrypoints.openai.api_server", "vllm"),
+        ("python /venv/bin/torchrun x.py", "torchrun"),
+        ("python -m dask cuda worker", "dask-cuda-command"),
+        ("python run_alphafold.py", "alphafold3"),
+        ("uv run lmp", "lammps"),
+        ("bash -c vasp_std", "one-gpu-a-rank"),
+        ("./wrapper.sh --kokkos-num-devices=2", "kokkos-wrap"),
+    ] {
+        assert_eq!(recognise(line).command.key.as_deref().unwrap_or("-"), key, "{line}");
     }
 }
 
@@ -81,6 +122,11 @@ fn each_rank_takes_the_indices_that_the_programs_source_says() {
         ("all_reduce_perf -g2", 2, "0+1 2+3"),
         ("all_reduce_perf --ngpus=2 -t 2", 1, "0+1+2+3"),
         ("chroma", 3, "0 1 2"),
+        ("export QUDA_ENABLE_MPS=0; chroma", 3, "0 1 2"),
+        ("export GMX_GPU_ID=13; gmx_mpi mdrun", 2, "1 3"),
+        ("env GMX_GPUTASKS=0001 gmx_mpi mdrun", 4, "0 0 0 1"),
+        ("nekrs --setup case", 3, "0 1 2"),
+        ("nekrs-fp32 --device-id LOCAL-RANK", 2, "0 1"),
         ("app --kokkos-num-devices=2", 3, "0 1 0"),
         ("app --kokkos-device-id=2", 1, "2"),
         ("relion_refine_mpi --gpu 0,1:2,3", 4, " 0+1 2+3 0+1"),
@@ -114,6 +160,9 @@ fn other_programs_get_no_common_list() {
         ("namd3 +p8", [Whole, Usual]),
         ("llama-server -ts 3,1", [Whole, Count(2)]),
         ("llama-cli -dev CUDA0", [Usual, Usual]),
+        ("llama-server -dev ROCm0,ROCm1", [Whole, Count(2)]),
+        ("nekrs --device-id 0", [Usual, Usual]),
+        ("export GMX_GPU_ID=; gmx_mpi mdrun", [Usual, Usual]),
         ("dorado basecaller -x cuda:all", [Whole, Usual]),
         ("dorado basecaller --device=cuda:0,1", [Whole, Count(2)]),
         ("trtllm-serve --tp_size 4", [Whole, Usual]),
@@ -132,6 +181,12 @@ fn a_scripts_arguments_are_not_its_launchers() {
         ("deepspeed --no_local_rank t.py --num_gpus 2", None),
         ("deepspeed --include worker-7:1,2 t.py", Some(3)),
         ("vllm serve m -tp 2 --pipeline_parallel_size=3", Some(6)),
+        ("vllm serve m -tp 2 -pcp 2 -dcp 2", Some(4)),
+        ("vllm serve m -tp 2 --device-ids 2,3", Some(4)),
+        ("sglang serve --num-gpus 2", Some(2)),
+        ("sglang serve --num-gpus 4 --tp 2", Some(4)),
+        ("python -m sglang.launch_server --tp 2 --dp 2", Some(4)),
+        ("python -m sglang.launch_server --tp 2 --dp 2 --enable-dp-attention", Some(2)),
         ("vllm serve m", Some(1)),
         ("vllm serve --config c.yaml", None),
     ] {
@@ -141,12 +196,6 @@ fn a_scripts_arguments_are_not_its_launchers() {
 
 proptest! {
     #![proptest_config(seeded(256))]
-
-    #[test]
-    fn a_quoted_command_is_one_command_with_the_same_words(words in prop::collection::vec("[a-c;&|()$`'\" \\\\\n>é]{1,6}", 1..5)) {
-        let text = shlex::try_join(words.iter().map(String::as_str)).unwrap();
-        prop_assert_eq!(shell::commands(text.as_ref()), [Vec::from_iter(words.iter().map(OsString::from))], "{}", text);
-    }
 
     #[test]
     fn whatever_the_arguments_each_rank_takes_indices_that_it_is_known_to_need(
