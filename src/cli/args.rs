@@ -205,10 +205,10 @@ struct PlacementArgs {
     /// Which GPUs the program sees [default: own]
     #[arg(long, env = "GPURUN_VISIBLE", value_name = "WHICH")]
     visible: Option<Visibility>,
-    /// GPUs for each rank; `all` shares all of them out equally [default: 1]
+    /// GPUs for each rank; `all` shares all of them out equally [default: 1; a node's only rank keeps all]
     #[arg(long, env = "GPURUN_GPUS_PER_RANK", value_name = "N|all")]
     gpus_per_rank: Option<GpusPerRank>,
-    /// Cores for each rank; `all` shares all of them out equally [default: an equal share of those near its GPU]
+    /// Cores for each rank; `all` shares all of them out equally [default: an equal share; on a whole node, of those near its GPU]
     #[arg(long, env = "GPURUN_CORES", value_name = "N|all")]
     cores: Option<Cores>,
     /// Use every hardware thread of a rank's cores

@@ -9,8 +9,8 @@ use super::commands::Command;
 use super::helper::Helper;
 use super::words::{AS_DEFAULT, Words};
 use super::{Cli, help, worker};
+use crate::model::variables::OWN_PREFIX;
 use crate::model::{Environment, Error};
-use crate::render::exported;
 
 /// `--as-default` ignores these. They are meant for a gpurun that the user runs later, and would act twice or stop the job.
 const IGNORED_AS_DEFAULT: [&str; 11] = [
@@ -139,7 +139,7 @@ fn without_variables(parser: clap::Command, names: &[&OsStr]) -> clap::Command {
 
 /// The variables that may stand for an option. Those that name profiles, as a site's module does, are read without clap.
 fn option_variables(env: &Environment) -> impl Iterator<Item = (&OsStr, &OsStr)> {
-    let others = ["GPURUN_PROFILE", exported::PREFIX];
+    let others = ["GPURUN_PROFILE", OWN_PREFIX];
     env.iter()
         .filter(move |(name, _)| !others.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())))
 }

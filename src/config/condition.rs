@@ -40,6 +40,8 @@ pub(crate) struct Condition {
 pub(crate) struct ConditionFacts<'a> {
     pub inherited: &'a Environment,
     pub node: &'a Hardware,
+    /// The vendors of its GPUs, also of those that are left out of `node`.
+    pub vendors: &'a [Vendor],
     /// False if the profile describes nodes, and this is none of them.
     pub fits_profile: bool,
     pub on_demand: &'a dyn OnDemand,
@@ -79,7 +81,7 @@ impl Evaluator<'_> {
         fn test<'t, T>(values: &'t [T], passes: impl Fn(&T) -> bool + 't) -> impl Iterator<Item = bool> + 't {
             (!values.is_empty()).then_some(passes).into_iter().map(move |passes| values.iter().any(passes))
         }
-        let ConditionFacts { inherited, node, on_demand, launcher, program, rank, .. } = self.facts;
+        let ConditionFacts { inherited, node, vendors, on_demand, launcher, program, rank, .. } = self.facts;
         let count_nodes = move |rank: &Rank| if rank.is_one_node_job() { Some(1) } else { on_demand.job_shape().nodes };
         let value = move |name: &str| -> Option<&OsStr> {
             if own.is_some_and(|own| own.as_str() == name) {
@@ -98,7 +100,7 @@ impl Evaluator<'_> {
             .chain(test(condition.cpu_ranks.as_slice(), move |&has| has == self.placed.has_cpu_ranks))
             .chain(test(condition.nodes.as_slice(), move |&nodes| rank.and_then(count_nodes) == Some(nodes)))
             .chain(test(&condition.program, move |pattern| program.names().any(|name| matches(pattern, name))))
-            .chain(test(&condition.gpus, move |&vendor| node.gpus.iter().any(|gpu| gpu.vendor == vendor)))
+            .chain(test(&condition.gpus, move |vendor| vendors.contains(vendor)))
             .chain(test(&condition.fabric, move |&fabric| node.active_nics().any(|nic| nic.fabric == fabric)))
             .chain(variables)
             .chain(test(&condition.file, move |path| on_demand.file_exists(path)))

@@ -35,16 +35,17 @@ pub(crate) fn detect_rank(process: &Process, overrides: &Overrides) -> Result<Ra
             _ => Error::Usage(format!("{why}. Correct --local-rank or --local-size")),
         });
     }
+    let rank = Rank { local, local_size, is_numbered_by_hand: lenient, ..lone_rank(launcher, env) };
     if traits.is_independent {
-        return Ok(Rank { local, local_size, ..lone_rank(launcher, env) });
+        return Ok(rank);
     }
     if let Some(slots) = local_size.filter(|&slots| slots > 1 && lenient && !alone && holds_slots(launcher, process)) {
         let global = global.and_then(|task| (task.0 * slots + local.0).try_into().ok());
         let size = launcher.size(env, Some(1)).ok().flatten().map(|tasks| tasks * slots);
-        return Ok(Rank { local, local_size, global, size, is_slot: true, ..lone_rank(launcher, env) });
+        return Ok(Rank { global, size, is_slot: true, ..rank });
     }
     let size = ignore_error_if(launcher.size(env, local_size), lenient)?;
-    Ok(Rank { local, local_size, global, size, ..lone_rank(launcher, env) })
+    Ok(Rank { global, size, ..rank })
 }
 
 /// The rank of another process, as far as its variables tell. No launcher is asked, and nonsense counts as unknown.
@@ -114,6 +115,7 @@ fn lone_rank(launcher: &dyn Launcher, env: &Environment) -> Rank {
         // Only the launcher's own: under mpirun, some nodes' ranks inherit a Slurm step and others do not.
         step: traits.step.iter().find_map(|name| env.filled(name)).map(String::from),
         is_slot: false,
+        is_numbered_by_hand: false,
         is_independent: traits.is_independent,
         device_variable: traits.device.map(|device| (traits.local_rank[0], device)),
     }

@@ -65,6 +65,7 @@ pub enum Code {
     LauncherInside,
     MpsUnused,
     NicUnapplied,
+    PicksByRank,
     ProfileLeftOut,
     ProgramPins,
     PythonPinned,

@@ -88,6 +88,14 @@ impl Vendor {
         }
     }
 
+    /// Those, and another vendor's that its runtime obeys too.
+    pub(crate) fn filters(self) -> &'static [&'static str] {
+        match self {
+            Self::Amd => &[ROCR, HIP, OPENCL, CUDA],
+            Self::Nvidia | Self::Intel => self.variables(),
+        }
+    }
+
     /// Whether the order of a list is the order that the program sees.
     pub(crate) fn keeps_order(self) -> bool {
         self != Self::Intel

@@ -18,6 +18,8 @@ pub(crate) struct Rank {
     pub step: Option<String>,
     /// Whether it is one of several processes that a script numbered by hand, and that share one task's grant.
     pub is_slot: bool,
+    /// Whether its local rank was given with `--local-rank`.
+    pub is_numbered_by_hand: bool,
     /// Whether it is a job of its own, as under GNU parallel, whose local rank is only the number of a free slot.
     pub is_independent: bool,
     /// The launcher's variable by which programs choose their GPU.

@@ -12,6 +12,9 @@ pub(crate) const OPENCL: &str = "GPU_DEVICE_ORDINAL";
 pub(crate) const LEVEL_ZERO: &str = "ZE_AFFINITY_MASK";
 /// Every variable that filters some runtime's GPUs.
 pub(crate) const GPU_FILTERS: [&str; 5] = [CUDA, ROCR, HIP, OPENCL, LEVEL_ZERO];
+/// How the variables begin that tell a program how it was placed. No option's variable begins so, and a nested gpurun
+/// therefore takes none of these for one.
+pub(crate) const OWN_PREFIX: &str = "GPURUN_MY_";
 pub(crate) const MPS_DIRECTORY: &str = "CUDA_MPS_PIPE_DIRECTORY";
 /// Version 3 has other commands, and gpurun's daemons are of version 2.
 pub(crate) const MPS_PROTOCOL: &str = "CUDA_MPS_PROTOCOL_VERSION";

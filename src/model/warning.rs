@@ -30,6 +30,9 @@ pub struct Warning {
 pub(crate) struct Note {
     pub code: Code,
     pub message: String,
+    /// Whether it tells of a guess, and is therefore printed even if no report was asked for.
+    #[serde(skip)]
+    pub is_announced: bool,
 }
 
 /// The warnings and the notes of one launch.
@@ -45,7 +48,12 @@ impl Warnings {
     }
 
     pub(crate) fn note(&mut self, code: Code, message: String) {
-        self.notes.push(Note { code, message });
+        self.notes.push(Note { code, message, is_announced: false });
+    }
+
+    /// Adds a note that rank 0 prints at every launch.
+    pub(crate) fn announce(&mut self, code: Code, message: String) {
+        self.notes.push(Note { code, message, is_announced: true });
     }
 
     /// Adds another rank's warnings and notes, less those whose codes are here already.

@@ -12,8 +12,11 @@ use crate::config::resolve::Config;
 use crate::config::vendor;
 use crate::discover::program::Program;
 use crate::launcher::Process;
-use crate::model::{Code, JobExtent, JobShape, LauncherKind, Node, OnDemand, Rank, Result, Scope, Warnings};
+use crate::model::{
+    Code, Hardware, JobExtent, JobShape, LauncherKind, Node, OnDemand, Rank, Result, Scope, Vendor, Warnings,
+};
 use crate::os::sysroot::Sysroot;
+use crate::program::KnownProgram;
 
 /// The process, the node and the configuration: all that is known before the grant is read.
 pub(crate) struct Setup {
@@ -33,18 +36,9 @@ pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings
     let Facts { root, process, job, profile, machine, program } = facts;
     let Machine { hardware, ports, quirks, profile_match, model } = machine;
     let inherited = &process.env;
-    let for_rules = ConditionFacts {
-        inherited,
-        node: &hardware,
-        fits_profile: !matches!(profile_match, ProfileMatch::Mismatch(_)),
-        on_demand: &CostlyFacts::new(&root, &process, &program, &profile, job.rank.as_ref()),
-        // Rules for a launcher's ranks do not apply to a launcher that is itself the program.
-        launcher: if program.known.is_launcher() { Some(LauncherKind::None) } else { job.launcher },
-        picks_by_rank: job.picks_by_rank,
-        is_alone: job.is_alone,
-        rank: job.rank.as_ref(),
-        program: &program.known,
-    };
+    let on_demand = &CostlyFacts::new(&root, &process, &program, &profile, job.rank.as_ref());
+    let vendors = &hardware.vendors();
+    let for_rules = job.for_rules(&process, &program.known, (&hardware, vendors), &profile_match, on_demand);
     let config = Config::resolve(&profile, options, for_rules)?;
     if let ProfileMatch::Mismatch(differences) = &profile_match {
         let message = format!(
@@ -64,7 +58,42 @@ pub(crate) fn configure(facts: Facts, options: &Options, warnings: &mut Warnings
     Ok(Setup { root, process, job, profile, profile_match, program, config, node, model })
 }
 
+impl JobFacts {
+    fn for_rules<'a>(
+        &'a self,
+        process: &'a Process,
+        program: &'a KnownProgram,
+        (node, vendors): (&'a Hardware, &'a [Vendor]),
+        profile_match: &ProfileMatch,
+        on_demand: &'a dyn OnDemand,
+    ) -> ConditionFacts<'a> {
+        ConditionFacts {
+            inherited: &process.env,
+            node,
+            vendors,
+            fits_profile: !matches!(profile_match, ProfileMatch::Mismatch(_)),
+            on_demand,
+            // Rules for a launcher's ranks do not apply to a launcher that is itself the program.
+            launcher: if program.is_launcher() { Some(LauncherKind::None) } else { self.launcher },
+            picks_by_rank: self.picks_by_rank,
+            is_alone: self.is_alone,
+            rank: self.rank.as_ref(),
+            program,
+        }
+    }
+}
+
 impl Setup {
+    /// Resolves the configuration afresh, now that more is known of the program.
+    pub(super) fn configure_again(&mut self, options: &Options) -> Result<()> {
+        let Self { root, process, job, profile, profile_match, program, node, .. } = &*self;
+        let on_demand = &CostlyFacts::new(root, process, program, profile, job.rank.as_ref());
+        let vendors = &[node.other_vendors(), node.vendor().as_slice()].concat();
+        let for_rules = job.for_rules(process, &program.known, (node, vendors), profile_match, on_demand);
+        self.config = Config::resolve(profile, options, for_rules)?;
+        Ok(())
+    }
+
     pub(crate) fn on_demand<'a>(&'a self, rank: &'a Rank) -> impl OnDemand {
         let facts = CostlyFacts::new(&self.root, &self.process, &self.program, &self.profile, Some(rank));
         match &self.job.first_host {

@@ -11,6 +11,7 @@ pub(crate) mod machine;
 mod mps;
 mod place;
 mod preview;
+mod script;
 mod share;
 mod surroundings;
 pub(crate) mod watcher;
@@ -53,6 +54,7 @@ pub(crate) fn decide(
 ) -> Result<Launch> {
     let mut setup = configure(facts, options, warnings)?;
     let (rank, grant) = surroundings.grant(&setup, warnings)?;
+    script::read(&mut setup, &rank, &grant, options)?;
     conflicts::check(options, &setup.config, &setup.node, &rank, setup.job.extent, warnings);
     let gpus_without_gpurun = grant.gpus.visible.len();
 

@@ -3,6 +3,7 @@
 pub(crate) mod arguments;
 pub(crate) mod entry;
 mod gpus;
+pub(crate) mod script;
 mod shell;
 mod table;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use std::path::Path;
 use self::arguments::Arguments;
 use self::entry::{Entry, Language, Starts, Wrapping};
 pub(crate) use self::gpus::{GpuNeeds, Layout};
+use self::script::Script;
 use self::shell::Scope;
 pub(crate) use self::table::Table;
 pub(crate) use self::threads::{OmpDefault, ThreadNeeds};
@@ -53,6 +55,8 @@ pub(crate) struct KnownProgram {
     pub assigned: Environment,
     pub gpus: GpuNeeds,
     pub threads: ThreadNeeds,
+    /// What its scripts show, once they have been read.
+    pub script: Script,
 }
 
 /// What recognition asks of the machine.
@@ -156,12 +160,17 @@ impl KnownProgram {
         key.is_none() || entry.interpreter || entry.wraps.is_some()
     }
 
+    /// Whether several of its processes are known to be ranks of one job. Its libraries may say so too.
+    pub(crate) fn is_mpi(&self) -> bool {
+        self.command.entry.mpi || self.script.is_mpi
+    }
+
     pub(crate) fn is_launcher(&self) -> bool {
         self.command.entry.starts == Some(Starts::Ranks)
     }
 
     pub(crate) fn is_python(&self) -> bool {
-        self.commands().any(|command| command.entry.python || command.language == Some(Language::Python))
+        self.commands().any(Command::is_python) || self.script.runs_python
     }
 }
 
@@ -176,6 +185,10 @@ impl Command {
             Role::PythonModule => Some(Language::Python),
         };
         Self { words, name, key, entry: entry.unwrap_or_default(), language }
+    }
+
+    fn is_python(&self) -> bool {
+        self.entry.python || self.language == Some(Language::Python)
     }
 
     /// Its own arguments, without those of a script that it runs.

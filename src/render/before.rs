@@ -5,8 +5,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Context, exported};
+use super::Context;
 use crate::config::changes::Changes;
+use crate::model::variables::OWN_PREFIX;
 use crate::model::{CpuSet, Environment, KernelMode, Memory, MemoryGrant, Placement, Rank};
 
 /// The launcher's binding, as JSON.
@@ -29,7 +30,7 @@ pub(super) fn record(context: &Context<'_>, placement: &Placement, changes: &mut
     let Context { env, rank, grant, memory, .. } = context;
     let word = |value: Option<&OsStr>| value.map_or(UNSET.into(), |value| [b"=", value.as_bytes()].concat());
     let changed =
-        changes.iter().filter(|(name, it)| !name.starts_with(exported::PREFIX) && it.value.as_deref() != env.get(name));
+        changes.iter().filter(|(name, it)| !name.starts_with(OWN_PREFIX) && it.value.as_deref() != env.get(name));
     let words: Vec<_> =
         changed.flat_map(|(name, it)| [name.into(), word(env.get(name)), word(it.value.as_deref())]).collect();
     let before = Before {
@@ -64,7 +65,7 @@ impl Before {
                 }
             }
         }
-        env.retain(|name| !name.as_bytes().starts_with(exported::PREFIX.as_bytes()));
+        env.retain(|name| !name.as_bytes().starts_with(OWN_PREFIX.as_bytes()));
         before
     }
 

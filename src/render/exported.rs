@@ -6,11 +6,9 @@ use super::Context;
 use super::placeholders::PlacedRank;
 use crate::config::changes::Changes;
 use crate::config::template::Placeholder;
-use crate::model::variables::OMP_THREADS;
+use crate::model::variables::{OMP_THREADS, OWN_PREFIX};
 use crate::model::{CpuSet, Environment, GpuSet, Rank, Vendor};
 
-/// No option's variable begins so, and a nested gpurun therefore takes none of these for one.
-pub(crate) const PREFIX: &str = "GPURUN_MY_";
 /// Names the process that holds the claim.
 pub(crate) const CLAIM: &str = "GPURUN_MY_CLAIM";
 
@@ -22,7 +20,7 @@ const EXPORTED: [Placeholder; 13] = {
 pub(super) fn export(placed: &PlacedRank<'_>, changes: &mut Changes) {
     let Context { env, node, rank, grant, sizing, .. } = placed.context;
     let mut export = |name: &str, value: Option<OsString>| {
-        let name = format!("{PREFIX}{}", name.to_ascii_uppercase());
+        let name = format!("{OWN_PREFIX}{}", name.to_ascii_uppercase());
         if value.is_some() || env.has(&name) {
             changes.set_for_placement(&name, value);
         }
@@ -60,7 +58,7 @@ pub(crate) struct OuterPlacement {
 impl OuterPlacement {
     /// `None` if there was no such gpurun, or if a launcher has started new ranks since.
     pub(crate) fn read(env: &Environment, rank: &Rank, cpus: &CpuSet) -> Option<Self> {
-        let my = |name: &str| env.text(&format!("{PREFIX}{name}"));
+        let my = |name: &str| env.text(&format!("{OWN_PREFIX}{name}"));
         let given: CpuSet = my("CPUS")?.parse().ok()?;
         let is_this_rank = my("LAUNCHER")? == rank.launcher.name()
             && my("LOCAL_RANK")?.parse() == Ok(rank.local)
@@ -81,17 +79,17 @@ impl OuterPlacement {
 
 /// Whether a gpurun started this process, or one above it.
 pub(crate) fn has_outer_gpurun(env: &Environment) -> bool {
-    env.has(&format!("{PREFIX}LAUNCHER"))
+    env.has(&format!("{OWN_PREFIX}LAUNCHER"))
 }
 
 /// The vendor whose GPUs an outer gpurun chose.
 pub(crate) fn outer_vendor(env: &Environment) -> Option<Vendor> {
-    env.text(&format!("{PREFIX}VENDOR"))?.parse().ok()
+    env.text(&format!("{OWN_PREFIX}VENDOR"))?.parse().ok()
 }
 
 /// Removes an OMP_NUM_THREADS that is empty, or that an outer gpurun set for other CPUs.
 pub(crate) fn unset_stale_thread_count(env: &mut Environment) {
-    let outer = env.get(&format!("{PREFIX}THREADS"));
+    let outer = env.get(&format!("{OWN_PREFIX}THREADS"));
     if env.get(OMP_THREADS).is_some_and(|threads| threads.is_empty() || Some(threads) == outer) {
         env.unset(OMP_THREADS);
     }

@@ -11,6 +11,7 @@ mod openmp;
 mod placeholders;
 mod places;
 mod program;
+mod script;
 pub(crate) mod workers;
 
 use std::collections::BTreeMap;
@@ -92,6 +93,7 @@ pub(crate) fn render(
     }
     context.numa_policy.write(&mut changes);
     program::follow(&placed, &mut changes, warnings);
+    script::follow(&placed, &mut changes, warnings);
     openmp::follow(context, placement, &mut changes, warnings);
     exported::export(&placed, &mut changes);
     container::forward(&mut changes, env, context.program.container().map_or(&[], |it| &it.env_prefix));

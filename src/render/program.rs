@@ -7,7 +7,7 @@ use crate::config::intent::Workers;
 use crate::config::template::Placeholder;
 use crate::model::text::count;
 use crate::model::variables::{OMP_THREADS, ROCR};
-use crate::model::{Code, CpuSet, GpuSet, Scope, Vendor, Warnings};
+use crate::model::{Code, CpuSet, GpuSet, GpusPerRank, Scope, Vendor, Warnings};
 use crate::program::OmpDefault;
 
 const JAX_DEVICES: &str = "JAX_LOCAL_DEVICE_IDS";
@@ -39,14 +39,22 @@ pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &
 fn set_thread_count(placed: &PlacedRank<'_>, changes: &mut Changes) {
     match placed.context.program.threads.omp_default {
         _ if !changes.is_from_profile(OMP_THREADS) => {}
-        // Each of its workers would start a thread on every CPU of the rank.
-        _ if placed.context.sizing.keeps_gpus => changes.keep_inherited(OMP_THREADS),
+        _ if may_start_workers(placed) => changes.keep_inherited(OMP_THREADS),
         OmpDefault::Keep => {}
         OmpDefault::Drop => changes.keep_inherited(OMP_THREADS),
         OmpDefault::Divide(teams) => {
             changes.set_for_program(OMP_THREADS, (placed.placement.threads / teams).max(1).to_string().into())
         }
     }
+}
+
+/// Whether a program that gpurun does not know may start others, each of which would run a thread on every CPU of the rank.
+fn may_start_workers(PlacedRank { context, placement, .. }: &PlacedRank<'_>) -> bool {
+    let Context { program, config, sizing, .. } = context;
+    let asked = &config.intent().placement.gpus_per_rank;
+    let was_given_all = asked.is_users() && asked.value == Some(GpusPerRank::All) && placement.gpus.len() > 1;
+    let script = &program.script;
+    program.is_unknown() && (sizing.keeps_gpus || script.counts_own_threads || script.is_script && was_given_all)
 }
 
 /// Any Python program may use JAX, whose distributed mode takes the device whose index is its local rank.

@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use super::Context;
 use super::placeholders::PlacedRank;
+use super::{Context, gpu};
 use crate::config::changes::Changes;
 use crate::config::intent::Workers;
 use crate::config::template::Placeholder;
@@ -42,7 +42,7 @@ pub(super) fn prepare(placed: &PlacedRank<'_>, changes: &mut Changes) {
 
 /// torchrun reads each option that its command line lacks from a `PET_*` variable. To it, each rank is a node.
 fn describe_job(placed: &PlacedRank<'_>, gpus_each: usize, changes: &mut Changes) {
-    let Context { env, rank, program, .. } = placed.context;
+    let Context { env, node, rank, program, .. } = placed.context;
     if program.command.entry.starts == Some(Starts::TorchrunWorkers) {
         return;
     }
@@ -61,7 +61,12 @@ fn describe_job(placed: &PlacedRank<'_>, gpus_each: usize, changes: &mut Changes
             changes.set_for_placement(name, value);
         }
     };
-    let workers = placed.placement.gpus.len() / gpus_each;
+    // A command that sets a GPU list of its own may leave torchrun fewer GPUs than the rank has.
+    let seen = match program.script.plain_lists() {
+        Some(lists) => gpu::under(lists, node, env).len(),
+        None => placed.placement.gpus.len(),
+    };
+    let workers = seen / gpus_each;
     offer("PET_NPROC_PER_NODE", (workers > 0).then(|| workers.to_string().into()));
     if spans_job {
         offer("PET_NNODES", size);

@@ -1,6 +1,6 @@
 //! What a launch prints, as the output options choose.
 
-use super::{json, messages, output, whereabouts};
+use super::{assumption, json, messages, output, whereabouts};
 use crate::model::{Code, Error, Rank, Result, Scope, Warning, Warnings};
 use crate::peers::claims::Obstacle;
 use crate::pipeline::launch::Reporter;
@@ -18,6 +18,16 @@ pub(crate) struct Console {
 impl Console {
     fn placement(self, launch: &Launch, warnings: &Warnings) -> Result<String> {
         if self.json { json::of_launch(launch, warnings) } else { Ok(whereabouts::of_launch(launch)) }
+    }
+}
+
+/// Prints every note, and what was assumed of a program that gpurun does not know.
+fn explain(launch: &Launch, warnings: &Warnings) {
+    let (process, rank) = (&launch.setup.process, &launch.rank);
+    messages::announce(warnings, process, rank);
+    messages::note(warnings, process, rank);
+    if let Some(assumed) = assumption::of(launch).filter(|_| rank.reports(Scope::Job)) {
+        messages::tell(process, rank, &assumed);
     }
 }
 
@@ -44,8 +54,11 @@ impl Reporter for Console {
         let (process, rank) = (&launch.setup.process, &launch.rank);
         if !self.quiet {
             messages::warn(warnings, process, rank, true);
-            if self.report && !self.json {
-                messages::note(warnings, process, rank);
+            // A report in JSON holds the notes itself.
+            if !self.report {
+                messages::announce(warnings, process, rank);
+            } else if !self.json {
+                explain(launch, warnings);
             }
         }
         if self.report {
@@ -58,7 +71,7 @@ impl Reporter for Console {
         // JSON holds the warnings and notes itself.
         if !self.quiet && !self.json {
             messages::warn(warnings, &launch.setup.process, &launch.rank, false);
-            messages::note(warnings, &launch.setup.process, &launch.rank);
+            explain(launch, warnings);
         }
         output::print(&self.placement(launch, warnings)?)
     }

@@ -12,9 +12,10 @@ use super::whereabouts::Whereabouts;
 use crate::config::changes::Change;
 use crate::config::profile::compare::ProfileMatch;
 use crate::model::pci::PciAddress;
+use crate::model::variables::OWN_PREFIX;
 use crate::model::{CpuSet, GpuIndex, LauncherKind, LocalRank, Memory, Placement, Result, Vendor, Warnings};
 use crate::pipeline::{Launch, Preview};
-use crate::render::{LaunchSpec, exported};
+use crate::render::LaunchSpec;
 
 /// Scripts read these keys, so none is ever removed or changed.
 #[derive(Serialize)]
@@ -60,7 +61,7 @@ struct GpuEntry {
 
 /// The changes worth showing: `GPURUN_MY_*` only repeat the placement.
 pub(crate) fn shown_changes(spec: &LaunchSpec) -> impl Iterator<Item = (&str, &Change)> {
-    spec.changes.iter().filter(|(name, _)| !name.contains(exported::PREFIX))
+    spec.changes.iter().filter(|(name, _)| !name.contains(OWN_PREFIX))
 }
 
 /// An equal part of each NUMA node that the rank's memory comes from.

@@ -65,11 +65,18 @@ pub(crate) fn tell(process: &Process, rank: &Rank, message: &str) {
     say(&prefix(&process.host, rank.global), message);
 }
 
-/// Prints the notes, once for the node.
+/// Prints the notes that tell of a guess, once for the job.
+pub(crate) fn announce(warnings: &Warnings, process: &Process, rank: &Rank) {
+    if rank.reports(Scope::Job) {
+        let announced = warnings.notes().iter().filter(|note| note.is_announced);
+        announced.for_each(|note| tell(process, rank, &note.to_string()));
+    }
+}
+
+/// Prints the other notes, once for the node.
 pub(crate) fn note(warnings: &Warnings, process: &Process, rank: &Rank) {
     if rank.reports(Scope::Node) {
-        for note in warnings.notes() {
-            say(&prefix(&process.host, rank.global), &note.to_string());
-        }
+        let others = warnings.notes().iter().filter(|note| !note.is_announced);
+        others.for_each(|note| tell(process, rank, &note.to_string()));
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::assumption;
 use super::whereabouts::pair;
 use crate::config::changes::Source;
 use crate::model::text::join;
@@ -16,6 +17,8 @@ pub(super) struct Recognised<'a> {
     known_as: Option<&'a str>,
     wrappers: Vec<&'a str>,
     changes: Vec<String>,
+    /// For a program that gpurun does not know: what it took the program to do, and the option to give otherwise.
+    assumed: Option<String>,
 }
 
 impl<'a> Recognised<'a> {
@@ -25,6 +28,9 @@ impl<'a> Recognised<'a> {
         let (_, spec) = launch.mine();
         let (known, config) = (&setup.program.known, &setup.config);
         let mut changes: Vec<_> = launch.adjustments.iter().map(ToString::to_string).collect();
+        if known.script.visibility() == Some(config.intent().placement.visible) && launch.plan.known().len() > 1 {
+            changes.push("sees all GPUs".into());
+        }
         let set = spec.changes.iter().filter(|(_, change)| change.source == Source::Program);
         changes.extend(set.map(|(name, _)| format!("gets {name}")));
         if config.outline.has(OMP_THREADS) && !spec.changes.has(OMP_THREADS) {
@@ -37,11 +43,11 @@ impl<'a> Recognised<'a> {
         let wrappers = known.wrappers.iter().map(|wrapper| wrapper.name.as_str()).collect();
         let name = &known.commands().last()?.name;
         let known_as = known.command.key.as_deref();
-        Some(Self { name, known_as, wrappers, changes })
+        Some(Self { name, known_as, wrappers, changes, assumed: assumption::of(launch) })
     }
 
     /// For `plan`.
-    pub(super) fn sentence(&self) -> String {
+    pub(super) fn lines(&self) -> impl Iterator<Item = String> {
         let behind =
             if self.wrappers.is_empty() { String::new() } else { format!(" behind {}", join(&self.wrappers, ", ")) };
         let known = self.known_as.map_or("not known".into(), |key| format!("known as {key}"));
@@ -50,7 +56,7 @@ impl<'a> Recognised<'a> {
         } else {
             format!("it {}", self.changes.join("; it "))
         };
-        format!("Program {}{behind}, {known}: {changes}", self.name)
+        [format!("Program {}{behind}, {known}: {changes}", self.name)].into_iter().chain(self.assumed.clone())
     }
 
     /// For the line of `--report`.

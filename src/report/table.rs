@@ -33,7 +33,8 @@ pub(crate) fn heading(launch: &Launch) -> String {
 
 pub(crate) fn render(launch: &Launch, preview: &Preview, notes: &[Note]) -> String {
     let specs: Vec<_> = launch.ranks.iter().map(|(_, spec)| spec).collect();
-    let program = Recognised::of(launch).map(|it| printable(&it.sentence()) + "\n").unwrap_or_default();
+    let program: String =
+        Recognised::of(launch).iter().flat_map(Recognised::lines).map(|line| printable(&line) + "\n").collect();
     let mut text = format!("{}\n{program}\n{}", heading(launch), ranks(launch));
     if launch.setup.node.unified_memory {
         text +=

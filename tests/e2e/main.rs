@@ -28,6 +28,7 @@ mod real_gpu;
 mod real_programs;
 mod refusals;
 mod runtimes;
+mod scripts;
 mod slips;
 mod snapshots;
 mod support;

@@ -15,17 +15,27 @@ fn notes(plan: &Plan) -> String {
     spaced(items(&plan.0["notes"]).map(|note| text(&note["code"])).filter(|code| code != "nic-unapplied"))
 }
 
-/// Each GPU has a NUMA node of its own, in the reverse order. The needs in the file are model-labelled.
 #[test]
 fn every_job_line_gets_what_its_program_needs() {
-    let cases: Value = serde_json::from_str(include_str!("../data/programs.json")).unwrap();
+    assert!(check_job_lines(include_str!("../data/programs.json")) > 50);
+}
+
+#[test]
+fn every_lone_rank_keeps_what_its_script_may_need() {
+    assert_eq!(check_job_lines(include_str!("../data/lone-ranks.json")), 9);
+}
+
+/// Returns the number of lines. Each GPU has a NUMA node of its own, in the reverse order. The needs are model-labelled.
+fn check_job_lines(json: &str) -> usize {
+    let cases: Value = serde_json::from_str(json).unwrap();
     for case in items(&cases) {
         let number = |pointer: &str| case.pointer(pointer).unwrap().as_u64().unwrap() as usize;
         let name = &case["name"];
         let gpus = number("/gpus_on_node");
         let sandbox = Sandbox::new();
         let mut tree = Tree::at(sandbox.path("t"));
-        tree.cpus(&vec![number("/cores_granted") / gpus; gpus], 0, 1);
+        let cores = number("/cores_granted");
+        tree.cpus(&vec![cores.div_ceil(gpus); gpus], 0, 1);
         for gpu in 0..gpus {
             tree.nvidia(&format!("{gpu}3"), (gpus - 1 - gpu) as i32, gpu);
         }
@@ -33,8 +43,9 @@ fn every_job_line_gets_what_its_program_needs() {
         let variables = case["env"].as_object().into_iter().flatten().map(|(name, value)| format!("{name}={value}"));
         let command = shlex::try_join(words.iter().map(String::as_str)).unwrap();
         let line = format!(
-            "{} gpurun plan --json --sysroot t -n {} -- {command}",
+            "{} gpurun plan --json --sysroot t --allowed-cpus 0-{} -n {} -- {command}",
             spaced(variables),
+            cores - 1,
             number("/ranks_on_node")
         );
         let plan = with(&sandbox, words[0].trim_start_matches("./"), &line).plan();
@@ -65,7 +76,7 @@ fn every_job_line_gets_what_its_program_needs() {
             }
         }
     }
-    assert!(items(&cases).count() > 50);
+    items(&cases).count()
 }
 
 #[test]

@@ -104,8 +104,8 @@ fn a_fault_of_every_rank_is_said_once_and_ends_nothing() {
     sandbox.script("idle", "touch ready.$$; exec wait-until test -e enough");
     for (rest, expected) in [
         ("-- env OMP_NUM_THREADS=6 ./use-gpu ./spin 600", Some("threads-crowded")),
-        ("-- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./idle", Some("gpu-other")),
-        ("--silence gpu-other -- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./idle", None),
+        ("--visible own --silence gpu-overridden -- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./idle", Some("gpu-other")),
+        ("--silence gpu-overridden,gpu-other -- env ROCR_VISIBLE_DEVICES=0 ./use-gpu ./idle", None),
     ] {
         let line = format!("{MPIRUN} -n 2 gpurun --sysroot t --strict --cores 1 {WATCH} {rest}");
         assert_warns(&sandbox, 2, &line, expected);

@@ -103,7 +103,8 @@ fn programs_needs(subject: &Subject<'_>, user: &PlacementChoices, is_claim: bool
         }
     } else if program.gpus.layout(subject.is_alone) == Layout::Indexed && !subject.picks_by_rank {
         needs.indexes_list = Choice::Is(true);
-        needs.visible = Choice::Is(Visibility::All);
+        needs.visible =
+            Choice::Is(program.script.visibility().filter(|&it| it == Visibility::Keep).unwrap_or(Visibility::All));
         needs.gpu_map = Choice::Cleared;
     }
     needs
@@ -139,8 +140,10 @@ fn plugins_defaults(is_claim: bool, starts_workers: bool) -> Choices {
 /// The defaults that depend on the launcher or the program. The others are filled in where the intent is built.
 fn own_defaults(subject: &Subject<'_>, starts_workers: bool) -> Choices {
     let mut placement = if starts_workers { whole_share() } else { PlacementChoices::default() };
-    if subject.picks_by_rank {
-        placement.visible = Choice::Is(Visibility::All);
+    let script = &subject.program.script;
+    placement.visible = script.visibility().or(subject.picks_by_rank.then_some(Visibility::All)).into();
+    if script.starts_workers.is_some() && subject.program.is_unknown() && !subject.is_alone {
+        placement.gpus_per_rank = Choice::Is(GpusPerRank::All);
     }
     Choices { placement, ..Choices::default() }
 }

@@ -69,8 +69,10 @@ impl Sizing {
         let granted = grant.gpus.visible.len();
         if let Sharing::Claim(_) = intent.sharing {
             // The arguments of an MPI job name the GPUs of all its ranks, and each rank would claim that many.
-            let is_one_of_several = program.command.entry.mpi && !rank.is_alone();
-            if !is_one_of_several && let Some(count) = program.gpus.named() {
+            let is_one_of_several = program.is_mpi() && !rank.is_alone();
+            // A list in the command has become the grant, and the program will see all of it.
+            let listed = program.script.plain_lists().map(|_| granted);
+            if !is_one_of_several && let Some(count) = listed.or(program.gpus.named()) {
                 self.give_gpus(count, granted);
             }
             return;
@@ -107,7 +109,9 @@ impl Sizing {
         let &Situation { program, node, rank, grant, .. } = situation;
         let placement = &intent.placement;
         let granted = grant.gpus.visible.len();
-        if rank.is_alone() && granted > 1 && program.is_unknown() && !self.are_gpus_chosen(intent) {
+        // A command that sets a GPU list of its own may name any of them.
+        let may_use_any = program.is_unknown() || !program.script.lists.is_empty();
+        if rank.is_alone() && granted > 1 && may_use_any && !self.are_gpus_chosen(intent) {
             self.gpus = Some(GpusPerRank::All);
             self.keeps_gpus = true;
             self.keeps_list = node.quirks().is_order_unknown && granted == node.accessible_gpus().len();

@@ -44,6 +44,7 @@ fn decide(case: Case, given: Given) -> Result<(ByRank<Request>, Vec<Adjustment>)
         job: "1".into(),
         step: None,
         is_slot: false,
+        is_numbered_by_hand: false,
         is_independent: false,
         device_variable: given.picks_by_rank.then_some(("LOCAL_RANK", DeviceVariable::Keep)),
     };

@@ -56,7 +56,10 @@ impl<'a> Spread<'a> {
                 users.entry(gpu).or_default().push(rank);
             }
         }
+        let has_kept_gpus = launch[0].of.given.as_ref().is_some_and(|given| given.has_kept_gpus);
         let idle = match granted_gpus(node, launch) {
+            // gpurun left it those only because it might use them.
+            _ if has_kept_gpus => 0,
             Some(granted) if granted <= launch[0].known_gpus.len() => granted.saturating_sub(users.len()),
             // The ranks may be working on a GPU whose users cannot be seen.
             _ => 0,

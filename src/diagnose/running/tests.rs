@@ -28,6 +28,7 @@ fn rank(number: usize, local_size: usize) -> Sample {
         job: "7".into(),
         step: Some("0".into()),
         is_slot: false,
+        is_numbered_by_hand: false,
         is_independent: false,
         device_variable: None,
     };
@@ -347,6 +348,11 @@ fn a_granted_gpu_is_idle_if_no_rank_works_on_it_after_the_grace_period() {
             "because the rank uses one of its two",
             of_two(rank(0, 1).given("0-3", "2-3").on(3)),
             "[gpu-unused] rank 0 was given GPU 2, and after 60 s holds nothing there",
+        ),
+        (
+            "the rank kept both by default",
+            of_two(rank(0, 1).given("0-3", "2-3").on(3).with(|it| it.placement().has_kept_gpus = true)),
+            "",
         ),
     ]);
 }

@@ -1,5 +1,6 @@
 //! The program to be run: where it is, and what it links.
 
+mod disk;
 mod elf;
 pub(crate) mod gtl;
 pub(crate) mod loader;
@@ -14,8 +15,10 @@ use std::rc::Rc;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
+use self::disk::Disk;
 pub(crate) use self::elf::Elf;
 use crate::model::{Environment, Error, Hardware, Lookup, Result, variables};
+use crate::program::script::{Question, Reader, Script};
 use crate::program::{KnownProgram, Probes, Table};
 
 /// What `execvp` searches when there is no PATH.
@@ -55,6 +58,32 @@ impl Program {
             self.known = known.with_libraries(table, env, &|library| self.links(library, &|name| env.get(name)));
         }
         self
+    }
+
+    /// Whether the program behind the wrappers is compiled, or is one that the table knows. Unless `may_open`, a file whose
+    /// name is not a script's counts as compiled.
+    pub(crate) fn is_compiled(&self, path: Option<&OsStr>, may_open: bool) -> bool {
+        let command = &self.known.command;
+        let Some(name) = command.words.first() else { return true };
+        if command.key.is_some() || command.language.is_some() {
+            return !self.known.is_unknown();
+        }
+        !may_open || self.headers(path).files.last().is_some_and(|file| file.path.file_name() == Some(file_name(name)))
+    }
+
+    /// Reads the scripts that it runs under `env`. `gpu_variables` are those that filter the node's GPUs.
+    pub(crate) fn read_script(
+        &self,
+        table: Table<'_>,
+        mut env: Environment,
+        gpu_variables: &[&'static str],
+        is_compiled: bool,
+        question: Question,
+    ) -> Script {
+        // A launcher that changes the directory need not correct the variable.
+        env.set("PWD", std::env::current_dir().unwrap_or_default());
+        let compiled = self.known.command.words.first().filter(|_| is_compiled).map(OsString::as_os_str);
+        Reader { table, files: &Disk, env: &env, gpu_variables, compiled }.read(&self.command, question)
     }
 
     /// Whether it links or preloads a library whose name begins with `start`.

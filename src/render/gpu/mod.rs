@@ -13,8 +13,10 @@ use super::Context;
 use crate::config::changes::Changes;
 use crate::model::variables::GPU_FILTERS;
 use crate::model::{
-    AmdSelect, Code, Environment, GpuGrant, GpuIndex, Node, Ordinal, Placement, Scope, Vendor, VisibleGpu, Warnings,
+    AmdSelect, Code, Environment, GpuGrant, GpuIndex, GpuSet, Node, Ordinal, Placement, Scope, Vendor, VisibleGpu,
+    Warnings,
 };
+use crate::program::script::GpuList;
 
 /// The inherited variables, as the runtime would read them.
 #[derive(Debug, Default)]
@@ -90,6 +92,16 @@ pub(crate) fn listing(node: &Node, env: &Environment, reading: Reading) -> Listi
             Listing { visible: Vec::new(), unreachable: GPU_FILTERS.into_iter().find_map(names_one) }
         }
     }
+}
+
+/// The GPUs that the runtime will show a program whose command sets these `lists` on top of `env`.
+pub(crate) fn under(lists: &[GpuList], node: &Node, env: &Environment) -> GpuSet {
+    let mut env = env.clone();
+    for GpuList { variable, value, .. } in lists {
+        env.unset(variable);
+        value.iter().for_each(|value| env.push(variable, value));
+    }
+    listing(node, &env, Reading::Literal).visible.iter().map(|visible| visible.gpu).collect()
 }
 
 /// Makes the changes that show the program the GPUs of its placement.

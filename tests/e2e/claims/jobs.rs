@@ -29,6 +29,20 @@ fn an_mpi_job_gets_all_of_its_gpus_or_none_and_a_farm_queues_one_by_one() {
     assert_eq!(run(&format!("timeout 100 mpirun.mpich -n 9 gpurun --claim -- {task} 2>said")), ["ran"; 9].join(" "));
 }
 
+/// Each job needs three of the four GPUs, so ranks that claimed one by one would soon hold two each.
+#[test]
+fn an_mpi_job_behind_a_wrapper_script_claims_together_too() {
+    require!(has_mpi());
+    let sandbox = testbed();
+    sandbox.script("names", "exec ./mpich").script("passes", "exec \"$@\"");
+    for command in ["./names", "./passes ./mpich", "bash -c 'cd .; ./mpich'"] {
+        let job = |ranks| format!("timeout 100 mpirun.mpich -n {ranks} gpurun -q --claim -- {command}");
+        assert_has(&run_in(&sandbox, &job(5)).err, &["can never be met", "5 ranks"]);
+        let two_at_once = format!("for _ in {{1..3}}; do {0} & {0}; wait $!; done", job(3));
+        assert_eq!(run_in(&sandbox, &two_at_once).ok().matches("witness").count(), 18, "{command}");
+    }
+}
+
 #[test]
 fn a_job_on_several_nodes_is_refused_rather_than_left_waiting() {
     require!(has_slurm());

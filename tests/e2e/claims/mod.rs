@@ -2,6 +2,7 @@
 
 mod group;
 mod jobs;
+mod named;
 
 use std::collections::{BTreeMap, BTreeSet};
 

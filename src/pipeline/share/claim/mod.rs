@@ -1,6 +1,7 @@
 //! Taking free GPUs, in place of sharing out the grant with the other ranks.
 
 mod memory;
+mod named;
 mod outer;
 mod taking;
 
@@ -53,14 +54,20 @@ impl Stage<'_> {
     ) -> Result<Settled> {
         let Self { setup, rank, surroundings } = self;
         let node = &setup.node;
+        // Tasks that name different GPUs must still find the same shares of the cores.
+        let sharing_cores = grant.gpus.list();
+        let lists = setup.program.known.script.plain_lists();
+        let named = lists.map(|lists| named::narrowed(setup, grant, lists)).transpose()?;
+        let grant = named.as_ref().unwrap_or(grant);
+        let visible = if named.is_some() { Visibility::Keep } else { Visibility::Own };
+
         let Requests { sizing, by_rank } = self.requests(grant, Company::Nobody, warnings)?;
         let request = &by_rank[LocalRank(0)];
         check_options(setup, &sizing, warnings)?;
 
-        let granted = grant.gpus.list();
         let wanted = match request.gpus {
             Some(GpusPerRank::Count(count)) => count,
-            Some(GpusPerRank::All) => granted.len(),
+            Some(GpusPerRank::All) => grant.gpus.visible.len(),
             None => 1,
         };
         refuse_if_never_met(grant, wanted, spec.parts_per_gpu())?;
@@ -68,7 +75,7 @@ impl Stage<'_> {
         let pool = if grant.cpus.control == CpuControl::Pool { &grant.cpus.step } else { &grant.cpus.own };
         let moves = !request.keeps_cpus && grant.cpus.control != CpuControl::Unknown && !node.numa_of(pool).is_empty();
         let cores = if moves {
-            Some(Shares::new(node, pool, &granted, spec.parts_per_gpu(), (request, wanted), warnings)?)
+            Some(Shares::new(node, pool, &sharing_cores, spec.parts_per_gpu(), (request, wanted), warnings)?)
         } else {
             None
         };
@@ -80,8 +87,7 @@ impl Stage<'_> {
         let total = |gpu| capacity.get(&claims::key(node, gpu)).map(|room| room.total);
         let share = |(rank, parts): (Rank, Vec<Part>)| {
             let listed_cpus = cores.as_ref().map(|cores| cores.of(node, &parts, request, (spec.share, &total)));
-            let request =
-                Request { listed_cpus, keeps_cpus: true, visible: Visibility::Own, gpus: None, ..request.clone() };
+            let request = Request { listed_cpus, keeps_cpus: true, visible, gpus: None, ..request.clone() };
             let claimed = Claimed { holder: process.to_string(), share: spec.share };
             let grant = grant.clone().narrowed_to_claim(parts.iter().map(|part| part.gpu).collect(), claimed);
             Share { rank, grants: Grants::Own(Box::new(grant)), requests: vec![request].into(), globals: None }

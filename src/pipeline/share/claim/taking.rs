@@ -104,8 +104,7 @@ impl Taking<'_> {
             Meet::Always => true,
             Meet::Never => false,
             Meet::Auto => {
-                program.known.command.entry.mpi
-                    || program.links("libmpi", &|name| config.outline.get(name, &process.env))
+                program.known.is_mpi() || program.links("libmpi", &|name| config.outline.get(name, &process.env))
             }
         }
     }
