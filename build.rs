@@ -55,6 +55,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         toml_files(&root.join("symptoms"))?.iter().map(|path| format!("include_str!({path:?}), ")).collect();
     fs::write(out.join("catalogue.rs"), format!("&[{catalogue}]"))?;
     fs::write(out.join("programs.rs"), programs(&root.join("programs"))?)?;
+    fs::write(out.join("signs.rs"), signs(&root.join("programs/signs.toml"))?)?;
     Ok(fs::write(out.join("built_in.rs"), code)?)
 }
 
@@ -93,6 +94,26 @@ fn programs(directory: &Path) -> Result<String, Box<dyn Error>> {
         }
     }
     Ok(code + "]")
+}
+
+/// The signs in scripts: a module for each table, with a constant for each of its lists, and the libraries.
+fn signs(path: &Path) -> Result<String, Box<dyn Error>> {
+    type Lists = IndexMap<String, Vec<String>>;
+    let mut file: Table = fs::read_to_string(path)?.parse().map_err(|e| format!("{}: {e}", path.display()))?;
+    let mut code = String::from("pub(super) const LIBRARIES: &[Library] = &[\n");
+    for library in file.remove("library").ok_or("signs.toml lists no library")?.try_into::<Vec<Lists>>()? {
+        let fields: String = library.iter().map(|(key, list)| format!("{key}: &{list:?}, ")).collect();
+        writeln!(code, "Library {{ {fields} }},")?;
+    }
+    code += "];\n";
+    for (name, table) in file {
+        writeln!(code, "pub(super) mod {name} {{")?;
+        for (key, list) in table.try_into::<Lists>()? {
+            writeln!(code, "pub(crate) const {}: &[&str] = &{list:?};", key.to_uppercase().replace('-', "_"))?;
+        }
+        code += "}\n";
+    }
+    Ok(code)
 }
 
 fn toml_files(directory: &Path) -> std::io::Result<Vec<PathBuf>> {

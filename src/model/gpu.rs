@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::AmdSelect;
 use super::pci::PciAddress;
 use super::variables::{CUDA, HIP, LEVEL_ZERO, OPENCL, ROCR};
 use super::{Attachment, GpuIndex};
@@ -88,11 +89,12 @@ impl Vendor {
         }
     }
 
-    /// Those, and another vendor's that its runtime obeys too.
-    pub(crate) fn filters(self) -> &'static [&'static str] {
-        match self {
-            Self::Amd => &[ROCR, HIP, OPENCL, CUDA],
-            Self::Nvidia | Self::Intel => self.variables(),
+    /// The variables that its runtime obeys once gpurun has written the first of them.
+    pub(crate) fn filters(self, amd_select: AmdSelect) -> &'static [&'static str] {
+        match (self, amd_select) {
+            (Self::Amd, AmdSelect::Rocr) => &[ROCR, HIP, OPENCL, CUDA],
+            (Self::Amd, AmdSelect::Hip) => &[HIP, ROCR],
+            (Self::Nvidia | Self::Intel, _) => self.variables(),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::Setup;
 use crate::config::intent::{Fit, Sharing};
 use crate::config::options::Options;
-use crate::model::{Environment, GpuSharing, Grant, JobExtent, Rank, Result, Vendor};
+use crate::model::{Environment, GpuSharing, Grant, JobExtent, Rank, Result};
 use crate::program::Table;
 use crate::program::script::{LocalRankVariable, Question, Script};
 
@@ -22,13 +22,15 @@ pub(super) fn read(setup: &mut Setup, rank: &Rank, grant: &Grant, options: &Opti
     let mut env = process.env.clone();
     config.outline.apply(&mut env);
     let question = if is_claim {
-        if rank.size == Some(1) || rank.is_independent { Question::WhatItRuns } else { Question::WhetherMpi }
+        Question::WhatItNeeds
     } else if is_judged_by_signs(setup, rank, grant) {
         Question::HowItPicks { local_rank: local_rank_variable(setup, rank, &env) }
-    } else {
+    } else if rank.is_alone() || node.accessible_gpus().len() < 2 {
         Question::WhatItRuns
+    } else {
+        Question::WhatItNeeds
     };
-    let variables = node.vendor().map(Vendor::filters).unwrap_or_default();
+    let variables = node.vendor().map(|vendor| vendor.filters(intent.placement.amd_select)).unwrap_or_default();
     let mut script = program.read_script(Table(&profile.programs), env, variables, is_compiled, question);
     if node.accessible_gpus().len() < 2 && grant.gpus.sharing != GpuSharing::Common {
         // The launcher has confined each rank to its GPU, so no list can name another.

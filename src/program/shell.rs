@@ -14,7 +14,15 @@ const EXPANSION_LIMIT: usize = 256 << 10;
 pub(super) struct Statement<'t> {
     /// The line on which it begins, from 1.
     pub line: usize,
+    /// The `&&` or `||` that stands before it.
+    pub chain: Option<Chain>,
     words: Vec<Vec<Part<'t>>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Chain {
+    And,
+    Or,
 }
 
 #[derive(Debug)]
@@ -59,11 +67,19 @@ pub(super) fn parameter(written: &str) -> Option<(&str, &str)> {
     (length > 0).then(|| inside.split_at(length))
 }
 
-fn is_name_byte(byte: u8) -> bool {
+pub(super) fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_'
 }
 
 impl Statement<'_> {
+    /// Whether `keyword` is among those that stand before the command.
+    pub(super) fn has_keyword(&self, keyword: &str) -> bool {
+        let as_keyword = |parts: &Vec<Part<'_>>| {
+            KEYWORDS.into_iter().find(|it| matches!(parts[..], [Part::Text(text)] if text == it.as_bytes()))
+        };
+        self.words.iter().map_while(as_keyword).any(|it| it == keyword)
+    }
+
     /// Its words as the command gets them, without leading keywords such as `then` and `exec`.
     pub(super) fn expand(&self, scope: &Scope<'_>) -> Vec<OsString> {
         let mut words = Vec::new();
@@ -148,7 +164,7 @@ impl<'t> Lexer<'t> {
     }
 
     fn statement(&mut self) -> Option<Statement<'t>> {
-        let mut statement = Statement { line: 0, words: Vec::new() };
+        let mut statement = Statement { line: 0, chain: None, words: Vec::new() };
         loop {
             match self.rest() {
                 [] => return (!statement.words.is_empty()).then_some(statement),
@@ -158,6 +174,11 @@ impl<'t> Lexer<'t> {
                 [b'#', ..] => _ = self.take_while(|byte| byte != b'\n'),
                 [b'(', b'(', ..] => _ = self.take(self.bracketed(0, b'(', b')')),
                 [b'<' | b'>', ..] | [b'&', b'>', ..] | [b'0'..=b'9', b'<' | b'>', ..] => self.skip_redirection(),
+                [b'&', b'&', ..] | [b'|', b'|', ..] if !statement.words.is_empty() => return Some(statement),
+                [operator @ b'&', b'&', ..] | [operator @ b'|', b'|', ..] => {
+                    statement.chain = Some(if *operator == b'&' { Chain::And } else { Chain::Or });
+                    self.at += 2;
+                }
                 [b';' | b'&' | b'|' | b'(' | b')' | b'\n', ..] => {
                     if self.take(1) == b"\n" {
                         self.skip_here_documents();

@@ -13,11 +13,13 @@ pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &
         // The list may stand before only one of several commands, and the others must keep to the claim too.
         lists.iter().for_each(|list| changes.set_for_placement(list.variable, list.value.clone()));
     }
-    if let Some(list) = script.lists.first() {
-        if may_leave_own_gpus(placed) {
-            warnings.add(Code::GpuOverridden, Scope::Rank, overridden(placed.context, list));
-        }
-    } else if let Some(sign) = &script.sign
+    let firm = script.lists.iter().find(|list| list.is_firm);
+    if let Some(list) = firm.or(script.lists.first())
+        && may_leave_own_gpus(placed)
+    {
+        warnings.add(Code::GpuOverridden, Scope::Rank, overridden(placed.context, list));
+    }
+    if let Some(sign) = script.sign.as_ref().filter(|_| firm.is_none())
         && let Some(visibility) = script.visibility()
         && placed.placement.seen(&grant.gpus).len() > placed.placement.gpus.len()
     {
@@ -40,20 +42,28 @@ fn may_leave_own_gpus(PlacedRank { context, placement, .. }: &PlacedRank<'_>) ->
     named.is_none_or(|lists| super::gpu::under(lists, node, context.env) != own)
 }
 
-fn overridden(Context { grant, config, .. }: &Context<'_>, GpuList { variable, value, place }: &GpuList) -> String {
-    let verb = if value.is_some() { "sets" } else { "removes" };
+fn overridden(Context { grant, config, .. }: &Context<'_>, list: &GpuList) -> String {
+    let GpuList { variable, place, .. } = list;
+    let verb = match (list.is_firm, &list.value) {
+        (true, Some(_)) => "sets",
+        (true, None) => "removes",
+        (false, Some(_)) => "may set",
+        (false, None) => "may remove",
+    };
     let outcome = match (&grant.claim, config.intent().placement.visible) {
         (Some(_), _) => "so the task may take a GPU that it has not claimed",
         (None, Visibility::Keep) => "so gpurun leaves the list alone, and ranks may share a GPU or be far from theirs",
-        (None, _) => "so the rank may not take the GPU that its cores and NIC were chosen for",
+        (None, _) => "so ranks may share a GPU or be far from theirs",
     };
-    format!("{place} {verb} {variable} after gpurun, {outcome}. Drop that, and let gpurun choose the GPU")
+    let is_kept_for_it = grant.claim.is_none() && config.intent().placement.visible == Visibility::Keep;
+    let otherwise = if is_kept_for_it { ". If that line never runs, give --visible own" } else { "" };
+    format!("{place} {verb} {variable} after gpurun, {outcome}. Drop that, and let gpurun choose the GPU{otherwise}")
 }
 
 fn guessed(Sign { place, .. }: &Sign, visibility: Visibility) -> String {
     let visibility: &str = visibility.into();
     format!(
-        "{place} seems to pick its GPU by rank, so each rank sees all GPUs, as under --visible {visibility}. If the \
-         program takes device 0 instead, give --visible own"
+        "{place} seems to pick its GPU by rank, so each rank sees all GPUs, as under --visible {visibility}. If it does \
+         not, all ranks will share one GPU: give --visible own"
     )
 }

@@ -138,6 +138,13 @@ fn a_command_that_sets_a_gpu_list_keeps_the_inherited_one_and_draws_a_warning() 
         let plan = plan(&sandbox, &format!("{options} -- ./select_gpu true"));
         assert_eq!((&*plan.var(CUDA), &*plan.codes()), (OWN, "gpu-overridden"), "{options}");
     }
+    // Under `keep`, a list that is then not set would leave every rank on device 0.
+    sandbox.script("debug", "if [ -n \"$DEBUG\" ]; then export CUDA_VISIBLE_DEVICES=0; fi; exec \"$@\"");
+    sandbox.write("fixed.py", "os.environ['CUDA_VISIBLE_DEVICES'] = '0'");
+    for arguments in ["-- ./debug true", "-- python fixed.py", "--claim -- python fixed.py"] {
+        let plan = plan(&sandbox, arguments);
+        assert_eq!((&*plan.var(CUDA), &*plan.codes()), (OWN, "gpu-overridden"), "{arguments}");
+    }
     sandbox.run(&format!("{STEP}; rank 2 gpurun --strict -- ./select_gpu true")).refused(125, &["[gpu-overridden]"]);
 }
 
@@ -184,7 +191,7 @@ fn plan_and_report_say_what_was_assumed_and_what_to_give_otherwise() {
     for (arguments, phrases) in [
         ("-- true", &["true is assumed to take device 0, so", "give --visible all"][..]),
         ("-- python zero.py", &["(as zero.py:2 suggests)"]),
-        ("-- python plain.py", &["(no other sign in 1 file)"]),
+        ("-- python plain.py", &["(no sign in 1 file)"]),
         ("-- python absent.py", &["(no file of it was read)"]),
         ("-n 1 -- true", &["it keeps all 4 GPUs", "assumed to use all 4 GPUs", "give --gpus-per-rank 1"]),
         ("-n 2 -- ./job.sh", &["starts workers (job.sh:2)"]),

@@ -24,8 +24,8 @@ impl Files for Disk {
     }
 
     fn read(&self, path: &Path, length: usize) -> Option<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(length);
-        file::open(path).ok()?.take(length as u64).read_to_end(&mut bytes).ok()?;
+        let mut bytes = vec![0; length];
+        file::open(path).ok()?.read_exact(&mut bytes).ok()?;
         Some(bytes)
     }
 

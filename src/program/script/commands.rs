@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 
 use super::files::Budget;
 use super::imports::{Code, CodeProgram};
-use super::signs::{Argument, SIGNS, has};
+use super::lists::Lists;
+use super::signs::{self, Argument};
 use super::variables::Variables;
-use super::{GpuChoice, GpuList, Place, Reader, Script, Sign};
-use crate::model::variables::{GPU_FILTERS, OMP_THREADS, OWN_PREFIX};
+use super::{GpuChoice, Place, Reader, Script, Sign};
+use crate::model::variables::OMP_THREADS;
+use crate::program::arguments::is_option;
 use crate::program::entry::{Language, Starts, Wrapping};
 use crate::program::shell::{self, Scope};
 use crate::program::wrapper::{Inside, Role};
@@ -39,13 +41,13 @@ pub(super) fn follow(reader: &Reader<'_>, command: &[OsString]) -> Followed {
         variables: Variables::new(reader.env),
         words: 0,
         expanded: 0,
-        passes_list_on: false,
-        tested: Vec::new(),
+        lists: Lists::new(reader.gpu_variables),
         found: Followed { script: Script::default(), programs: Vec::new(), passes_rank: false },
     };
     let start = Site { place: Place::CommandLine, depth: 0, searches_path: true, interpreter: None };
     follower.run(Role::Executable, command.into(), &start);
     follower.found.script.files_read = follower.budget.files_read;
+    follower.found.script.lists = follower.lists.found;
     follower.found
 }
 
@@ -56,10 +58,7 @@ struct Follower<'a> {
     /// What has been spent of [`WORD_LIMIT`] and [`EXPANSION_LIMIT`].
     words: usize,
     expanded: usize,
-    /// Whether a GPU variable has been made from gpurun's list.
-    passes_list_on: bool,
-    /// The GPU variables that have been tested for being empty.
-    tested: Vec<&'static str>,
+    lists: Lists<'a>,
     found: Followed,
 }
 
@@ -155,8 +154,7 @@ impl Follower<'_> {
 
     fn run_file(&mut self, role: Role, mut command: Command, site: &Site) {
         let name = command.words[0].clone();
-        if self.reader.compiled == Some(&name) || role == Role::Executable && has(&SIGNS.shell.utilities, &command.name)
-        {
+        if self.reader.compiled == Some(&name) || role == Role::Executable && is_utility(&name) {
             return;
         }
         self.found.script.is_script |= command.language.is_some() || command.entry.interpreter;
@@ -165,7 +163,7 @@ impl Follower<'_> {
         command.words[0] = path.clone().into();
 
         if role == Role::Executable {
-            let Some(start) = self.budget.start(&path) else { return };
+            let Some(start) = self.budget.start(&path, size) else { return };
             if start.starts_with(b"\x7fELF") {
                 return self.note_libraries(command, &path, site);
             }
@@ -223,17 +221,26 @@ impl Follower<'_> {
             self.expanded += words.iter().map(|word| word.len()).sum::<usize>();
             let place =
                 file.map_or_else(|| site.place.clone(), |it| Place::File { path: it.into(), line: statement.line });
+            self.lists.enter(&statement, &words);
             self.run_statement(&words, &mut parameters, &Site { place, interpreter: None, ..site.clone() });
         }
     }
 
     fn run_statement(&mut self, words: &[OsString], parameters: &mut Vec<OsString>, site: &Site) {
-        let mark = self.variables.mark();
-        let assignments = words.iter().map_while(|word| shell::assignment(word));
-        let assigned = assignments.map(|(name, value)| self.assign(name, Some(value), site)).count();
+        let words = words
+            .strip_prefix(&["time".into()])
+            .filter(|rest| !rest.iter().take(1).any(|it| is_option(it)))
+            .unwrap_or(words);
+        let assignments: Vec<_> = words.iter().map_while(|word| shell::assignment(word)).collect();
         // A word such as `$PROFILER` is mostly empty, or names a wrapper.
         let is_unknown = |word: &&OsString| word.as_bytes().starts_with(b"$") && !word.as_bytes().contains(&b'/');
-        let words = &words[assigned + words[assigned..].iter().take_while(is_unknown).count()..];
+        let words = &words[assignments.len()..];
+        let words = &words[words.iter().take_while(is_unknown).count()..];
+        if words.first().is_some_and(|name| is_utility(name)) {
+            return;
+        }
+        let mark = self.variables.mark();
+        assignments.into_iter().for_each(|(name, value)| self.assign(name, Some(value), site));
         let Some((name, arguments)) = words.split_first() else { return };
         let mut operands = arguments.iter().filter(|word| !word.as_bytes().starts_with(b"-"));
 
@@ -249,7 +256,7 @@ impl Follower<'_> {
                 let count = operands.next().and_then(|word| word.to_str()?.parse().ok()).unwrap_or(1usize);
                 parameters.drain(parameters.len().min(1)..parameters.len().min(count.saturating_add(1)));
             }
-            "[" | "[[" | "test" => self.note_test(arguments),
+            "[" | "[[" | "test" => {}
             "eval" => {
                 let text = arguments.join(OsStr::new(" "));
                 self.run_text(text.as_bytes(), None, parameters.clone(), &site.deeper());
@@ -269,50 +276,23 @@ impl Follower<'_> {
         self.run_text(&text, Some(&path), parameters.into(), &Site { searches_path: false, ..site.deeper() });
     }
 
-    /// An assignment after `[ -z "$CUDA_VISIBLE_DEVICES" ]` is a default, which gpurun's list makes idle.
-    fn note_test(&mut self, arguments: &[OsString]) {
-        for pair in arguments.windows(2).filter(|pair| pair[0] == "-z") {
-            let tested = pair[1].to_string_lossy();
-            self.tested.extend(self.reader.gpu_variables.iter().take(1).filter(|&name| tested.contains(name)));
-        }
-    }
-
     fn assign(&mut self, name: &str, value: Option<&OsStr>, site: &Site) {
         self.variables.set(name, value);
         let text = value.unwrap_or_default().to_string_lossy();
-        if let Some(&variable) = self.reader.gpu_variables.iter().find(|&&it| it == name) {
-            self.note_list(variable, value, site);
-        } else if has(&SIGNS.shell.device, name) && SIGNS.expands_rank(&text) {
+        self.lists.assign(name, value, &site.place);
+        if signs::shell::DEVICE.contains(&name) && signs::expands_rank(&text) {
             self.note_sign(GpuChoice::ByRank, site);
         } else if name == "LOCAL_RANK" && text == "0" {
             self.note_sign(GpuChoice::DeviceZero, site);
-        } else if has(&SIGNS.shell.rank, name) {
+        } else if signs::shell::RANK.contains(&name) {
             self.found.passes_rank |= value.is_some();
-        }
-    }
-
-    fn note_list(&mut self, variable: &'static str, value: Option<&OsStr>, site: &Site) {
-        let replaces_list = match value.map(OsStr::to_string_lossy) {
-            // It hides all GPUs from a step that needs none.
-            Some(list) if list.is_empty() || list == "-1" => false,
-            Some(list) => {
-                let is_from_list = GPU_FILTERS.iter().chain(&[OWN_PREFIX]).any(|name| list.contains(name));
-                let passes_on = is_from_list && !SIGNS.expands_rank(&list);
-                self.passes_list_on |= passes_on;
-                !passes_on && !self.tested.contains(&variable)
-            }
-            None => variable == self.reader.gpu_variables[0] && !self.passes_list_on,
-        };
-        if replaces_list && self.found.script.lists.len() < PROGRAM_LIMIT {
-            let list = GpuList { variable, value: value.map(OsString::from), place: site.place.clone() };
-            self.found.script.lists.push(list);
         }
     }
 
     /// Notes the signs among a program's arguments. A script that is named there is one that the program runs, as
     /// `python -m mpi4py` and `coverage run` do.
     fn note_arguments(&mut self, arguments: &[OsString], site: &Site) {
-        for argument in SIGNS.in_arguments(arguments) {
+        for argument in signs::in_arguments(arguments) {
             match argument {
                 Argument::Chooses(choice) => self.note_sign(choice, site),
                 Argument::PassesRank => self.found.passes_rank = true,
@@ -352,4 +332,8 @@ impl Follower<'_> {
             interpreters,
         });
     }
+}
+
+fn is_utility(name: &OsStr) -> bool {
+    signs::shell::UTILITIES.iter().any(|utility| name == *utility)
 }

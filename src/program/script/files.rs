@@ -1,10 +1,11 @@
 //! The files that reading may ask for, and how many of them.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
 /// How many names one budget may look up. On a parallel file system, each is a request to a server.
-const LOOKUPS: usize = 2000;
+const LOOKUP_LIMIT: usize = 2000;
 /// Linux reads no more of a `#!` line.
 const START: usize = 256;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -14,7 +15,7 @@ pub(crate) trait Files {
     /// `None` for anything but a regular file or a directory.
     fn kind(&self, path: &Path) -> Option<FileKind>;
 
-    /// The first `length` bytes of a regular file.
+    /// The first `length` bytes of a regular file that has so many.
     fn read(&self, path: &Path, length: usize) -> Option<Vec<u8>>;
 
     /// The names in a directory, in order.
@@ -33,7 +34,8 @@ pub(crate) enum FileKind {
 /// Files, as far as a budget allows. Past that, nothing more is found.
 pub(super) struct Budget<'a> {
     pub source: &'a dyn Files,
-    lookups: usize,
+    /// Each name that has been looked up.
+    kinds: BTreeMap<OsString, Option<FileKind>>,
     files: usize,
     bytes: usize,
     pub files_read: usize,
@@ -41,12 +43,15 @@ pub(super) struct Budget<'a> {
 
 impl<'a> Budget<'a> {
     pub(super) fn new(source: &'a dyn Files, files: usize, bytes: usize) -> Self {
-        Self { source, lookups: LOOKUPS, files, bytes, files_read: 0 }
+        Self { source, kinds: BTreeMap::new(), files, bytes, files_read: 0 }
     }
 
     fn kind(&mut self, path: &Path) -> Option<FileKind> {
-        self.lookups = self.lookups.checked_sub(1)?;
-        self.source.kind(path)
+        match self.kinds.get(path.as_os_str()) {
+            Some(&kind) => kind,
+            None if self.kinds.len() >= LOOKUP_LIMIT => None,
+            None => *self.kinds.entry(path.into()).or_insert(self.source.kind(path)),
+        }
     }
 
     pub(super) fn is_directory(&mut self, path: &Path) -> bool {
@@ -61,9 +66,9 @@ impl<'a> Budget<'a> {
         }
     }
 
-    /// Enough of a regular file to tell what runs it.
-    pub(super) fn start(&self, path: &Path) -> Option<Vec<u8>> {
-        self.source.read(path, START)
+    /// Enough of a regular file of this `size` to tell what runs it.
+    pub(super) fn start(&self, path: &Path, size: usize) -> Option<Vec<u8>> {
+        self.source.read(path, size.min(START))
     }
 
     /// A whole text file of this `size`. A part of one is of no use, since the rest could hold a stronger sign.

@@ -1,14 +1,15 @@
 //! Reading Python and Julia programs, and then what they import, breadth first.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::code::Searcher;
+use super::code::{Searcher, Shown, SignInFile};
 use super::files::Budget;
 use super::modules::Modules;
-use super::signs::{SIGNS, has};
+use super::signs::modules;
 use super::source::{Import, Source};
-use super::{GpuChoice, Place, Reader, Sign};
+use super::{GpuChoice, GpuList, Place, Reader, Script, Sign};
 use crate::program::entry::Language;
 
 const FILE_LIMIT: usize = 128;
@@ -37,62 +38,57 @@ pub(super) enum Code {
     Text(Vec<u8>, Place),
 }
 
-/// Whether one of the `programs` always imports MPI.
-pub(super) fn uses_mpi(reader: &Reader<'_>, programs: &[CodeProgram]) -> bool {
-    let is_mpi = |import: &Import| {
-        matches!(import, Import::Module { is_indented: false, .. })
-            && import.package().is_some_and(|package| has(&SIGNS.modules.mpi, package))
-    };
-    Walk::new(reader, programs).entries().iter().any(|file| file.imports.iter().any(is_mpi))
+#[derive(Clone, Copy)]
+pub(super) enum Signs {
+    /// Only the files with which the programs begin are read.
+    Ignored,
+    /// `has_rank` says that the programs are passed their rank.
+    Weighed { has_rank: bool },
 }
 
-/// The strongest sign at the first depth that has any, and the number of files read. `has_rank` says that the programs are
-/// passed their rank.
-pub(super) fn find_sign(reader: &Reader<'_>, programs: &[CodeProgram], has_rank: bool) -> (Option<Sign>, usize) {
+/// Adds what the `programs` show to `script`.
+pub(super) fn read(reader: &Reader<'_>, programs: &[CodeProgram], signs: Signs, script: &mut Script) {
     if programs.is_empty() {
-        return (None, 0);
+        return;
     }
-    let searcher = Searcher::new(reader.gpu_variables);
     let mut walk = Walk::new(reader, programs);
-    let mut files = walk.entries();
-    let mut sign: Option<Sign> = None;
-    let mut knows_rank = has_rank;
-    let mut has_other_origin = false;
-    for depth in 0..=DEPTH_LIMIT {
-        let mut at_this_depth = None;
-        for file in &files {
-            let shown = searcher.search(&file.source, &file.imports);
-            knows_rank |= shown.asks_launcher;
-            has_other_origin |= shown.has_other_origin;
-            if let Some((choice, line)) = shown.sign {
-                Sign { choice, place: file.place(line) }.compete(&mut at_this_depth);
-            }
-        }
-        sign = sign.or(at_this_depth);
-        // A rank that may be a mere default needs more reading, to see whether the launcher is asked for it.
-        if sign.as_ref().is_some_and(|it| it.choice == GpuChoice::DeviceZero || knows_rank || !has_other_origin) {
-            return (sign, walk.budget.files_read);
-        }
-        if depth < DEPTH_LIMIT {
-            files = walk.imported_by(&files);
-        }
+    let entries = walk.entries();
+    for file in &entries {
+        script.is_mpi |= file.imports.iter().any(is_mpi);
+        // It may come too late, after the runtime has read the variable.
+        script.lists.extend(file.shown.list.iter().map(|&(variable, ref list, line)| GpuList {
+            variable,
+            value: Some(list.into()),
+            place: file.place(line),
+            is_firm: false,
+        }));
     }
-    (None, walk.budget.files_read)
+    if let Signs::Weighed { has_rank } = signs {
+        script.sign = walk.find_sign(entries, has_rank);
+    }
+    script.files_read += walk.budget.files_read;
+}
+
+fn is_mpi(import: &Import) -> bool {
+    matches!(import, Import::Module { is_indented: false, .. })
+        && import.package().is_some_and(|package| modules::MPI.contains(&package))
 }
 
 struct Walk<'a> {
     programs: &'a [CodeProgram],
     /// One for each program.
     modules: Vec<Modules<'a>>,
+    searcher: Searcher<'a>,
     budget: Budget<'a>,
-    tried: HashSet<PathBuf>,
+    tried: BTreeSet<OsString>,
 }
 
 struct File<'a> {
     /// The number of the program that it belongs to.
     program: usize,
     origin: Origin<'a>,
-    source: Source,
+    size: usize,
+    shown: Shown,
     imports: Vec<Import>,
 }
 
@@ -104,7 +100,46 @@ enum Origin<'a> {
 impl<'a> Walk<'a> {
     fn new(reader: &Reader<'a>, programs: &'a [CodeProgram]) -> Self {
         let budget = Budget::new(reader.files, FILE_LIMIT, BYTE_LIMIT);
-        Self { programs, modules: programs.iter().map(Modules::of).collect(), budget, tried: HashSet::new() }
+        let searcher = Searcher::new(reader.gpu_variables);
+        Self { programs, searcher, modules: programs.iter().map(Modules::of).collect(), budget, tried: BTreeSet::new() }
+    }
+
+    /// The strongest sign at the first depth that has any.
+    fn find_sign(&mut self, entries: Vec<File<'a>>, is_passed_rank: bool) -> Option<Sign> {
+        let mut by_depth = vec![entries];
+        loop {
+            let files: Vec<_> = by_depth.iter().flatten().collect();
+            // What runs the program, such as an installed command, may call any function of its first files.
+            let unused = self.unused_helpers(&files[by_depth[0].len()..], &files);
+            let sign = by_depth.iter().find_map(|at_depth| strongest_sign(at_depth, &unused));
+            // A rank that may be a mere default needs more reading, to see whether the launcher is asked for it.
+            let is_rank_real = is_passed_rank
+                || files.iter().any(|file| file.shown.has_launchers_rank)
+                || !files.iter().any(|file| file.shown.has_other_origin);
+            let sign = sign.filter(|sign| sign.choice != GpuChoice::ByRank || is_rank_real);
+            if sign.is_some() || by_depth.len() > DEPTH_LIMIT {
+                return sign;
+            }
+            by_depth.push(self.imported_by(&by_depth[by_depth.len() - 1]));
+        }
+    }
+
+    /// The helpers with a sign in the `imported` files that none of the other `files` names. Those are read again for this:
+    /// keeping every text in memory would cost more.
+    fn unused_helpers<'f>(&self, imported: &[&'f File<'a>], files: &[&File<'a>]) -> Vec<&'f [u8]> {
+        let helpers_of = |&owner: &&'f File<'a>| {
+            owner.shown.signs.iter().filter_map(move |sign| Some((owner, sign.helper.as_deref()?)))
+        };
+        let mut unused: Vec<_> = imported.iter().flat_map(helpers_of).collect();
+        for &file in files {
+            let Origin::Path(path) = &file.origin else { continue };
+            if !unused.is_empty() {
+                let text = self.budget.source.read(path, file.size).unwrap_or_default();
+                let source = Source::new(text, self.programs[file.program].language);
+                unused.retain(|&(owner, name)| std::ptr::eq(owner, file) || !source.mentions(name));
+            }
+        }
+        unused.into_iter().map(|(_, name)| name).collect()
     }
 
     /// The files with which the programs begin.
@@ -126,7 +161,7 @@ impl<'a> Walk<'a> {
                 Code::File(path) => {
                     let Some(file) = self.open(number, path.clone()) else { continue };
                     let is_installed = path.parent().is_some_and(|directory| directory.ends_with("bin"));
-                    if is_installed && file.source.text.len() <= CONSOLE_SCRIPT_LIMIT {
+                    if is_installed && file.size <= CONSOLE_SCRIPT_LIMIT {
                         file.imports.iter().for_each(|import| files.extend(self.package_to_run(number, import)));
                     }
                     files.push(file);
@@ -164,7 +199,7 @@ impl<'a> Walk<'a> {
     }
 
     fn open(&mut self, program: usize, path: PathBuf) -> Option<File<'a>> {
-        if !self.tried.insert(path.clone()) {
+        if !self.tried.insert(path.clone().into()) {
             return None;
         }
         let size = self.budget.size(&path)?;
@@ -173,9 +208,22 @@ impl<'a> Walk<'a> {
     }
 
     fn file(&self, program: usize, origin: Origin<'a>, text: Vec<u8>) -> File<'a> {
+        let size = text.len();
         let source = Source::new(text, self.programs[program].language);
-        File { program, origin, imports: source.imports(), source }
+        let imports = source.imports();
+        File { program, origin, size, shown: self.searcher.search(&source, &imports), imports }
     }
+}
+
+fn strongest_sign(files: &[File<'_>], unused_helpers: &[&[u8]]) -> Option<Sign> {
+    let mut strongest = None;
+    for file in files {
+        let is_used = |sign: &&SignInFile| sign.helper.as_deref().is_none_or(|name| !unused_helpers.contains(&name));
+        for sign in file.shown.signs.iter().filter(is_used) {
+            Sign { choice: sign.choice, place: file.place(sign.line) }.compete(&mut strongest);
+        }
+    }
+    strongest
 }
 
 impl File<'_> {

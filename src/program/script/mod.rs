@@ -8,6 +8,7 @@ mod code;
 mod commands;
 mod files;
 mod imports;
+mod lists;
 mod modules;
 mod signs;
 mod source;
@@ -20,6 +21,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 pub(crate) use self::files::{FileKind, Files};
+use self::imports::Signs;
 use super::Table;
 use crate::model::{Environment, Visibility};
 
@@ -48,14 +50,15 @@ pub(crate) struct Sign {
     pub place: Place,
 }
 
-/// Where signs disagree, the last of these wins. Taking device 0 must, since all ranks would otherwise share one GPU.
+/// Where signs disagree, the last of these wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum GpuChoice {
     /// The device whose index is its local rank.
     ByRank,
-    /// The same, but by writing the index into a GPU variable.
-    ListByRank,
+    /// This wins over the first, since all ranks could otherwise share one GPU.
     DeviceZero,
+    /// It writes its local rank into a GPU variable, after which device 0 is that one.
+    ListByRank,
 }
 
 /// An assignment to a variable that filters GPUs.
@@ -65,6 +68,8 @@ pub(crate) struct GpuList {
     /// `None` if the variable is removed. Whatever could not be expanded is still as it was written.
     pub value: Option<OsString>,
     pub place: Place,
+    /// False if it may well have no effect, as in a branch for debugging.
+    pub is_firm: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,8 +83,8 @@ pub(crate) enum Place {
 pub(crate) enum Question {
     /// What the command and its shell scripts run and set.
     WhatItRuns,
-    /// Also whether a Python or Julia program among those uses MPI.
-    WhetherMpi,
+    /// Also whether a Python or Julia program among those uses MPI, or sets a GPU list.
+    WhatItNeeds,
     /// Also how such a program picks its GPU. `local_rank` is what it will find in LOCAL_RANK.
     HowItPicks { local_rank: LocalRankVariable },
 }
@@ -106,26 +111,26 @@ pub(crate) struct Reader<'a> {
 impl Reader<'_> {
     pub(crate) fn read(&self, command: &[OsString], question: Question) -> Script {
         let commands::Followed { mut script, programs, passes_rank } = commands::follow(self, command);
-        match question {
-            Question::WhatItRuns => script.sign = None,
-            Question::WhetherMpi => {
-                script.sign = None;
-                script.is_mpi = script.is_mpi || imports::uses_mpi(self, &programs);
-            }
+        let of_commands = script.sign.take();
+        let signs = match question {
+            Question::WhatItRuns => return script,
+            Question::WhatItNeeds => Signs::Ignored,
             // The workers have ranks of their own, which say nothing of this task's GPU.
-            Question::HowItPicks { .. } if script.starts_workers.is_some() => script.sign = None,
+            Question::HowItPicks { .. } if script.starts_workers.is_some() => Signs::Ignored,
             // What the commands say outranks the files, which cannot show in which mode they are run.
-            Question::HowItPicks { .. } if script.sign.is_some() => {}
+            Question::HowItPicks { .. } if of_commands.is_some() => {
+                script.sign = of_commands;
+                Signs::Ignored
+            }
             Question::HowItPicks { local_rank: LocalRankVariable::Zero } if !passes_rank => {
                 script.sign = Some(Sign { choice: GpuChoice::DeviceZero, place: Place::CommandLine });
+                Signs::Ignored
             }
             Question::HowItPicks { local_rank } => {
-                let has_rank = passes_rank || local_rank == LocalRankVariable::OfRank;
-                let (sign, files_read) = imports::find_sign(self, &programs, has_rank);
-                script.sign = sign;
-                script.files_read += files_read;
+                Signs::Weighed { has_rank: passes_rank || local_rank == LocalRankVariable::OfRank }
             }
-        }
+        };
+        imports::read(self, &programs, signs, &mut script);
         script
     }
 }
@@ -133,8 +138,8 @@ impl Reader<'_> {
 impl Script {
     /// What the ranks must see for the script's way of picking to work, if that is not their own GPU.
     pub(crate) fn visibility(&self) -> Option<Visibility> {
-        // The indices in its list must mean what they do without gpurun.
-        if !self.lists.is_empty() {
+        // The indices in its list must mean what they do without gpurun. If it then set none, all ranks would take one GPU.
+        if self.lists.iter().any(|list| list.is_firm) {
             return Some(Visibility::Keep);
         }
         match self.sign.as_ref()?.choice {
@@ -149,7 +154,8 @@ impl Script {
         let is_plain = |list: &GpuList| {
             let is_literal = |value: &OsString| !value.as_encoded_bytes().iter().any(|byte| b"$`".contains(byte));
             let agrees = |other: &GpuList| other.variable != list.variable || other.value == list.value;
-            list.place == Place::CommandLine
+            list.is_firm
+                && list.place == Place::CommandLine
                 && list.value.as_ref().is_some_and(is_literal)
                 && self.lists.iter().all(agrees)
         };

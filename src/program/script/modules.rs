@@ -1,11 +1,11 @@
 //! Which files an import names.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::files::Budget;
 use super::imports::{Code, CodeProgram};
-use super::signs::{SIGNS, has};
+use super::signs::modules::LIBRARIES;
 use super::source::Import;
 use crate::program::entry::Language;
 
@@ -19,7 +19,7 @@ pub(super) struct Modules<'a> {
     /// The directories that hold the user's own code.
     roots: Vec<PathBuf>,
     /// For each package that has been looked for, the directory that holds it.
-    packages: HashMap<String, Option<PathBuf>>,
+    packages: BTreeMap<String, Option<PathBuf>>,
 }
 
 impl<'a> Modules<'a> {
@@ -39,7 +39,7 @@ impl<'a> Modules<'a> {
                 roots.push(root);
             }
         }
-        Self { program, roots, packages: HashMap::new() }
+        Self { program, roots, packages: BTreeMap::new() }
     }
 
     /// The files that `import` may run, some of which need not exist. It stands in a file of the directory `here`.
@@ -66,17 +66,16 @@ impl<'a> Modules<'a> {
             files.pop();
             files.push(path.with_extension("py"));
         } else {
-            files.extend(
-                names
-                    .iter()
-                    .flat_map(|name| [path.join(name).with_extension("py"), path.join(name).join("__init__.py")]),
-            );
+            for submodule in names.iter().map(|name| path.join(name)) {
+                let file = submodule.with_extension("py");
+                files.push(if budget.size(&file).is_some() { file } else { submodule.join("__init__.py") });
+            }
         }
         files
     }
 
     fn root_of(&mut self, package: &str, budget: &mut Budget<'_>) -> Option<PathBuf> {
-        if has(&SIGNS.modules.libraries, package) {
+        if LIBRARIES.contains(&package) {
             return None;
         }
         let find = || self.roots.iter().find(|root| holds(root, package, budget)).cloned();
@@ -86,7 +85,7 @@ impl<'a> Modules<'a> {
     /// Looks for `package` among the installed ones too. Only the package that is being run is read there: a library's code
     /// for ranks says nothing of the script that imports it.
     pub(super) fn allow_installed(&mut self, package: &str, budget: &mut Budget<'_>) {
-        if has(&SIGNS.modules.libraries, package) || self.root_of(package, budget).is_some() {
+        if LIBRARIES.contains(&package) || self.root_of(package, budget).is_some() {
             return;
         }
         let directories = self.installation_directories(budget);
@@ -124,7 +123,8 @@ fn editable_root(installed: &Path, package: &str, budget: &mut Budget<'_>) -> Op
     let is_pointer = |name: &str| name.ends_with(".pth") || name.starts_with("__editable__");
     let names = budget.source.list(installed).into_iter().filter(|name| name.to_str().is_some_and(is_pointer));
     for path in names.map(|name| installed.join(name)) {
-        let text = budget.size(&path).and_then(|_| budget.source.read(&path, POINTER_LIMIT)).unwrap_or_default();
+        let text =
+            budget.size(&path).and_then(|size| budget.source.read(&path, size.min(POINTER_LIMIT))).unwrap_or_default();
         let text = String::from_utf8_lossy(&text);
         for directory in text.split(['\n', '\r', '\'', '"']).map(Path::new).filter(|it| it.is_absolute()) {
             let root = if directory.ends_with(package) { directory.parent() } else { None };

@@ -1,15 +1,19 @@
 //! The text of a Python or Julia file: its code without comments, and what it imports.
 
-use memchr::memmem;
+use memchr::memmem::{self, Finder};
 
 use crate::program::entry::Language;
+use crate::program::shell::is_name_byte;
 
-/// No more of an import statement is read.
-const IMPORT_LIMIT: usize = 4000;
+/// How many import statements of a file are read, and how much of each.
+const IMPORT_LIMIT: usize = 500;
+const IMPORT_LENGTH_LIMIT: usize = 4000;
+/// How far before a line the head of its block is looked for.
+const BLOCK_LIMIT: usize = 4000;
 
 /// A file whose comments and triple-quoted strings have been blanked out. Its lines keep their numbers.
 pub(super) struct Source {
-    pub text: Vec<u8>,
+    text: Vec<u8>,
     language: Language,
 }
 
@@ -39,7 +43,11 @@ impl Source {
         while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr3(b'#', b'"', other_quote, rest)) {
             let start = at + found;
             let rest = &text[start..];
-            let up_to = |end: &[u8]| memmem::find(&rest[end.len()..], end).map_or(rest.len(), |it| it + 2 * end.len());
+            let up_to = |end: &[u8]| {
+                let inside = &rest[end.len()..];
+                let found = memchr::memchr_iter(end[0], inside).find(|&place| inside[place..].starts_with(end));
+                found.map_or(rest.len(), |place| place + 2 * end.len())
+            };
             let length = match rest {
                 [b'#', b'=', ..] if language == Language::Julia => up_to(b"=#"),
                 [b'#', ..] => memchr::memchr(b'\n', rest).unwrap_or(rest.len()),
@@ -50,7 +58,7 @@ impl Source {
                 }
             };
             at = start + length;
-            text[start..at].split_mut(|&byte| byte == b'\n').for_each(|line| line.fill(b' '));
+            blank_out(&mut text[start..at]);
         }
         Self { text, language }
     }
@@ -59,21 +67,48 @@ impl Source {
         1 + memchr::memchr_iter(b'\n', &self.text[..place]).count()
     }
 
-    /// Where each line with one of `words` begins, in order. `text` is this file's, perhaps in another case.
-    pub(super) fn lines_with(text: &[u8], words: &[impl AsRef<[u8]>]) -> Vec<usize> {
+    /// Where each line begins that holds one of `words`. A line that holds several is listed as often.
+    pub(super) fn lines_with(&self, words: &[Finder<'_>]) -> Vec<usize> {
         let mut starts = Vec::new();
         for word in words {
-            let finder = memmem::Finder::new(word);
             let mut at = 0;
-            while let Some(found) = finder.find(&text[at..]) {
-                starts.push(at + memchr::memrchr(b'\n', &text[at..at + found]).map_or(0, |end| end + 1));
-                let Some(end) = memchr::memchr(b'\n', &text[at + found..]) else { break };
-                at += found + end + 1;
+            while let Some(found) = self.text.get(at..).and_then(|rest| word.find(rest)) {
+                starts.push(at + memchr::memrchr(b'\n', &self.text[at..at + found]).map_or(0, |end| end + 1));
+                at += found + self.line(at + found).len() + 1;
             }
         }
-        starts.sort_unstable();
-        starts.dedup();
         starts
+    }
+
+    /// The text from `start` to the end of its line.
+    pub(super) fn line(&self, start: usize) -> &[u8] {
+        let rest = &self.text[start..];
+        &rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())]
+    }
+
+    /// The name of the function or class in which the line at `start` stands, if that is a helper for other files to use: this
+    /// one defines others beside it, and does not use it.
+    pub(super) fn helper_at(&self, start: usize) -> Option<&[u8]> {
+        let is_outermost = |line: &&[u8]| line.first().is_some_and(|&byte| is_name_byte(byte));
+        let up_to_line = &self.text[..start + self.line(start).len()];
+        let name = defined_name(up_to_line.rsplit(|&byte| byte == b'\n').find(is_outermost)?)?;
+        let has_others = self.text.split(|&byte| byte == b'\n').filter_map(defined_name).any(|other| other != name);
+        (has_others && memmem::find_iter(&self.text, name).nth(1).is_none()).then_some(name)
+    }
+
+    pub(super) fn mentions(&self, name: &[u8]) -> bool {
+        memmem::find(&self.text, name).is_some()
+    }
+
+    /// Whether the line at `start` runs only under a condition.
+    pub(super) fn is_in_branch(&self, start: usize) -> bool {
+        let indentation = |line: &[u8]| line.len() - line.trim_ascii_start().len();
+        let own = indentation(self.line(start));
+        let mut earlier = self.text[start.saturating_sub(BLOCK_LIMIT)..start].rsplit(|&byte| byte == b'\n');
+        let Some(head) = earlier.find(|line| indentation(line) < own.min(line.len())) else { return false };
+        // The last line of a condition that spans several is only its bracket.
+        let heads: [&[u8]; 5] = [b"if", b"elif", b"else", b"except", b"):"];
+        heads.iter().any(|word| head.trim_ascii_start().starts_with(word)) && memmem::find(head, b"__name__").is_none()
     }
 
     /// The line that begins at `start`, and the following ones for as long as a bracket is open, up to `limit` bytes.
@@ -98,11 +133,13 @@ impl Source {
         };
         let mut imports = Vec::new();
         let mut end = 0;
-        for start in Self::lines_with(&self.text, keywords) {
+        let mut starts = self.lines_with(&Vec::from_iter(keywords.iter().map(Finder::new)));
+        starts.sort_unstable();
+        for start in starts.into_iter().take(IMPORT_LIMIT) {
             if start < end {
                 continue;
             }
-            let statement = self.statement(start, IMPORT_LIMIT);
+            let statement = self.statement(start, IMPORT_LENGTH_LIMIT);
             end = start + statement.len();
             let is_indented = statement.first().is_some_and(u8::is_ascii_whitespace);
             for part in String::from_utf8_lossy(statement).split(';') {
@@ -111,6 +148,11 @@ impl Source {
         }
         imports
     }
+}
+
+fn defined_name(line: &[u8]) -> Option<&[u8]> {
+    let rest = [&b"def "[..], b"class ", b"function "].iter().find_map(|head| line.strip_prefix(*head))?;
+    Some(&rest[..rest.iter().take_while(|&&byte| is_name_byte(byte)).count()])
 }
 
 fn imports_in(statement: &str, is_indented: bool) -> Vec<Import> {
@@ -131,6 +173,15 @@ fn imports_in(statement: &str, is_indented: bool) -> Vec<Import> {
     } else {
         Vec::new()
     }
+}
+
+/// Turns all but the ends of lines into blanks.
+fn blank_out(mut text: &mut [u8]) {
+    while let Some(end) = memchr::memchr(b'\n', text) {
+        text[..end].fill(b' ');
+        text = &mut text[end + 1..];
+    }
+    text.fill(b' ');
 }
 
 /// By how much a byte changes the number of open brackets.

@@ -7,10 +7,10 @@ use std::path::{Component, Path};
 use indexmap::IndexMap;
 use proptest::prelude::*;
 
-use super::signs::SIGNS;
+use super::signs::{LIBRARIES, code, hints};
 use super::*;
-use crate::model::Vendor;
 use crate::model::text::join;
+use crate::model::{AmdSelect, Vendor};
 use crate::testing::{environment, seeded};
 
 const BY_RANK: &str = "torch.cuda.set_device(local_rank)";
@@ -43,7 +43,8 @@ impl Memory {
         let env = &environment(&format!("PWD=/job HOME=/home PATH=/venv/bin:/bin {variables}"));
         let words: Vec<OsString> = shlex::split(line).unwrap().into_iter().map(Into::into).collect();
         let table = Table(&IndexMap::new());
-        Reader { table, files: self, env, gpu_variables: vendor.filters(), compiled: None }.read(&words, question)
+        Reader { table, files: self, env, gpu_variables: vendor.filters(AmdSelect::Rocr), compiled: None }
+            .read(&words, question)
     }
 
     /// The sign and its place, or a dash.
@@ -61,7 +62,7 @@ impl Files for Memory {
     }
 
     fn read(&self, path: &Path, length: usize) -> Option<Vec<u8>> {
-        let bytes = Vec::from_iter(self.files.get(&absolute(path))?.iter().copied().take(length));
+        let bytes = self.files.get(&absolute(path))?.get(..length)?.to_vec();
         self.bytes_read.set(self.bytes_read.get() + bytes.len());
         Some(bytes)
     }
@@ -86,12 +87,15 @@ fn assert_code(file: &str, interpreter: &str, table: &[(&str, &str)]) {
 
 #[test]
 fn every_pattern_of_code_holds_a_hint_and_is_in_the_form_that_is_matched() {
-    let code = &SIGNS.code;
-    let of_libraries = SIGNS.library.iter().flat_map(|library| [&library.calls, &library.unless]);
-    let lists = [&code.selects, &code.names, &code.sets_local_rank, &code.other_origins, &code.launcher_ranks];
-    for pattern in lists.into_iter().chain(of_libraries).flatten() {
-        assert!(code.hints.iter().any(|hint| pattern.contains(hint)), "{pattern}");
-        assert!(!pattern.contains(|it: char| it.is_ascii_uppercase() || " '".contains(it)), "{pattern}");
+    let common = [hints::RANK, hints::DEVICE].concat();
+    let patterns =
+        [code::SELECTS, code::NAMES, code::SETS_LOCAL_RANK, code::OTHER_ORIGINS, code::LAUNCHERS_LOCAL_RANKS];
+    let of_libraries = LIBRARIES.iter().map(|library| ([library.calls, library.unless].concat(), library.hints));
+    for (patterns, hints) in of_libraries.chain([(patterns.concat(), &common[..])]) {
+        for pattern in patterns {
+            assert!(hints.iter().any(|hint| pattern.contains(&hint.to_lowercase())), "{pattern}");
+            assert!(!pattern.contains(|it: char| it.is_ascii_uppercase() || it == '\''), "{pattern}");
+        }
     }
 }
 
@@ -118,7 +122,12 @@ fn python_picks_by_rank_where_a_rank_selects_the_device() {
             ("import lightning as L\nL.Trainer(devices=4)", "ByRank 2"),
             ("from pytorch_lightning import Trainer\nif cpu:\n    devices = 1\nTrainer(devices=16)", "ByRank 4"),
             ("import deepspeed\ndeepspeed.initialize(model=m)", "ByRank 2"),
-            ("os.environ['CUDA_VISIBLE_DEVICES'] = str(rank)", "ListByRank 1"),
+            ("os.environ['CUDA_VISIBLE_DEVICES'] = os.environ['SLURM_LOCALID']\nm.to('cuda:0')", "ListByRank 1"),
+            ("set_device(int(os.environ['SLURM_PROCID']) % args.gpus_per_node)", "ByRank 1"),
+            ("me = comm.Get_rank()\nset_device(me % 4)", "ByRank 2"),
+            ("gpu: int = local_rank\nset_device(gpu)", "ByRank 2"),
+            ("device = rank % 4\nmodel.to(device)", "ByRank 1"),
+            ("load(name, device_map={'': rank})", "ByRank 1"),
         ],
     );
 }
@@ -137,6 +146,7 @@ fn device_0_wins_over_any_other_sign_in_the_file() {
             ("os.environ['LOCAL_RANK'] = '0'\nset_device(local_rank)", "DeviceZero 1"),
             ("local_rank = int(os.environ['SLURM_LOCALID'])\nlocal_rank = 0\nset_device(local_rank)", "DeviceZero 3"),
             ("if under_slurm:\n    local_rank = 0\nset_device(local_rank)", "DeviceZero 3"),
+            ("run(settings={\n    'devices': 1,\n})", "DeviceZero 2"),
             ("import lightning\nTrainer(\n    max_epochs=2,\n    devices=1\n)", "DeviceZero 2"),
         ],
     );
@@ -160,8 +170,12 @@ fn what_only_mentions_a_rank_or_a_device_is_no_sign() {
             none("device = setup(rank, size)\nset_device(device)"),
             none("def set_device(rank):\n    pass"),
             none("from transformers import Trainer\nTrainer(model)"),
-            none("os.environ['HIP_VISIBLE_DEVICES'] = str(rank)"),
-            none("if unset:\n    os.environ['CUDA_VISIBLE_DEVICES'] = str(rank)"),
+            none("import lightning\nfrom transformers import Trainer\nTrainer(model)"),
+            none("device_id = comm.Get_rank() % args.stride\nset_device(device_id)"),
+            none("rank, device = int(os.environ['SLURM_PROCID']), 'cuda'\nm.to(device)"),
+            none("for rank in range(count):\n    m.to(f'cuda:{rank}')"),
+            none("os.environ['HIP_VISIBLE_DEVICES'] = os.environ['SLURM_LOCALID']"),
+            none("if unset:\n    os.environ['CUDA_VISIBLE_DEVICES'] = os.environ['SLURM_LOCALID']"),
         ],
     );
 }
@@ -173,11 +187,18 @@ fn a_rank_that_has_a_default_counts_only_if_the_launchers_reaches_it() {
         ("a.py", "r = int(os.environ.get('LOCAL_RANK', 0))\nset_device(r)"),
         ("b.py", "import ranks\nset_device(int(os.getenv('LOCAL_RANK', 0)))"),
         ("ranks.py", "os.environ['LOCAL_RANK'] = os.environ['SLURM_LOCALID']"),
+        ("seeds.py", "seed(os.environ['SLURM_PROCID'])\nset_device(int(os.environ.get('LOCAL_RANK') or 0))"),
+        (
+            "both.py",
+            "if 'RANK' in os.environ:\n    rank = get()\nelse:\n    rank = int(os.environ['SLURM_PROCID'])\nset_device(rank % 4)",
+        ),
         ("spawns.py", "def run(rank):\n    set_device(rank)\nmp.spawn(run)"),
     ]);
     for (line, expected) in [
         ("python a.py", "-"),
         ("python spawns.py", "-"),
+        ("python seeds.py", "-"),
+        ("python both.py", "ByRank both.py:5"),
         ("python b.py", "ByRank b.py:2"),
         ("bash -c 'LOCAL_RANK=$SLURM_LOCALID python a.py'", "ByRank a.py:2"),
         ("bash -c 'python a.py --local_rank $SLURM_LOCALID'", "ByRank a.py:2"),
@@ -197,7 +218,8 @@ fn julia_is_read_with_what_it_includes() {
         "a.jl",
         "julia --project",
         &[
-            ("y = x'\nme = MPI.Comm_rank(comm)\nCUDA.device!(me)", "ByRank 3"),
+            ("y = x'\nme = MPI.Comm_rank(comm_l)\nCUDA.device!(me)", "ByRank 3"),
+            ("me = MPI.Comm_rank(comm) + 1\nCUDA.device!(me - 1)", "-"),
             ("AMDGPU.device_id!(rank_l + 1)", "ByRank 1"),
             ("using ImplicitGlobalGrid\ninit_global_grid(nx, ny, nz)", "ByRank 2"),
             ("using ImplicitGlobalGrid\ninit_global_grid(nx, ny, nz; select_device=false)", "DeviceZero 2"),
@@ -303,6 +325,18 @@ fn imports_are_followed_three_deep_and_the_first_depth_with_a_sign_decides() {
 }
 
 #[test]
+fn a_helper_that_nothing_uses_is_no_sign() {
+    let files = Memory::of(&[
+        ("tools.py", "def seed():\n    pass\n\ndef pin():\n    if gpus:\n        set_device(hvd.local_rank())"),
+        ("seeds.py", "from tools import *\nseed()"),
+        ("pins.py", "from tools import *\npin()"),
+        ("indirectly.py", "import tools, pins"),
+    ]);
+    let signs = ["seeds", "pins", "indirectly"].map(|script| files.sign(&format!("python {script}.py")));
+    assert_eq!(signs, ["-", "ByRank tools.py:6", "ByRank tools.py:6"]);
+}
+
+#[test]
 fn what_the_commands_say_outranks_the_files() {
     let files = Memory::of(&[("a.py", BY_RANK), ("app", "\x7fELF"), ("solver", "\x7fELF libquda.so")]);
     let (zero, by_rank) = ("DeviceZero the command", "ByRank the command");
@@ -329,11 +363,17 @@ fn what_the_commands_say_outranks_the_files() {
 fn a_list_counts_if_it_replaces_the_one_that_the_runtime_would_get() {
     let lists = |vendor, text: &str| {
         let script = Memory::of(&[("s.sh", text)]).read_on(vendor, "sh s.sh", Question::WhatItRuns);
-        join(script.lists.iter().map(|list| format!("{} {}", &list.variable[..3], list.place)), ", ")
+        join(
+            script
+                .lists
+                .iter()
+                .map(|list| format!("{} {}{}", &list.variable[..3], list.place, if list.is_firm { "" } else { "?" })),
+            ", ",
+        )
     };
     for (text, on_nvidia, on_amd) in [
         ("#!/bin/sh\nexport CUDA_VISIBLE_DEVICES=$((3 - SLURM_LOCALID))", "CUD s.sh:2", "CUD s.sh:2"),
-        ("case $r in\n0) ROCR_VISIBLE_DEVICES=4 \"$@\";;\nesac", "", "ROC s.sh:2"),
+        ("case $SLURM_LOCALID in\n0) ROCR_VISIBLE_DEVICES=4 \"$@\";;\nesac", "", "ROC s.sh:2"),
         ("for g in 0 1; do env HIP_VISIBLE_DEVICES=$g ./app & done", "", "HIP s.sh:1"),
         ("CUDA_VISIBLE_DEVICES=$(echo $CUDA_VISIBLE_DEVICES | cut -d, -f$RANK)", "CUD s.sh:1", "CUD s.sh:1"),
         ("apptainer exec --env CUDA_VISIBLE_DEVICES=1 a.sif app", "CUD s.sh:1", "CUD s.sh:1"),
@@ -342,7 +382,21 @@ fn a_list_counts_if_it_replaces_the_one_that_the_runtime_would_get() {
         ("CUDA_VISIBLE_DEVICES= python prepare.py; CUDA_VISIBLE_DEVICES=-1 ./check", "", ""),
         ("export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES:-0}", "", ""),
         ("g=$GPURUN_MY_GPU; CUDA_VISIBLE_DEVICES=$g app", "", ""),
-        ("if [ -z \"$CUDA_VISIBLE_DEVICES\" ]; then export CUDA_VISIBLE_DEVICES=0; fi", "", "CUD s.sh:1"),
+        ("if [ -z \"$CUDA_VISIBLE_DEVICES\" ]; then export CUDA_VISIBLE_DEVICES=1; fi", "", "CUD s.sh:1?"),
+        ("if [ -n \"$CUDA_VISIBLE_DEVICES\" ]; then :; else CUDA_VISIBLE_DEVICES=$RANK; fi", "", "CUD s.sh:1"),
+        ("[[ -v ROCR_VISIBLE_DEVICES ]] || export ROCR_VISIBLE_DEVICES=0", "", ""),
+        ("if [ -z \"$ROCR_VISIBLE_DEVICES\" ]; then exit 1; fi\nROCR_VISIBLE_DEVICES=0", "", "ROC s.sh:2"),
+        (
+            "[ $DEBUG = 1 ] && export CUDA_VISIBLE_DEVICES=1\ncd a && CUDA_VISIBLE_DEVICES=1 app",
+            "CUD s.sh:1?, CUD s.sh:2",
+            "CUD s.sh:1?, CUD s.sh:2",
+        ),
+        ("case $option in g) ROCR_VISIBLE_DEVICES=$OPTARG;; esac", "", "ROC s.sh:1?"),
+        ("export CUDA_VISIBLE_DEVICES=0 HIP_VISIBLE_DEVICES=0", "CUD s.sh:1", ""),
+        ("time ROCR_VISIBLE_DEVICES=0 app", "", "ROC s.sh:1"),
+        ("export APPTAINERENV_ROCR_VISIBLE_DEVICES=0", "", "ROC s.sh:1"),
+        ("CUDA_VISIBLE_DEVICES=0,1 nvidia-smi dmon &", "", ""),
+        ("old=$CUDA_VISIBLE_DEVICES; unset CUDA_VISIBLE_DEVICES; export CUDA_VISIBLE_DEVICES=$old", "", ""),
         ("export HIP_VISIBLE_DEVICES=$ROCR_VISIBLE_DEVICES; unset ROCR_VISIBLE_DEVICES", "", ""),
     ] {
         assert_eq!([lists(Vendor::Nvidia, text), lists(Vendor::Amd, text)], [on_nvidia, on_amd], "{text}");
@@ -389,7 +443,7 @@ fn mpi_and_thread_counts_are_seen_behind_a_script() {
         ("torchrun a.py", false, true),
         ("mpirun ./mpi", false, true),
     ] {
-        let script = files.read_on(Vendor::Nvidia, &format!("./wrap {command}"), Question::WhetherMpi);
+        let script = files.read_on(Vendor::Nvidia, &format!("./wrap {command}"), Question::WhatItNeeds);
         assert_eq!((script.is_mpi, script.counts_own_threads), (is_mpi, counts_own_threads), "{command}");
     }
 }

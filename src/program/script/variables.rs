@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::signs::SIGNS;
+use super::signs::is_rank;
 use crate::model::Environment;
 use crate::model::variables::{GPU_FILTERS, OMP_THREADS, OWN_PREFIX, path_list};
 use crate::program::shell;
@@ -97,7 +97,7 @@ impl<'a> Variables<'a> {
         }
         // What gpurun or the launcher will put there stays as it is written, and so can still be told from a constant.
         let is_placements = GPU_FILTERS.contains(&name) || name == OMP_THREADS || name.starts_with(OWN_PREFIX);
-        if is_placements || SIGNS.is_rank(&name.to_ascii_lowercase()) {
+        if is_placements || is_rank(&name.to_ascii_lowercase()) {
             return None;
         }
         let default = [":-", ":=", "-"].iter().find_map(|operator| operation.strip_prefix(operator));
