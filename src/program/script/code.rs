@@ -201,8 +201,7 @@ impl Search<'_> {
         let &Found { start, before, pattern, after } = found;
         let value = match meaning {
             Meaning::Selects => self.value(expression(after, ""), true),
-            // What each of several targets gets cannot be told.
-            Meaning::Names if pattern.ends_with('=') && before.contains(',') && is_target(before) => None,
+            Meaning::Names if pattern.ends_with('=') && !is_plain_setting(found) => None,
             Meaning::Names => self.value(expression(after, ","), false),
             Meaning::SetsList(variable) => return self.set_list(variable, found),
             Meaning::SetsLocalRank => {
@@ -316,6 +315,14 @@ impl Search<'_> {
             }
         }
     }
+}
+
+/// Whether `device=` is an argument of a call, or a variable that is plainly given a value. Any other variable counts only once it
+/// is seen to be used.
+fn is_plain_setting(Found { before, after, .. }: &Found<'_>) -> bool {
+    let ends_other_name = before.bytes().last().is_some_and(is_name_byte);
+    let is_argument = !is_target(before) || after.ends_with(',');
+    !ends_other_name && (is_argument || !before.contains(',') && !after.contains('('))
 }
 
 /// Whether `text` begins with what looks like a number of GPUs. Modulo anything else, which may be 1, every rank could come to 0.

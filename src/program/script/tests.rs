@@ -173,6 +173,8 @@ fn what_only_mentions_a_rank_or_a_device_is_no_sign() {
             none("import lightning\nfrom transformers import Trainer\nTrainer(model)"),
             none("device_id = comm.Get_rank() % args.stride\nset_device(device_id)"),
             none("rank, device = int(os.environ['SLURM_PROCID']), 'cuda'\nm.to(device)"),
+            none("self.spare_device = devices[self.local_rank]"),
+            none("device = options.get('device', local_rank)"),
             none("for rank in range(count):\n    m.to(f'cuda:{rank}')"),
             none("os.environ['HIP_VISIBLE_DEVICES'] = os.environ['SLURM_LOCALID']"),
             none("if unset:\n    os.environ['CUDA_VISIBLE_DEVICES'] = os.environ['SLURM_LOCALID']"),
