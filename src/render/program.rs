@@ -54,7 +54,7 @@ fn may_start_workers(PlacedRank { context, placement, .. }: &PlacedRank<'_>) -> 
     let asked = &config.intent().placement.gpus_per_rank;
     let was_given_all = asked.is_users() && asked.value == Some(GpusPerRank::All) && placement.gpus.len() > 1;
     let script = &program.script;
-    program.is_unknown() && (sizing.keeps_gpus || script.counts_own_threads || script.is_script && was_given_all)
+    program.is_unknown() && (sizing.keeps_gpus || script.counts_own_threads() || script.is_script && was_given_all)
 }
 
 /// Any Python program may use JAX, whose distributed mode takes the device whose index is its local rank.
@@ -64,7 +64,8 @@ fn tell_jax(placed: &PlacedRank<'_>, changes: &mut Changes) {
     // An outer gpurun's value counts within the outer list.
     let is_users =
         changes.has(JAX_DEVICES) || env.get(JAX_DEVICES).is_some_and(|it| Some(it) != env.get("GPURUN_MY_DEVICES"));
-    if program.is_python() && program.command.entry.starts.is_none() && is_narrowed && !is_users {
+    let starts_others = program.command.entry.starts.is_some() || program.script.starts_processes;
+    if program.is_python() && !starts_others && is_narrowed && !is_users {
         placed
             .value(Placeholder::Devices)
             .into_iter()

@@ -14,8 +14,8 @@ pub(super) fn of(launch: &Launch) -> Option<String> {
     let granted = grant.gpus.visible.len();
     if sizing.keeps_gpus {
         return Some(format!(
-            "{name} is assumed to use all {granted} GPUs, or to start workers. If it uses only one, give --gpus-per-rank 1 to \
-             bind it beside that one"
+            "{name} is assumed to use all {granted} GPUs, or to start workers. If it needs only one GPU and \
+             the cores beside that, give --gpus-per-rank 1"
         ));
     }
 
@@ -28,8 +28,8 @@ pub(super) fn of(launch: &Launch) -> Option<String> {
     }
     if let Some(place) = &script.starts_workers {
         return Some(format!(
-            "{name} starts workers ({place}), so each task has an equal share of the GPUs. To have the workers placed too, \
-             give --with workers"
+            "{name} starts workers ({place}), so each task has an equal share of the GPUs. If each is to have \
+             only one, give --gpus-per-rank 1"
         ));
     }
     let evidence = match &script.sign {

@@ -182,6 +182,9 @@ fn what_a_script_starts_decides_its_thread_count_and_its_share() {
 fn python_behind_several_commands_is_told_its_device() {
     let ran = project().run(&format!("{STEP}; rank 3 gpurun -- bash -c 'cd . && python jax_main.py'"));
     assert!(ran.quiet().ends_with(" 0"), "{ran:?}");
+    // Each of several processes would take all of those devices.
+    let starts_several = plan(&project(), "-n 2 -- bash -c 'python prepare.py; ./job.sh'");
+    assert_eq!(starts_several.var("JAX_LOCAL_DEVICE_IDS"), "- -");
 }
 
 #[test]

@@ -1,14 +1,13 @@
 //! The signs in one file of Python or Julia.
 
-use std::collections::BTreeMap;
-
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use memchr::memmem::Finder;
 
 use super::GpuChoice;
 use super::lists::is_first_of_own;
-use super::signs::{self, LIBRARIES, code, hints, is_rank, names_in};
-use super::source::{Import, Source, bracket_step};
+use super::signs::{self, LIBRARIES, code, hints};
+use super::source::{Import, Source};
+use super::values::{Value, Values, expression, is_target};
 use crate::program::shell::is_name_byte;
 
 /// No more of a statement is looked at.
@@ -48,17 +47,6 @@ enum Meaning {
     /// A call of the library with this number, and an argument with which that takes device 0.
     Call(usize),
     Unless(usize),
-}
-
-/// What an expression comes to. After a branch, a variable has the greater of its values.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Value {
-    Zero,
-    /// A rank in the whole job, under a name that is not a rank's. It is a device only modulo a number of GPUs.
-    Number,
-    /// As far as its name tells.
-    Rank,
-    LaunchersRank,
 }
 
 pub(super) struct Searcher<'a> {
@@ -111,7 +99,7 @@ impl<'a> Searcher<'a> {
             source,
             imports,
             libraries: LIBRARIES.iter().map(|library| imports_any(library.modules)).collect(),
-            values: BTreeMap::new(),
+            values: Values::default(),
             shown: Shown { has_launchers_rank: imports_any(signs::modules::LAUNCHERS_LOCAL_RANKS), ..Shown::default() },
         };
         let mut starts = source.lines_with(&self.rank_hints);
@@ -144,8 +132,7 @@ struct Search<'a> {
     imports: &'a [Import],
     /// Whether the file imports each of the libraries.
     libraries: Vec<bool>,
-    /// By the last part of each variable's name.
-    values: BTreeMap<String, Value>,
+    values: Values,
     shown: Shown,
 }
 
@@ -161,9 +148,7 @@ impl Search<'_> {
     fn line(&mut self, start: usize) {
         let text = &compact(self.source.statement(start, STATEMENT_LIMIT));
         if ["def ", "class ", "function "].iter().any(|head| text.starts_with(head)) {
-            // Its parameters may hold anything.
-            names_in(text).for_each(|(name, _)| _ = self.values.remove(name));
-            return;
+            return self.values.forget(text);
         }
         let mut is_remark = false;
         for found in self.searcher.patterns.find_overlapping_iter(text) {
@@ -182,7 +167,7 @@ impl Search<'_> {
                 }
             }
         }
-        self.note_assignment(text, start);
+        self.values.note_assignment(text, || self.source.is_in_branch(start));
     }
 
     fn add_sign(&mut self, choice: GpuChoice, start: usize) {
@@ -198,14 +183,14 @@ impl Search<'_> {
     }
 
     fn choice(&mut self, meaning: Meaning, found: &Found<'_>) -> Option<GpuChoice> {
-        let &Found { start, before, pattern, after } = found;
+        let &Found { start, pattern, after, .. } = found;
         let value = match meaning {
-            Meaning::Selects => self.value(expression(after, ""), true),
+            Meaning::Selects => self.values.of(expression(after, ""), true),
             Meaning::Names if pattern.ends_with('=') && !is_plain_setting(found) => None,
-            Meaning::Names => self.value(expression(after, ","), false),
+            Meaning::Names => self.values.of(expression(after, ","), false),
             Meaning::SetsList(variable) => return self.set_list(variable, found),
             Meaning::SetsLocalRank => {
-                let zero = self.value(after, false).filter(|&value| value == Value::Zero);
+                let zero = self.values.of(after, false).filter(|&value| value == Value::Zero);
                 self.shown.has_launchers_rank |= zero.is_none();
                 zero
             }
@@ -232,7 +217,7 @@ impl Search<'_> {
         if is_constant && !is_first_of_own(self.searcher.gpu_variables, variable, list) {
             self.shown.list.get_or_insert_with(|| (variable, list.into(), self.source.line_number(start)));
         }
-        match self.value(after, false)? {
+        match self.values.of(after, false)? {
             Value::Zero => Some(GpuChoice::DeviceZero),
             Value::Number | Value::Rank => None,
             Value::LaunchersRank => {
@@ -252,69 +237,6 @@ impl Search<'_> {
         };
         self.libraries[library] && (before.ends_with('.') || !self.imports.iter().any(is_from_another))
     }
-
-    /// Unless the `expression` `may_call` anything, a rank that goes into an unknown function is lost.
-    fn value(&self, expression: &str, may_call: bool) -> Option<Value> {
-        // After a string that is complete, as in `"cuda:0" if ...`, anything may follow.
-        let is_zero =
-            |zero: &&str| expression.strip_prefix(zero).is_some_and(|rest| rest.is_empty() || zero.ends_with('"'));
-        if code::ZERO.iter().any(is_zero) {
-            return Some(Value::Zero);
-        }
-        let mut value = None;
-        // A rank in a condition only decides between other values.
-        for (name, after) in names_in(expression).take_while(|&(name, _)| name != "if") {
-            let is_call = after.starts_with('(');
-            // A name in quotes is one of the environment.
-            let held = self.values.get(name).copied().filter(|_| !is_call && !after.starts_with('"'));
-            match held {
-                Some(Value::Zero) if is_rank(name) => return held,
-                _ if after.starts_with("==") || after.starts_with("!=") => return None,
-                Some(Value::Number) if expression.contains('%') => value = value.max(Some(Value::Rank)),
-                Some(Value::Rank | Value::LaunchersRank) => value = value.max(held),
-                _ if is_rank(name) => value = value.max(Some(Value::Rank)),
-                _ if is_call && !may_call && !code::CONVERSIONS.contains(&name) => return None,
-                _ => {}
-            }
-            let modulus = after.trim_start_matches(['(', ')', ']', '"']).strip_prefix('%');
-            if value.is_some() && modulus.is_some_and(|modulus| !is_count(modulus)) {
-                return None;
-            }
-        }
-        let mut launchers = code::LAUNCHERS_LOCAL_RANKS.iter().chain(code::LAUNCHERS_RANKS);
-        value.map(|value| if launchers.any(|rank| expression.contains(rank)) { Value::LaunchersRank } else { value })
-    }
-
-    /// Whether the rank in `expression` is seen to be a local one, there or when it was given another name.
-    fn is_local(&self, expression: &str) -> bool {
-        let is_renamed = |name| !is_rank(name) && self.values.get(name) > Some(&Value::Number);
-        code::LOCAL.iter().any(|word| expression.contains(word))
-            || names_in(expression).any(|(name, _)| is_renamed(name))
-    }
-
-    /// Keeps track of `NAME = EXPRESSION` and `NAME: TYPE = EXPRESSION`.
-    fn note_assignment(&mut self, text: &str, start: usize) {
-        let text = ["const ", "global ", "local "].iter().find_map(|word| text.strip_prefix(word)).unwrap_or(text);
-        let Some((head, rest)) = text.split_once('=') else { return };
-        let targets = head.split(':').next().unwrap_or(head);
-        // A line that ends in a comma is an argument of a call.
-        if !is_target(targets) || rest.starts_with('=') || rest.ends_with(',') {
-            return;
-        }
-        let value = if targets.contains(',') { None } else { self.value(rest, false) };
-        for name in targets.split(',').filter_map(|target| target.rsplit('.').next()) {
-            let is_renamed = value > Some(Value::Zero) && !is_rank(name) && !self.is_local(rest);
-            let value = if is_renamed { Some(Value::Number) } else { value };
-            let earlier = self.values.get(name).copied();
-            // In a branch, 0 is the rank of a run with one process.
-            let keeps_rank = earlier > Some(Value::Zero) && value < earlier && self.source.is_in_branch(start);
-            match value {
-                _ if keeps_rank => {}
-                Some(value) => _ = self.values.insert(name.into(), value),
-                None => _ = self.values.remove(name),
-            }
-        }
-    }
 }
 
 /// Whether `device=` is an argument of a call, or a variable that is plainly given a value. Any other variable counts only once it
@@ -323,20 +245,6 @@ fn is_plain_setting(Found { before, after, .. }: &Found<'_>) -> bool {
     let ends_other_name = before.bytes().last().is_some_and(is_name_byte);
     let is_argument = !is_target(before) || after.ends_with(',');
     !ends_other_name && (is_argument || !before.contains(',') && !after.contains('('))
-}
-
-/// Whether `text` begins with what looks like a number of GPUs. Modulo anything else, which may be 1, every rank could come to 0.
-fn is_count(text: &str) -> bool {
-    let text = expression(text, ",");
-    match names_in(text).next().map(|(name, _)| name.parse::<usize>()) {
-        Some(Ok(number)) => number > 1,
-        _ => code::COUNTS.iter().any(|word| text.contains(word)),
-    }
-}
-
-/// Whether `text` could be the left side of an assignment, such as `rank,args.gpu`.
-fn is_target(text: &str) -> bool {
-    text.bytes().all(|byte| is_name_byte(byte) || b".,".contains(&byte))
 }
 
 /// The text in lower case, with one kind of quote, and with a blank only between two words.
@@ -355,14 +263,4 @@ fn compact(text: &[u8]) -> String {
         is_after_word = is_name_byte(word[word.len() - 1]);
     }
     compacted
-}
-
-/// `text` up to the bracket that closes an earlier one, or up to one of `ends` outside any brackets.
-fn expression<'t>(text: &'t str, ends: &str) -> &'t str {
-    let mut depth = 0;
-    let is_end = |byte: u8| {
-        depth += bracket_step(byte);
-        depth < 0 || depth == 0 && ends.as_bytes().contains(&byte)
-    };
-    &text[..text.bytes().position(is_end).unwrap_or(text.len())]
 }

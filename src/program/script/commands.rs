@@ -141,8 +141,9 @@ impl Follower<'_> {
         let script = &mut self.found.script;
         script.is_mpi |= entry.mpi;
         let is_told_threads = || command.words.iter().any(|word| word.to_string_lossy().contains(OMP_THREADS));
-        script.counts_own_threads |= entry.starts.is_some()
-            || ThreadNeeds::of(entry, arguments).omp_default != OmpDefault::Keep && !is_told_threads();
+        script.starts_processes |= entry.starts.is_some();
+        script.checks_thread_count |=
+            ThreadNeeds::of(entry, arguments).omp_default != OmpDefault::Keep && !is_told_threads();
         if entry.starts.is_some_and(|starts| starts != Starts::Ranks) {
             script.starts_workers.get_or_insert_with(|| site.place.clone());
         } else if GpuNeeds::of(entry, arguments, &|name| self.variables.get(name)).layout(false) == Layout::Indexed {

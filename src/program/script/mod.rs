@@ -14,6 +14,7 @@ mod signs;
 mod source;
 #[cfg(test)]
 mod tests;
+mod values;
 mod variables;
 
 use std::ffi::{OsStr, OsString};
@@ -35,8 +36,10 @@ pub(crate) struct Script {
     pub is_mpi: bool,
     /// Where it first runs a program that starts workers, such as torchrun.
     pub starts_workers: Option<Place>,
-    /// Whether it runs a program that a default for OMP_NUM_THREADS would slow or stop.
-    pub counts_own_threads: bool,
+    /// Whether it runs such a program, or a launcher of ranks.
+    pub starts_processes: bool,
+    /// Whether it runs a program that stops if OMP_NUM_THREADS contradicts its arguments.
+    pub checks_thread_count: bool,
     /// Where it replaces the GPU list that gpurun gives it.
     pub lists: Vec<GpuList>,
     /// How it picks its GPU. This is looked for only under [`Question::HowItPicks`].
@@ -136,6 +139,11 @@ impl Reader<'_> {
 }
 
 impl Script {
+    /// Whether a default for OMP_NUM_THREADS would slow or stop one of its programs.
+    pub(crate) fn counts_own_threads(&self) -> bool {
+        self.starts_processes || self.checks_thread_count
+    }
+
     /// What the ranks must see for the script's way of picking to work, if that is not their own GPU.
     pub(crate) fn visibility(&self) -> Option<Visibility> {
         // The indices in its list must mean what they do without gpurun. If it then set none, all ranks would take one GPU.

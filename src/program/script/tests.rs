@@ -175,6 +175,7 @@ fn what_only_mentions_a_rank_or_a_device_is_no_sign() {
             none("rank, device = int(os.environ['SLURM_PROCID']), 'cuda'\nm.to(device)"),
             none("self.spare_device = devices[self.local_rank]"),
             none("device = options.get('device', local_rank)"),
+            none("set_device(rank % args.gpus_per_task)"),
             none("for rank in range(count):\n    m.to(f'cuda:{rank}')"),
             none("os.environ['HIP_VISIBLE_DEVICES'] = os.environ['SLURM_LOCALID']"),
             none("if unset:\n    os.environ['CUDA_VISIBLE_DEVICES'] = os.environ['SLURM_LOCALID']"),
@@ -446,7 +447,7 @@ fn mpi_and_thread_counts_are_seen_behind_a_script() {
         ("mpirun ./mpi", false, true),
     ] {
         let script = files.read_on(Vendor::Nvidia, &format!("./wrap {command}"), Question::WhatItNeeds);
-        assert_eq!((script.is_mpi, script.counts_own_threads), (is_mpi, counts_own_threads), "{command}");
+        assert_eq!((script.is_mpi, script.counts_own_threads()), (is_mpi, counts_own_threads), "{command}");
     }
 }
 
