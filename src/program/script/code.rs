@@ -1,5 +1,7 @@
 //! The signs in one file of Python or Julia.
 
+use std::cell::Cell;
+
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use memchr::memmem::Finder;
 
@@ -13,6 +15,9 @@ use crate::program::shell::is_name_byte;
 /// No more of a statement is looked at.
 const STATEMENT_LIMIT: usize = 1000;
 const SIGN_LIMIT: usize = 8;
+/// How many bytes of statements are looked at in all files together, each once and again for every pattern in it. That is many
+/// times what a large project takes.
+const WORK_LIMIT: usize = 4 << 20;
 
 /// What one file shows.
 #[derive(Default)]
@@ -55,6 +60,7 @@ pub(super) struct Searcher<'a> {
     meanings: Vec<Meaning>,
     rank_hints: Vec<Finder<'static>>,
     device_hints: Vec<Finder<'static>>,
+    work: Cell<usize>,
 }
 
 fn finders(words: &[&'static str]) -> Vec<Finder<'static>> {
@@ -89,6 +95,7 @@ impl<'a> Searcher<'a> {
             meanings,
             rank_hints: finders(hints::RANK),
             device_hints: finders(hints::DEVICE),
+            work: Cell::new(0),
         }
     }
 
@@ -121,7 +128,13 @@ impl<'a> Searcher<'a> {
         }
         starts.sort_unstable();
         starts.dedup();
-        starts.into_iter().for_each(|start| search.line(start));
+        for start in starts {
+            if self.work.get() > WORK_LIMIT {
+                // The rest of the file could hold a stronger sign.
+                return Shown::default();
+            }
+            search.line(start);
+        }
         search.shown
     }
 }
@@ -147,11 +160,14 @@ struct Found<'t> {
 impl Search<'_> {
     fn line(&mut self, start: usize) {
         let text = &compact(self.source.statement(start, STATEMENT_LIMIT));
+        let count_work = || self.searcher.work.update(|work| work + text.len());
+        count_work();
         if ["def ", "class ", "function "].iter().any(|head| text.starts_with(head)) {
             return self.values.forget(text);
         }
         let mut is_remark = false;
         for found in self.searcher.patterns.find_overlapping_iter(text) {
+            count_work();
             let (before, pattern, after) = (&text[..found.start()], &text[found.range()], &text[found.end()..]);
             let is_in_string = before.matches('"').count() % 2 == 1;
             match self.searcher.meanings[found.pattern()] {

@@ -5,9 +5,10 @@ use memchr::memmem::{self, Finder};
 use crate::program::entry::Language;
 use crate::program::shell::is_name_byte;
 
-/// How many import statements of a file are read, and how much of each.
+/// How many import statements of a file are read, how much of each, and how many of its names.
 const IMPORT_LIMIT: usize = 500;
 const IMPORT_LENGTH_LIMIT: usize = 4000;
+const NAME_LIMIT: usize = 100;
 /// How far before a line the head of its block is looked for.
 const BLOCK_LIMIT: usize = 4000;
 
@@ -161,7 +162,7 @@ fn imports_in(statement: &str, is_indented: bool) -> Vec<Import> {
         let name = |item: &str| {
             Some(item.split(|it: char| it.is_whitespace() || "()\\".contains(it)).find(|it| !it.is_empty())?.into())
         };
-        list.split(':').next().unwrap_or_default().split(',').filter_map(name).collect()
+        list.split(':').next().unwrap_or_default().split(',').filter_map(name).take(NAME_LIMIT).collect()
     };
     if let Some(list) = statement.strip_prefix("import ").or(statement.strip_prefix("using ")) {
         items(list).into_iter().map(|module| Import::Module { module, names: Vec::new(), is_indented }).collect()

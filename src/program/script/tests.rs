@@ -468,6 +468,12 @@ fn no_more_than_128_files_and_2_mib_of_a_program_are_read() {
 }
 
 #[test]
+fn a_file_that_would_take_long_to_search_gives_no_sign() {
+    let unclosed = |lines| Memory::of(&[("a.py", "set_device(rank\n".repeat(lines))]).sign("python a.py");
+    assert_eq!([unclosed(10), unclosed(100_000)], ["ByRank a.py:1", "-"]);
+}
+
+#[test]
 fn scripts_that_run_or_expand_themselves_come_to_an_end() {
     for text in [
         "#!./s.sh\n./s.sh; ./s.sh; . ./s.sh".to_owned(),

@@ -11,6 +11,7 @@ use crate::program::shell;
 
 /// In how many of the last directories a relative path is looked for.
 const DIRECTORY_LIMIT: usize = 4;
+const PATH_MAX: usize = 4096;
 
 pub(super) struct Variables<'a> {
     inherited: &'a Environment,
@@ -46,7 +47,9 @@ impl<'a> Variables<'a> {
 
     pub(super) fn change_directory(&mut self, directory: &OsStr) {
         let directory = self.directory().join(self.with_home(directory));
-        self.directories.push(directory);
+        if directory.as_os_str().len() < PATH_MAX {
+            self.directories.push(directory);
+        }
     }
 
     pub(super) fn directory(&self) -> &Path {
