@@ -16,6 +16,8 @@ pub(super) struct Statement<'t> {
     pub line: usize,
     /// The `&&` or `||` that stands before it.
     pub chain: Option<Chain>,
+    /// Whether `()` follows it, so that it is the head of a function.
+    pub has_parentheses: bool,
     words: Vec<Vec<Part<'t>>>,
 }
 
@@ -164,7 +166,7 @@ impl<'t> Lexer<'t> {
     }
 
     fn statement(&mut self) -> Option<Statement<'t>> {
-        let mut statement = Statement { line: 0, chain: None, words: Vec::new() };
+        let mut statement = Statement { line: 0, chain: None, has_parentheses: false, words: Vec::new() };
         loop {
             match self.rest() {
                 [] => return (!statement.words.is_empty()).then_some(statement),
@@ -174,6 +176,10 @@ impl<'t> Lexer<'t> {
                 [b'#', ..] => _ = self.take_while(|byte| byte != b'\n'),
                 [b'(', b'(', ..] => _ = self.take(self.bracketed(0, b'(', b')')),
                 [b'<' | b'>', ..] | [b'&', b'>', ..] | [b'0'..=b'9', b'<' | b'>', ..] => self.skip_redirection(),
+                [b'(', b')', ..] if !statement.words.is_empty() => {
+                    self.at += 2;
+                    return Some(Statement { has_parentheses: true, ..statement });
+                }
                 [b'&', b'&', ..] | [b'|', b'|', ..] if !statement.words.is_empty() => return Some(statement),
                 [operator @ b'&', b'&', ..] | [operator @ b'|', b'|', ..] => {
                     statement.chain = Some(if *operator == b'&' { Chain::And } else { Chain::Or });

@@ -12,7 +12,7 @@ pub(super) fn of(launch: &Launch) -> Option<String> {
     let (program, intent) = (&setup.program.known, setup.config.intent());
     let (name, script) = (&program.commands().last()?.name, &program.script);
     let granted = grant.gpus.visible.len();
-    if sizing.keeps_gpus {
+    if sizing.keeps_gpus && script.lists.is_empty() {
         return Some(format!(
             "{name} is assumed to use all {granted} GPUs, or to start workers. If it needs only one GPU and \
              the cores beside that, give --gpus-per-rank 1"

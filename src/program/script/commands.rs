@@ -25,6 +25,8 @@ const EXPANSION_LIMIT: usize = 4 << 20;
 /// How deeply wrappers and scripts may run each other.
 const DEPTH_LIMIT: usize = 24;
 const PROGRAM_LIMIT: usize = 32;
+/// Among how many of a tool's arguments its program is looked for.
+const ARGUMENT_LIMIT: usize = 64;
 
 pub(super) struct Followed {
     /// Its sign is the one that the commands themselves give.
@@ -100,7 +102,7 @@ impl Follower<'_> {
 
     fn unwrap(&mut self, wrapping: &Wrapping, wrapper: &Command, site: &Site) {
         let arguments = &wrapper.words[1..];
-        let candidates = arguments.iter().take(if wrapping.more_values { DEPTH_LIMIT } else { 0 });
+        let candidates = arguments.iter().take(if wrapping.more_values { ARGUMENT_LIMIT } else { 0 });
         let programs: Vec<_> = candidates.filter(|word| self.is_program(word, site)).collect();
         let unwrapped = wrapping.unwrap(arguments, &|word| programs.iter().any(|it| *it == word));
 

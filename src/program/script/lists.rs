@@ -20,6 +20,10 @@ pub(super) struct Lists<'a> {
     /// That of the current command alone, as in `[ -z "$X" ] && command`, and that which the current command tests.
     chained: Option<Condition>,
     tested: Option<Condition>,
+    /// The function that is being defined, and how many of its braces are open.
+    function: Option<(OsString, usize)>,
+    /// The assignments of each function, which count only once it is called. A start-up file may define many.
+    of_functions: Vec<(OsString, GpuList)>,
 }
 
 /// What a branch depends on.
@@ -50,7 +54,16 @@ pub(super) fn is_first_of_own(variables: &[&str], variable: &str, list: &str) ->
 
 impl<'a> Lists<'a> {
     pub(super) fn new(variables: &'a [&'static str]) -> Self {
-        Self { variables, found: Vec::new(), is_passed_on: false, conditions: Vec::new(), chained: None, tested: None }
+        Self {
+            variables,
+            found: Vec::new(),
+            is_passed_on: false,
+            conditions: Vec::new(),
+            chained: None,
+            tested: None,
+            function: None,
+            of_functions: Vec::new(),
+        }
     }
 
     /// Keeps track of the conditions under which `statement` runs. `words` are its expanded ones.
@@ -72,6 +85,47 @@ impl<'a> Lists<'a> {
         }
         if statement.has_keyword("if") || statement.has_keyword("elif") || name == "case" {
             self.conditions.push(self.condition(statement, words));
+        }
+        self.follow_functions(statement, words);
+    }
+
+    fn follow_functions(&mut self, statement: &Statement<'_>, words: &[OsString]) {
+        let defined = match words {
+            [keyword, name, ..] if keyword == "function" => Some(name),
+            [name] if statement.has_parentheses => Some(name),
+            _ => None,
+        };
+        if let Some(name) = defined {
+            self.function.get_or_insert_with(|| (name.clone(), 0));
+        } else if let Some(name) = words.first() {
+            let called = self.of_functions.iter().filter(|(function, _)| function == name);
+            for (_, list) in called.cloned().collect::<Vec<_>>() {
+                self.add(list);
+            }
+        }
+        if let Some((_, braces)) = &mut self.function {
+            *braces += usize::from(statement.has_keyword("{") || words.iter().any(|word| word == "{"));
+            if words.first().is_some_and(|word| word == "}") {
+                *braces = braces.saturating_sub(1);
+                self.function.take_if(|(_, braces)| *braces == 0);
+            }
+        }
+    }
+
+    fn is_under(&self, condition: Condition) -> bool {
+        self.conditions.contains(&condition) || self.chained == Some(condition)
+    }
+
+    /// Adds a list as far as the conditions around the current command let it count.
+    fn add(&mut self, mut list: GpuList) {
+        if self.is_under(Condition::ListIsEmpty) || self.found.len() + self.of_functions.len() >= LIST_LIMIT {
+            return;
+        }
+        let is_by_rank = list.value.as_ref().is_some_and(|value| expands_rank(&value.to_string_lossy()));
+        list.is_firm &= is_by_rank || self.is_under(Condition::Rank) || !self.is_under(Condition::Unknown);
+        match &self.function {
+            Some((name, _)) => self.of_functions.push((name.clone(), list)),
+            None => self.found.push(list),
         }
     }
 
@@ -95,14 +149,8 @@ impl<'a> Lists<'a> {
         // A container's runtime passes on `APPTAINERENV_NAME` as `NAME`.
         let name = name.rsplit_once("ENV_").map_or(name, |(_, inner)| inner);
         let Some(&variable) = self.variables.iter().find(|&&it| it == name) else { return };
-        let is_under = |condition| self.conditions.contains(&condition) || self.chained == Some(condition);
         let list = value.unwrap_or_default().to_string_lossy();
-        let is_by_rank = expands_rank(&list);
-        let is_firm = is_by_rank || is_under(Condition::Rank) || !is_under(Condition::Unknown);
-        if is_under(Condition::ListIsEmpty) {
-            return;
-        }
-        if !is_by_rank && GPU_FILTERS.iter().chain(&[OWN_PREFIX]).any(|name| list.contains(name)) {
+        if !expands_rank(&list) && GPU_FILTERS.iter().chain(&[OWN_PREFIX]).any(|name| list.contains(name)) {
             self.is_passed_on = true;
             self.found.retain(|list| list.value.is_some());
             return;
@@ -112,8 +160,8 @@ impl<'a> Lists<'a> {
             Some(_) => !list.is_empty() && list != "-1" && !is_first_of_own(self.variables, variable, &list),
             None => variable == self.variables[0] && !self.is_passed_on,
         };
-        if replaces_list && self.found.len() < LIST_LIMIT {
-            self.found.push(GpuList { variable, value: value.map(OsString::from), place: place.clone(), is_firm });
+        if replaces_list {
+            self.add(GpuList { variable, value: value.map(OsString::from), place: place.clone(), is_firm: true });
         }
     }
 }
