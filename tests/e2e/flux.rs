@@ -106,11 +106,11 @@ fn under_a_real_flux() {
             "GPURUN_ENV='X=a{rank}' flux submit --quiet --cc=1 --watch gpurun -q -- printenv X",
         ],
     );
-    assert_ranks(&outputs[0], "flux", "0/2:2 1/2:0 0/1:2");
+    assert_ranks(&outputs[0], "flux", "0/2:2 1/2:0 0/1:0,1,2,3");
     assert_ranks(&outputs[1], "flux", "0/2:2 0/2:2 1/2:0 1/2:0");
     assert_ranks(&outputs[2], "flux", "0/2:2 1/2:0");
     assert_ranks(&outputs[3], "hydra", "0/2:2 1/2:0");
-    outputs[..4].iter().for_each(|output| assert_bound_near(output));
+    outputs[1..4].iter().for_each(|output| assert_bound_near(output));
     assert_ranks(&outputs[4], "flux", "0/2:0 1/2:1");
     assert_ranks(&outputs[5], "flux", "0/2:0,1 1/2:2,3");
     assert_has(&outputs[6], &["2 ranks: no findings"]);

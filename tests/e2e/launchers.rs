@@ -133,7 +133,7 @@ fn under_slurm_and_nested_both_ways() {
             "srun -N2 -n3 gpurun --with pytorch -- sh -c 'echo $RANK/$WORLD_SIZE $MASTER_ADDR:$MASTER_PORT' | sort",
         ],
     );
-    assert_ranks(&outputs[0], "slurm", "0/4:2 1/4:3 2/4:0 3/4:1 0/1:2");
+    assert_ranks(&outputs[0], "slurm", "0/4:2 1/4:3 2/4:0 3/4:1 0/1:0,1,2,3");
     assert_ranks(&outputs[1], "slurm", "0/2:2 0/2:2 1/2:0 1/2:0");
     assert_ranks(&outputs[2], "openmpi", "0/2:2 1/2:0 0/2:2 1/2:0");
     assert_ranks(&outputs[3], "openmpi", "0/2:2 1/2:0");
@@ -197,7 +197,7 @@ fn a_slurm_step_has_only_the_gpus_that_it_was_given() {
         ],
     );
     outputs[..2].iter().for_each(|output| assert_has(output, &["[no-gpu]", " CUDA_VISIBLE_DEVICES=\n"]));
-    assert_ranks(&outputs[2], "slurm", "0/1:2");
+    assert_ranks(&outputs[2], "slurm", "0/1:0,1,2,3");
     assert_eq!(outputs[3].trim(), "0:2 1:3 2:0 3:1 4:2 5:3 6:0 7:1");
     assert_eq!(outputs[4].matches("[gpus-per-daemon]").count(), 1, "{}", outputs[4]);
 }

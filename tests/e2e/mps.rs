@@ -164,7 +164,7 @@ fn only_a_living_daemon_at_nvidias_default_place_is_taken_for_one() {
     let Some(sandbox) = testbed() else { return };
     sandbox.script(
         "inside",
-        r#"list() { CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50 gpurun -q -- printenv CUDA_VISIBLE_DEVICES; }
+        r#"list() { CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50 gpurun -q --gpus-per-rank 1 -- printenv CUDA_VISIBLE_DEVICES; }
         mount -t tmpfs none /tmp/nvidia-mps; list
         CUDA_MPS_LOG_DIRECTORY=$PWD nvidia-cuda-mps-control -f >/dev/null 2>&1 &
         wait-until 'echo get_server_list | nvidia-cuda-mps-control 2>/dev/null'; list

@@ -190,5 +190,8 @@ fn slurm_runs_the_batch_script_for_whole_nodes_and_for_parts() {
             sbatch -Q -o out job; wait-until '[ -z \"$(squeue -h)\" ]'; sort out | uniq -c | xargs"
         )
     };
-    assert_eq!(run_lines(&sandbox, SLURM, &[&job("-N 2"), &job("-n 1")]), ["4 n1 4 4 n2 4\n", "1 n1 1\n"]);
+    assert_eq!(
+        run_lines(&sandbox, SLURM, &[&job("-N 2"), &job("-n 1 --gpus-per-rank 1")]),
+        ["4 n1 4 4 n2 4\n", "1 n1 1\n"]
+    );
 }
