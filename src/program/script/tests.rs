@@ -42,9 +42,15 @@ impl Memory {
         let (variables, line) = line.strip_prefix("export ").and_then(|it| it.split_once("; ")).unwrap_or(("", line));
         let env = &environment(&format!("PWD=/job HOME=/home PATH=/venv/bin:/bin {variables}"));
         let words: Vec<OsString> = shlex::split(line).unwrap().into_iter().map(Into::into).collect();
-        let table = Table(&IndexMap::new());
-        Reader { table, files: self, env, gpu_variables: vendor.filters(AmdSelect::Rocr), compiled: None }
-            .read(&words, question)
+        let of_profile = IndexMap::new();
+        Reader {
+            table: Table(&of_profile),
+            files: self,
+            env,
+            gpu_variables: vendor.filters(AmdSelect::Rocr),
+            compiled: None,
+        }
+        .read(&words, question)
     }
 
     /// The sign and its place, or a dash.
