@@ -115,6 +115,11 @@ impl Node {
         cpus.iter().filter_map(|cpu| self.numa_index.of(cpu)).map(|place| self.numa[place].id).collect()
     }
 
+    /// Whether `cpus` have a part of every core that the site has not reserved.
+    pub(crate) fn is_covered_by(&self, cpus: &CpuSet) -> bool {
+        self.unreserved_cpus().is_subset(&self.whole_cores(cpus))
+    }
+
     pub(crate) fn vendor(&self) -> Option<Vendor> {
         self.gpus.first().map(|gpu| gpu.vendor)
     }

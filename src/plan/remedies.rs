@@ -15,8 +15,7 @@ impl Planner<'_> {
 
     pub(super) fn has_whole_node(&self) -> bool {
         let grant = &self.grant.cpus;
-        grant.control != CpuControl::Unknown
-            && self.node.unreserved_cpus().is_subset(&self.node.whole_cores(&grant.step))
+        grant.control != CpuControl::Unknown && self.node.is_covered_by(&grant.step)
     }
 
     /// For as many GPUs as the step has on this node, or else for one a rank.

@@ -13,7 +13,7 @@ pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &
         // The list may stand before only one of several commands, and the others must keep to the claim too.
         lists.iter().for_each(|list| changes.set_for_placement(list.variable, list.value.clone()));
     }
-    let firm = script.lists.iter().find(|list| list.is_firm);
+    let firm = script.firm_list();
     if let Some(list) = firm.or(script.lists.first())
         && may_leave_own_gpus(placed)
     {

@@ -103,8 +103,7 @@ fn programs_needs(subject: &Subject<'_>, user: &PlacementChoices, is_claim: bool
         }
     } else if program.gpus.layout(subject.is_alone) == Layout::Indexed && !subject.picks_by_rank {
         needs.indexes_list = Choice::Is(true);
-        needs.visible =
-            Choice::Is(program.script.visibility().filter(|&it| it == Visibility::Keep).unwrap_or(Visibility::All));
+        needs.visible = Choice::Is(program.script.visibility().unwrap_or(Visibility::All));
         needs.gpu_map = Choice::Cleared;
     }
     needs

@@ -121,7 +121,7 @@ impl Sizing {
             return;
         }
 
-        self.keeps_cores = if node.unreserved_cpus().is_subset(&node.whole_cores(&grant.cpus.step)) {
+        self.keeps_cores = if node.is_covered_by(&grant.cpus.step) {
             // The cores beside the node's other GPUs are left to whoever uses those.
             self.keeps_gpus && granted == node.gpus.len()
         } else {

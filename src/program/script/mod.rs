@@ -144,10 +144,15 @@ impl Script {
         self.starts_processes || self.checks_thread_count
     }
 
+    /// The first list that surely takes effect.
+    pub(crate) fn firm_list(&self) -> Option<&GpuList> {
+        self.lists.iter().find(|list| list.is_firm)
+    }
+
     /// What the ranks must see for the script's way of picking to work, if that is not their own GPU.
     pub(crate) fn visibility(&self) -> Option<Visibility> {
         // The indices in its list must mean what they do without gpurun. If it then set none, all ranks would take one GPU.
-        if self.lists.iter().any(|list| list.is_firm) {
+        if self.firm_list().is_some() {
             return Some(Visibility::Keep);
         }
         match self.sign.as_ref()?.choice {
