@@ -51,8 +51,8 @@ pub(crate) struct KnownProgram {
     pub command: Command,
     /// The container runtimes in a shell's list of several commands.
     listed_containers: Vec<Command>,
-    /// The variables that wrappers set, after gpurun has set its own. One that they remove is empty.
-    pub assigned: Environment,
+    /// The variables that wrappers set after gpurun has set its own, and without a value those that they remove. The latest is last.
+    assigned: Vec<(String, Option<OsString>)>,
     pub gpus: GpuNeeds,
     pub threads: ThreadNeeds,
     /// What its scripts show, once they have been read.
@@ -74,9 +74,7 @@ impl KnownProgram {
             && known.wrappers.len() < WRAPPER_LIMIT
         {
             let unwrapped = wrapping.unwrap(&known.command.words[1..], &is_program);
-            for (name, value) in unwrapped.assigned {
-                known.assigned.set(&name, value.unwrap_or_default());
-            }
+            known.assigned.extend(unwrapped.assigned);
             let inner = match unwrapped.inside {
                 Inside::Command(role, words) => Some((role, words)),
                 Inside::Text { text, parameters } => known.only_command(&text, &parameters, table, probes.env),
@@ -110,14 +108,14 @@ impl KnownProgram {
         };
         let assignments: Vec<_> = only.iter().map_while(|word| shell::assignment(word)).collect();
         for &(name, value) in &assignments {
-            self.assigned.set(name, value);
+            self.assigned.push((name.into(), Some(value.into())));
         }
         (assignments.len() < only.len()).then(|| (Role::Executable, only[assignments.len()..].into()))
     }
 
     /// Recognises a program whose name says nothing by a library that it `links`.
     pub(crate) fn with_libraries(mut self, table: Table<'_>, env: &Environment, links: &dyn Fn(&str) -> bool) -> Self {
-        let variable = &|name: &str| self.assigned.get(name).or(env.get(name));
+        let variable = &|name: &str| self.variable(name, env.get(name));
         let Some((key, entry)) = table.find_by_library(links, |entry| entry.applies(variable)) else { return self };
         self.command.key = Some(key);
         self.command.entry = entry;
@@ -125,13 +123,19 @@ impl KnownProgram {
     }
 
     fn look_up(&self, role: Role, words: Vec<OsString>, table: Table<'_>, env: &Environment) -> Command {
-        Command::look_up(role, words, table, &|name| self.assigned.get(name).or(env.get(name)))
+        Command::look_up(role, words, table, &|name| self.variable(name, env.get(name)))
     }
 
     fn with_needs(self, env: &Environment) -> Self {
         let (entry, arguments) = (&self.command.entry, self.command.arguments());
-        let gpus = GpuNeeds::of(entry, arguments, &|name| self.assigned.get(name).or(env.get(name)));
+        let gpus = GpuNeeds::of(entry, arguments, &|name| self.variable(name, env.get(name)));
         Self { gpus, threads: ThreadNeeds::of(entry, arguments), ..self }
+    }
+
+    /// What the program will find in a variable that is `outside` before its wrappers run.
+    pub(crate) fn variable<'a>(&'a self, name: &str, outside: Option<&'a OsStr>) -> Option<&'a OsStr> {
+        let latest = self.assigned.iter().rev().find(|(other, _)| other == name);
+        latest.map_or(outside, |(_, value)| value.as_deref())
     }
 
     /// The wrappers, and then the program.

@@ -119,6 +119,7 @@ fn each_rank_takes_the_indices_that_the_programs_source_says() {
         ("gmx_mpi mdrun -gputasks 01", 1, "0+1"),
         ("gmx mdrun -gpu_id 13", 2, "1+3 1+3"),
         ("namd3 +p8 +devices 0,1,2,3", 2, "0+1 2+3"),
+        ("export NCCL_TESTS_DEVICE=0; env -u NCCL_TESTS_DEVICE all_reduce_perf", 2, "0 1"),
         ("all_reduce_perf -g2", 2, "0+1 2+3"),
         ("all_reduce_perf --ngpus=2 -t 2", 1, "0+1+2+3"),
         ("chroma", 3, "0 1 2"),

@@ -98,7 +98,7 @@ fn too_few_gpus(PlacedRank { context, placement, .. }: &PlacedRank<'_>) -> Optio
 }
 
 fn contradicting_thread_count(Context { program, env, .. }: &Context<'_>, changes: &Changes) -> Option<String> {
-    let threads = program.assigned.get(OMP_THREADS).or(changes.get(OMP_THREADS, env))?.to_str()?.parse().ok()?;
+    let threads = program.variable(OMP_THREADS, changes.get(OMP_THREADS, env))?.to_str()?.parse().ok()?;
     (!program.threads.accepts_omp(threads)).then(|| {
         format!(
             "{} stops if {OMP_THREADS}={threads} contradicts its arguments. Unset the variable",
