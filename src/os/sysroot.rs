@@ -39,11 +39,11 @@ impl Sysroot {
 
     /// The value on a file's first line. That takes one read, and stops short of the NUL that some kernels add.
     pub(crate) fn value<T: FromStr>(&self, relative: &str) -> Option<T> {
-        let mut line = String::new();
+        let mut line = Vec::new();
         BufReader::with_capacity(256, file::open(&self.path(relative)).ok()?.take(FILE_LIMIT))
-            .read_line(&mut line)
+            .read_until(b'\n', &mut line)
             .ok()?;
-        line.trim().parse().ok()
+        String::from_utf8_lossy(&line).trim().parse().ok()
     }
 
     pub(crate) fn exists(&self, relative: &str) -> bool {
@@ -76,10 +76,11 @@ impl Sysroot {
     }
 }
 
+/// The kernel's files hold bytes. It cuts a process's name at 15 of them, for one, also inside a character.
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
-    let mut text = String::with_capacity(2048);
-    file::open(path)?.take(FILE_LIMIT).read_to_string(&mut text)?;
-    Ok(text)
+    let mut bytes = Vec::with_capacity(2048);
+    file::open(path)?.take(FILE_LIMIT).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The rest of the first line of `text` that starts with `key`.

@@ -1,6 +1,6 @@
 //! The keeper: gpurun run again, apart from every rank, to run an MPS daemon and to clear up after it.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -17,6 +17,7 @@ use crate::model::variables::{CUDA, MPS_DIRECTORY, MPS_PROTOCOL};
 use crate::model::{Error, Result};
 use crate::os::process::{Ancestor, ProcessId};
 use crate::os::sys::{self, Disposition, SignalGuard};
+use crate::os::sysroot::read_text;
 use crate::os::{child, detach, wait};
 
 /// The keeper's first argument.
@@ -110,7 +111,7 @@ fn tell(control: &Path, command: &str) -> bool {
 
 /// The last line of the daemon's log that holds one of `phrases`, less its time stamp.
 fn logged(directory: &Path, phrases: &[&str]) -> Option<String> {
-    let log = fs::read_to_string(directory.join(LOG)).ok()?;
+    let log = read_text(&directory.join(LOG)).ok()?;
     let line = log.lines().rfind(|line| phrases.iter().any(|phrase| line.contains(phrase)))?;
     Some(line.split_once("] ").map_or(line, |(_, rest)| rest).into())
 }

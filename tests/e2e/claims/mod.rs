@@ -43,6 +43,20 @@ fn tasks_take_different_gpus_and_the_next_waits_until_one_is_killed() {
     assert_eq!(ran.out.matches("sleep (pid").count(), 4, "{}", ran.out);
 }
 
+/// The kernel keeps 15 bytes of a process's name, and so cuts this one inside its last letter.
+#[test]
+fn a_holder_whose_name_is_not_text_counts_and_is_watched() {
+    let sandbox = Sandbox::with_gpus();
+    sandbox.script("entrainement_dé.sh", "echo $GPURUN_MY_GPU >$1.; mv $1. $1; wait-until test -e enough");
+    let script = r#"for t in a b c d; do
+            gpurun -q --claim --watch-interval 0.1 --watch-log $t.log -- ./entrainement_dé.sh $t & started $t
+        done
+        wait-until '[ $(grep -c ended.:false d.log) -ge 3 ]'
+        gpurun ranks --pid $! --json | grep -c "pid.:$!,"
+        touch enough; wait"#;
+    assert_eq!(run_in(&sandbox, script).ok(), "0\n1\n2\n3\n1");
+}
+
 #[test]
 fn shared_gpus_fill_evenly_and_tasks_that_divide_them_differently_do_not_mix() {
     let fill = "for t in a b c d e f; do hold $t --claims-per-gpu 2; started $t; done";
