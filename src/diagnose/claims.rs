@@ -9,7 +9,8 @@ use crate::model::text::{bytes, join, or_dash};
 use crate::model::{Error, GpuIndex, GpuShare, Node, Result, Vendor, Warnings};
 use crate::os::process::{self, Ancestor};
 use crate::os::sysroot::Sysroot;
-use crate::peers::claims::board::{Board, DIRECTORY, Kind};
+use crate::peers::claims::board::{Board, DIRECTORY};
+use crate::peers::claims::entry::Kind;
 use crate::peers::claims::{Holder, key};
 use crate::report::output::{self, cell};
 

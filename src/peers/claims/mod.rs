@@ -4,6 +4,7 @@
 //! the same part at once, at least one sees the other and withdraws.
 
 pub(crate) mod board;
+pub(crate) mod entry;
 mod ledger;
 mod need;
 mod queue;
@@ -15,7 +16,8 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use self::board::{Board, Entry, Kind, stable_hash};
+use self::board::{Board, stable_hash};
+use self::entry::{Entry, Kind};
 use self::ledger::Ledger;
 pub(crate) use self::need::Need;
 use self::need::{Allotment, Choose, emptiest};

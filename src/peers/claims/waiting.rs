@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 
 use super::Claim;
-use super::board::{Entry, Kind, Posted, Turn};
+use super::board::Posted;
+use super::entry::{Entry, Kind, Turn};
 use super::queue::{Look, Overtakes, Predecessor, Standing};
 use crate::os::process::ProcessId;
 use crate::os::wait;

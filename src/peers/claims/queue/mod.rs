@@ -10,7 +10,7 @@ mod tests;
 use std::collections::{BTreeMap, HashMap};
 
 pub(super) use self::overtakes::Overtakes;
-use super::board::{Entry, Turn};
+use super::entry::{Entry, Turn};
 use super::ledger::Ledger;
 use super::need::Need;
 use super::{Holder, Obstacle};

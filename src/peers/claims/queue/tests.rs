@@ -6,7 +6,7 @@ use super::*;
 use crate::model::GpuIndex;
 use crate::model::text::join;
 use crate::peers::claims::Member;
-use crate::peers::claims::board::Kind;
+use crate::peers::claims::entry::Kind;
 use crate::peers::claims::need::emptiest;
 use crate::testing::set;
 

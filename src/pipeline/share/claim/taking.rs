@@ -17,7 +17,8 @@ use crate::model::{
     ClaimKey, Code, Error, GpuShare, LocalRank, Meet, Part, Rank, Result, Room, Scope, Vacancy, Warnings,
 };
 use crate::os::wait;
-use crate::peers::claims::board::{Board, DIRECTORY, Entry, Kind};
+use crate::peers::claims::board::{Board, DIRECTORY};
+use crate::peers::claims::entry::{Entry, Kind};
 use crate::peers::claims::{self, Claim, Holder, Member, Need};
 use crate::pipeline::{Live, Setup};
 use crate::plan::claim;
