@@ -8,8 +8,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::Mode;
@@ -18,7 +19,7 @@ use nix::{libc, unistd};
 use super::Holder;
 use super::entry::{Entry, Kind, Turn};
 use super::queue::{Standing, Waiter};
-use crate::model::GpuShare;
+use crate::model::{GpuShare, Id, LocalRank};
 use crate::os::process::{Living, ProcessId};
 use crate::os::sysroot::Sysroot;
 
@@ -147,7 +148,7 @@ impl Board {
         }
     }
 
-    fn path(&self, Entry { process, parts, kind }: &Entry) -> PathBuf {
+    fn path(&self, Entry { process, parts, kind, suffix }: &Entry) -> PathBuf {
         let rest = match kind {
             Kind::Holding { gpu, part } => format!("holds.{gpu}.{part}"),
             Kind::Waiting { ticket, wanted, among } => {
@@ -158,26 +159,33 @@ impl Board {
             Kind::Turn(Turn { since, is_overdue, ranks }) => format!("turn.{since}.{is_overdue}.{ranks}"),
             Kind::Gathering => "gathers".into(),
         };
-        Path::new(DIRECTORY).join(format!("{}{process}.{parts}.{rest}", self.prefix))
+        let suffix = suffix.map(|number| format!("~{number}")).unwrap_or_default();
+        Path::new(DIRECTORY).join(format!("{}{process}.{parts}.{rest}{suffix}", self.prefix))
     }
 
     fn parse(&self, name: &str) -> Option<Entry> {
+        let (name, suffix) = match name.split_once('~') {
+            Some((name, suffix)) => (name, Some(suffix.parse().ok()?)),
+            None => (name, None),
+        };
+        // No task has a larger count than this, and the work of serving a waiter grows with it.
+        let count = |word: &str| word.parse().ok().filter(|&count| count <= LocalRank::LIMIT);
         let words: Vec<_> = name.strip_prefix(&self.prefix)?.split('.').collect();
         let kind = match *words.get(2..)? {
             ["holds", gpu, part] => Kind::Holding { gpu: gpu.parse().ok()?, part: part.parse().ok()? },
             ["waits", ticket, wanted, among] => {
-                Kind::Waiting { ticket: ticket.parse().ok()?, wanted: wanted.parse().ok()?, among: among.parse().ok()? }
+                Kind::Waiting { ticket: ticket.parse().ok()?, wanted: count(wanted)?, among: among.parse().ok()? }
             }
             ["promised", mebibytes] => Kind::Promise { mebibytes: mebibytes.parse().ok()? },
             ["turn", since, is_overdue, ranks] => Kind::Turn(Turn {
                 since: since.parse().ok()?,
                 is_overdue: is_overdue.parse().ok()?,
-                ranks: ranks.parse().ok()?,
+                ranks: count(ranks)?,
             }),
             ["gathers"] => Kind::Gathering,
             _ => return None,
         };
-        Some(Entry { process: words[0].parse().ok()?, parts: words[1].parse().ok()?, kind })
+        Some(Entry { process: words[0].parse().ok()?, parts: count(words[1])?, kind, suffix })
     }
 
     /// Every entry, whether it counts or not.
@@ -192,27 +200,45 @@ impl Board {
             self.remove(entry);
             return None;
         };
-        // A process of root's may since have dropped its privileges.
         let user = self.owner(entry)?;
+        // A process of root's may since have dropped its privileges.
         (user == 0 || entry.process.belongs_to(user)).then_some((user, living))
     }
 
+    /// `None` if its file is gone, or is not what gpurun would have made.
     fn owner(&self, entry: &Entry) -> Option<u32> {
-        Some(self.path(entry).symlink_metadata().ok()?.uid())
+        let file = self.path(entry).symlink_metadata().ok()?;
+        (file.file_type().is_fifo() == entry.is_pipe()).then(|| file.uid())
     }
 
-    /// Fails with `AlreadyExists` if someone else has taken the name.
-    pub(super) fn post_for_now(&self, entry: Entry) -> io::Result<Posted<'_>> {
-        File::create_new(self.path(&entry))?;
-        Ok(Posted { board: self, entry: Some(entry), _pipe: None })
+    pub(crate) fn post(&self, mut entry: Entry) -> io::Result<Posted<'_>> {
+        let pipe = match self.create(&entry) {
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
+                entry.suffix = Some(RandomState::new().hash_one(entry.process));
+                self.create(&entry)?
+            }
+            outcome => outcome?,
+        };
+        Ok(Posted { board: self, entry: Some(entry), _pipe: pipe })
     }
 
-    /// A waiter's entry is a pipe, whose closing wakes those behind it.
-    pub(crate) fn post_pipe(&self, entry: Entry) -> io::Result<Posted<'_>> {
-        unistd::mkfifo(&self.path(&entry), Mode::S_IRUSR | Mode::S_IWUSR)?;
-        let pipe = File::options().read(true).write(true).open(self.path(&entry))?;
+    /// Makes the entry's file. If that is a pipe, returns its open end.
+    fn create(&self, entry: &Entry) -> io::Result<Option<File>> {
+        let path = self.path(entry);
+        if !entry.is_pipe() {
+            File::create_new(path)?;
+            return Ok(None);
+        }
+        unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
+        let pipe = File::options().read(true).write(true).open(path)?;
         pipe.set_permissions(fs::Permissions::from_mode(0o644))?;
-        Ok(Posted { board: self, entry: Some(entry), _pipe: Some(pipe) })
+        Ok(Some(pipe))
+    }
+
+    /// The entry of a `leader` that is still claiming for its job's other ranks.
+    pub(crate) fn gathering(&self, leader: ProcessId) -> io::Result<Option<Entry>> {
+        let is_leaders = |entry: &Entry| entry.process == leader && matches!(entry.kind, Kind::Gathering);
+        Ok(self.entries()?.into_iter().find(|entry| is_leaders(entry) && self.verify(entry).is_some()))
     }
 
     /// `None` if the entry is gone, and its pipe will therefore never be closed again.
@@ -258,9 +284,11 @@ mod tests {
             (1, Kind::Turn(turn), "1.turn.5001.true.4"),
             (1, Kind::Gathering, "1.gathers"),
         ] {
-            let path = board.path(&Entry { process, parts, kind });
+            let path = board.path(&Entry { process, parts, kind, suffix: None });
             assert_eq!(path.to_str().unwrap(), format!("/dev/shm/gpurun-claim.3341134b.4711-987654.{name}"));
         }
+        let displaced = Entry { process, parts: 1, kind: Kind::Gathering, suffix: Some(77) };
+        assert!(board.path(&displaced).ends_with("gpurun-claim.3341134b.4711-987654.1.gathers~77"));
         assert_eq!(board.within(Some(process)).prefix, "gpurun-claim.3341134b-in-4711-987654.");
         let of_tree = Board::named_after(&["pid:[4026531836]", "/tree"].map(PathBuf::from));
         assert_eq!(of_tree.prefix, "gpurun-claim.23c507f2.");
@@ -287,7 +315,7 @@ mod tests {
 
         #[test]
         fn an_entry_is_read_back_from_its_files_name_on_its_own_board_only(
-            (pid, started, parts) in (1..i32::MAX, any::<u64>(), 1..4096usize),
+            (pid, started, parts, suffix) in (1..i32::MAX, any::<u64>(), 1..4096usize, any::<Option<u64>>()),
             (ticket, count, keys) in (any::<u64>(), 0..4096usize, vec(0..1usize << 16, 1..9)),
         ) {
             let ours = Board::new(&Sysroot::new(None));
@@ -296,7 +324,7 @@ mod tests {
             let waiting = Kind::Waiting { ticket, wanted: count, among: keys.into_iter().map(ClaimKey).collect() };
             let turn = Kind::Turn(Turn { since: ticket, is_overdue: count % 2 == 0, ranks: count });
             for kind in [holding, waiting, turn, Kind::Promise { mebibytes: count }, Kind::Gathering] {
-                let entry = Entry { process: format!("{pid}-{started}").parse().unwrap(), parts, kind };
+                let entry = Entry { process: format!("{pid}-{started}").parse().unwrap(), parts, kind, suffix };
                 let path = ours.path(&entry);
                 let name = path.file_name().unwrap().to_str().unwrap();
                 prop_assert_eq!(format!("{:?}", ours.parse(name)), format!("{:?}", Some(&entry)));

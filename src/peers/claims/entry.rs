@@ -1,6 +1,6 @@
 //! What a task can post on the board.
 
-use crate::model::{ClaimKey, IdSet};
+use crate::model::{ClaimKey, GpuShare, IdSet};
 use crate::os::process::ProcessId;
 
 #[derive(Clone, Debug)]
@@ -9,6 +9,19 @@ pub(crate) struct Entry {
     /// Into how many parts its task divides a GPU, or 0 if it shares by memory.
     pub parts: usize,
     pub kind: Kind,
+    /// Ends its name, if the plain name was taken. Names can be predicted, so another user may have made that file first.
+    pub(super) suffix: Option<u64>,
+}
+
+impl Entry {
+    pub(crate) fn new(process: ProcessId, share: GpuShare, kind: Kind) -> Self {
+        Self { process, parts: share.parts(), kind, suffix: None }
+    }
+
+    /// Whether it is posted as a pipe, whose closing wakes those who wait for its task.
+    pub(super) fn is_pipe(&self) -> bool {
+        matches!(self.kind, Kind::Waiting { .. } | Kind::Gathering)
+    }
 }
 
 #[derive(Clone, Debug)]

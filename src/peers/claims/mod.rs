@@ -82,7 +82,7 @@ impl Claim<'_> {
     }
 
     fn entry(&self, kind: Kind) -> Entry {
-        Entry { process: self.me(), parts: self.need.share.parts(), kind }
+        Entry::new(self.me(), self.need.share, kind)
     }
 
     /// What it would take on a node where nobody else is, whose GPUs have these `rooms`. `None` if it can never be served.
@@ -143,8 +143,8 @@ impl Claim<'_> {
     /// Posts how much memory each member is to have. That comes first, so that nobody sees a holder without its promise.
     fn promise(&self) -> io::Result<Vec<board::Posted<'_>>> {
         let GpuShare::Mebibytes(mebibytes) = self.need.share else { return Ok(Vec::new()) };
-        let promise = |member: &Member| Entry { process: member.process, ..self.entry(Kind::Promise { mebibytes }) };
-        self.need.members.iter().map(|member| self.board.post_for_now(promise(member))).collect()
+        let promise = |member: &Member| Entry::new(member.process, self.need.share, Kind::Promise { mebibytes });
+        self.need.members.iter().map(|member| self.board.post(promise(member))).collect()
     }
 
     /// Reads the board. `ignored` are waiters that have let their turn go unused.
@@ -179,10 +179,11 @@ impl Claim<'_> {
         let mut taken = Vec::new();
         for (member, parts) in self.need.members.iter().zip(allotment) {
             for (gpu, part) in member.keys_of(parts) {
-                posted.push(
-                    self.board
-                        .post_for_now(Entry { process: member.process, ..self.entry(Kind::Holding { gpu, part }) })?,
-                );
+                posted.push(self.board.post(Entry::new(
+                    member.process,
+                    self.need.share,
+                    Kind::Holding { gpu, part },
+                ))?);
                 taken.push((gpu, part));
             }
         }

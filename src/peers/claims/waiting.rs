@@ -102,14 +102,11 @@ impl<'a> Waiting<'a> {
         if self.place.is_some() && self.standing.turn == before {
             return Ok(false);
         }
-        self.turn = Some(claim.board.post_for_now(claim.entry(Kind::Turn(self.standing.turn)))?);
+        self.turn = Some(claim.board.post(claim.entry(Kind::Turn(self.standing.turn)))?);
         if self.place.is_none() {
             let (ticket, wanted) = (self.standing.ticket, claim.need.wanted());
-            self.place = Some(claim.board.post_pipe(claim.entry(Kind::Waiting {
-                ticket,
-                wanted,
-                among: claim.need.among(),
-            }))?);
+            self.place =
+                Some(claim.board.post(claim.entry(Kind::Waiting { ticket, wanted, among: claim.need.among() }))?);
         }
         Ok(true)
     }

@@ -128,6 +128,36 @@ fn a_claim_outlasts_a_change_of_user_and_a_command_line_stays_text() {
 }
 
 #[test]
+fn another_users_entry_that_no_task_could_have_posted_delays_nobody() {
+    require!(needs::root(), needs::programs("setpriv"));
+    let script = format!(
+        r#"{}; export CUDA_VISIBLE_DEVICES=0,1; hold a; started a; board=$(board_of $!)
+        other sleep 600 & wait-until grep -qx sleep /proc/$!/comm; theirs=$board.$(process $!)
+        for entry in touch:1.waits.0.1.1 touch:1.waits.0.2.0-1 mkfifo:1.waits.0.3.0-1 mkfifo:1.waits.0.3. \
+            mkfifo:99999999.waits.0.99999999.0-1; do
+            (other ${{entry%:*}} $theirs.${{entry#*:}})
+            gpurun -q --claim --claim-timeout 0 -- printenv GPURUN_MY_GPU || echo blocked by $entry
+            rm $theirs.${{entry#*:}}
+        done"#,
+        two_users()
+    );
+    assert_eq!(run(&script), "0 1 1 1 1 1");
+}
+
+#[test]
+fn a_task_whose_names_another_user_has_taken_is_served_and_respected() {
+    require!(needs::root(), needs::programs("setpriv"));
+    let script = format!(
+        r#"{}; export CUDA_VISIBLE_DEVICES=0; hold a; a=$!; started a; board=$(board_of $a)
+        hold b; waiting 1; name=$board.$(process $!).1.holds.0.0
+        (other touch $name); kill $a; started b; rm $name
+        gpurun -q --claim --claim-timeout 0 -- true 2>/dev/null || echo held"#,
+        two_users()
+    );
+    assert_eq!(run(&script), "0 0 held");
+}
+
+#[test]
 fn a_colleague_does_not_queue_behind_a_sweep_and_a_large_task_is_not_passed_for_ever() {
     require!(needs::root(), needs::programs("setpriv"));
     let task = |name: &str| format!("gpurun -q --claim -- sh -c \"echo {name} >>log\"");

@@ -11,13 +11,16 @@ use crate::support::tree::Tree;
 use crate::support::{GPURUN, Ran, Sandbox, assert_has, numbers, our_cpus};
 
 /// `hold NAME OPTIONS` starts a task that writes its GPUs to the file NAME and sleeps. `started NAME` prints them once
-/// it has. `waiting N` returns once so many are in line.
+/// it has. `waiting N` returns once so many are in line. `process PID` prints a process as the board names it, with its start
+/// time, and `board_of PID` how the names begin on the board where it holds a GPU.
 const PRELUDE: &str = r#"
 export GPURUN_SYSROOT=$PWD/t GPURUN_SILENCE=cores-oversubscribed,gpu-far
 trap 'kill -KILL $(jobs -p) 2>/dev/null || true' EXIT
 hold() { gpurun -q --claim "${@:2}" -- sh -c "echo \$GPURUN_MY_GPU >$1.; mv $1. $1; exec sleep 600 <&- >&- 2>&-" & }
 started() { wait-until test -e $1; cat $1; }
 waiting() { wait-until "[ \$(gpurun claims --json | grep -o '\"gpus\":[0-9]' | wc -l) = $1 ]"; }
+process() { echo $1-$(cut -d' ' -f22 /proc/$1/stat); }
+board_of() { ls /dev/shm/gpurun-claim.*.$(process $1).*.holds.* | cut -d. -f1,2 | head -1; }
 "#;
 
 #[track_caller]
@@ -126,14 +129,12 @@ fn no_file_and_no_stopped_task_blocks_the_line() {
     require!(needs::root());
     let script = r#"
         export CUDA_VISIBLE_DEVICES=0
-        # With its start time, since an earlier process of the same pid may have left entries.
-        process() { echo $1-$(cut -d' ' -f22 /proc/$1/stat); }
-        hold a; a=$!; started a; board=$(ls /dev/shm/gpurun-claim.*.$(process $a).* | cut -d. -f1,2)
+        hold a; a=$!; started a; board=$(board_of $a)
         hold stopped; waiting 1; kill -STOP $!
         sleep 600 & idle=$(process $!)
         files="$board.$idle.1.holds.0.0 $board.$idle.1.waits.0.1.0 $board.1-0.1.holds.0.0 $board.nonsense"
         trap "rm -f $files; kill -KILL $! $(jobs -p | xargs) 2>/dev/null || true" EXIT
-        set -- $files; ln -s victim $1; chown -h 65534 $1; touch $2; mkfifo $3 $4
+        set -- $files; ln -s victim $1; chown -h 65534 $1; mkfifo $2 $3 $4
         kill $a; gpurun -q --claim --claim-timeout 60 -- echo ran; ls"#;
     assert_eq!(run(script), "0 ran a t");
 }

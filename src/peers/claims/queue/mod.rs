@@ -78,7 +78,10 @@ impl Queue {
     pub(super) fn look(self, need: &Need<'_>, mut mine: Standing, is_awake: impl Fn(&Entry) -> bool) -> Look {
         let Self { holders, mut waiters, rooms } = self;
         let granted = need.among();
-        waiters.retain(|waiter| waiter.among.is_empty() || waiter.among.overlaps(&granted));
+        for waiter in waiters.iter_mut().filter(|waiter| waiter.among.is_empty()) {
+            waiter.among = granted.clone();
+        }
+        waiters.retain(|waiter| waiter.among.overlaps(&granted));
         waiters.sort_unstable_by_key(|waiter| waiter.standing.arrival());
         let earlier = &waiters[..waiters.partition_point(|waiter| waiter.standing.arrival() < mine.arrival())];
 
@@ -87,6 +90,7 @@ impl Queue {
             mine.turn = Turn { since: Turn::NOT_YET, is_overdue: false, ..mine.turn };
         }
 
+        let idle = Ledger::default();
         let mut ledger = Ledger::new(holders.iter().map(|holder| (holder.gpu, holder.part, holder.share)), rooms);
         let mut open = granted.clone();
         let mut obstacle = need.shortfall(&ledger, &open);
@@ -105,8 +109,9 @@ impl Queue {
                     ledger = rest;
                     able.push(waiter.standing.process);
                 }
+                // No end of a claim would let it start, so nothing is kept for it.
+                None if waiter.served_from(&idle, &granted, &granted).is_none() => continue,
                 // Its GPUs are kept for it until enough of them are free.
-                None if waiter.among.is_empty() => open = IdSet::default(),
                 None => open = &open - &waiter.among,
             }
             ahead.push(waiter.entry.clone());
@@ -126,7 +131,7 @@ fn predecessor(
     granted: &IdSet<ClaimKey>,
     is_awake: impl Fn(&Entry) -> bool,
 ) -> Option<Predecessor> {
-    let waits_for_all = |waiter: &&Waiter| waiter.among.is_empty() || granted.is_subset(&waiter.among);
+    let waits_for_all = |waiter: &&Waiter| granted.is_subset(&waiter.among);
     let own: Vec<_> = earlier.iter().filter(|waiter| waiter.standing.user == user).filter(waits_for_all).collect();
     let last = own.iter().rev().find(|waiter| is_awake(&waiter.entry))?;
     Some(Predecessor { entry: last.entry.clone(), count: own.len() })

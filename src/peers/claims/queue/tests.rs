@@ -28,13 +28,7 @@ fn holds(user: u32, gpu: usize) -> Holder {
 fn task(user: u32, ticket: u64, among: &str) -> Waiter {
     let standing = Standing { process: process(ticket), user, ticket, turn: Turn::from_arrival(ticket, 1) };
     let kind = Kind::Waiting { ticket, wanted: 1, among: set(among) };
-    Waiter {
-        entry: Entry { process: standing.process, parts: 1, kind },
-        standing,
-        wanted: 1,
-        among: set(among),
-        share: WHOLE,
-    }
+    Waiter { entry: Entry::new(standing.process, WHOLE, kind), standing, wanted: 1, among: set(among), share: WHOLE }
 }
 
 impl Waiter {
@@ -121,6 +115,13 @@ fn a_large_claim_keeps_its_gpus_from_later_tasks_but_no_others() {
 }
 
 #[test]
+fn nothing_is_kept_for_a_waiter_that_an_idle_node_could_not_serve() {
+    for (among, wanted) in [("0-1", 3), ("", 3), ("0", 4096)] {
+        assert_eq!(task(ADA, 50, "0-1").finds(&[], &[task(EVE, 40, among).wanting(wanted)]), "0.0", "{among} {wanted}");
+    }
+}
+
+#[test]
 fn a_gpu_that_is_kept_for_one_waiter_is_not_counted_on_by_the_next() {
     let waiters = [task(ADA, 30, "0-1").wanting(2), task(ADA, 40, "1-2")];
     assert_eq!(task(ADA, 50, "1-3").finds(&[holds(ADA, 0)], &waiters), "3.0");
@@ -158,11 +159,11 @@ fn a_look_names_the_predecessor_and_the_waiters_that_could_start() {
     let waiters = [
         task(ADA, 30, "0-3"),
         task(ADA, 10, "0-3"),
-        task(BEN, 20, "3").wanting(2),
+        task(BEN, 20, "3,7").wanting(2),
         task(EVE, 25, "7"),
         task(ADA, 60, "0-3"),
     ];
-    let look = task(ADA, 50, "0-3").look(queue(&[], &waiters), |_| true);
+    let look = task(ADA, 50, "0-3").look(queue(&[holds(EVE, 7)], &waiters), |_| true);
     let Predecessor { entry, count } = look.predecessor.unwrap();
     assert_eq!((entry.process.pid, count), (30, 2));
     assert_eq!(pids(&look.earlier), [10, 20, 30]);

@@ -64,8 +64,8 @@ impl Taking<'_> {
         }
         // The others wait for this pipe to close.
         let is_leader = self.rank.local == LocalRank(0);
-        let gathering = |process| Entry { process, parts: self.spec.share.parts(), kind: Kind::Gathering };
-        let _pipe = is_leader.then(|| self.board.post_pipe(gathering(self.me.process))).transpose().map_err(failed())?;
+        let gathering = Entry::new(self.me.process, self.spec.share, Kind::Gathering);
+        let _pipe = is_leader.then(|| self.board.post(gathering)).transpose().map_err(failed())?;
         let members = match self.meet() {
             Ok(members) => members,
             Err(why) => {
@@ -81,8 +81,8 @@ impl Taking<'_> {
         }
         self.with_claim(&members, |claim| self.refuse_if_never_served(claim))?;
         let leader = members[0].process;
-        while let Some(pipe) = self.board.open_pipe(&gathering(leader))
-            && leader.living().is_some()
+        while let Some(gathering) = self.board.gathering(leader).map_err(failed())?
+            && let Some(pipe) = self.board.open_pipe(&gathering)
         {
             wait::for_an_end(&[leader], &[pipe.map_err(failed())?], NAP);
         }
