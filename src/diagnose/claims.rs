@@ -89,7 +89,7 @@ pub(crate) fn run(root: &Sysroot, json: bool) -> Result<()> {
 }
 
 fn gpus(root: &Sysroot, node: &Node, holders: &[Holder]) -> Vec<Gpu> {
-    let seen = GpuUseReader::default().read_with_memory(root, node);
+    let seen = GpuUseReader::default().read(root, node, &[]);
     let gpu = |index| {
         let own = || holders.iter().filter(move |holder| holder.gpu == key(node, index));
         let is_unclaimed = |it: &&Holding| it.gpu == index && !own().any(|holder| it.is_under(holder.process));

@@ -46,11 +46,21 @@ impl GpuShare {
     }
 }
 
-/// A GPU's memory in MiB: all of it, and what is neither in use nor promised.
+/// A GPU's memory, in MiB.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Room {
+    /// All that the driver lets programs have.
     pub total: usize,
+    /// What would be free if every claim ended.
+    pub without_claims: usize,
+    /// What is neither in use nor promised.
     pub free: usize,
+}
+
+impl Room {
+    pub(crate) fn all_free(total: usize) -> Self {
+        Self { total, without_claims: total, free: total }
+    }
 }
 
 /// The value of `--claim-memory`.

@@ -47,14 +47,23 @@ impl Gpu {
     }
 }
 
+/// A whole GPU's memory, in bytes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct GpuMemory {
+    pub total: u64,
+    /// What is not free.
+    pub used: u64,
+    /// The part of that which the driver keeps for itself.
+    pub reserved: u64,
+}
+
 /// Who uses an NVIDIA card, as `gpurun-probe` tells it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CardUse {
     pub pci: PciAddress,
     /// The percentage of the time in which a kernel ran.
     pub load: Option<u32>,
-    /// Its memory in bytes: all of it, and what is not free.
-    pub memory: Option<(u64, u64)>,
+    pub memory: Option<GpuMemory>,
     /// Each process that has a context there, with its memory in bytes.
     pub processes: Vec<(i32, Option<u64>)>,
 }

@@ -38,7 +38,7 @@ pub(crate) use self::environment::Environment;
 pub(crate) use self::error::{Error, OWN_ERROR, Result};
 pub(crate) use self::flags::{CpuUnit, Flags, GpuFlag};
 pub(crate) use self::gpu::VisibleGpu;
-pub use self::gpu::{CardUse, Gpu, GpuKind, Vendor};
+pub use self::gpu::{CardUse, Gpu, GpuKind, GpuMemory, Vendor};
 pub(crate) use self::grant::{Claimed, CpuControl, CpuGrant, GpuGrant, GpuSharing, Grant, Grants};
 pub use self::hardware::{Attachment, Fabric, Hardware, Nic, Numa};
 pub use self::health::CardHealth;

@@ -1,6 +1,6 @@
 //! NVIDIA's GPUs through NVML, which is loaded at run time.
 
-use gpurun::hardware::{Attachment, CardHealth, CardUse, Gpu, GpuKind, Hardware, PciAddress, Vendor};
+use gpurun::hardware::{Attachment, CardHealth, CardUse, Gpu, GpuKind, GpuMemory, Hardware, PciAddress, Vendor};
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::enums::device::{SampleValue, UsedGpuMemory};
@@ -50,7 +50,11 @@ fn use_of(card: &Device<'_>) -> Result<CardUse> {
     processes.sort_unstable();
     processes.dedup_by_key(|&mut (pid, _)| pid);
     let load = card.utilization_rates().ok().map(|rates| rates.gpu);
-    let memory = card.memory_info().ok().map(|it| (it.total, it.total.saturating_sub(it.free)));
+    let memory = card.memory_info().ok().map(|it| GpuMemory {
+        total: it.total,
+        used: it.total.saturating_sub(it.free),
+        reserved: it.reserved,
+    });
     Ok(CardUse { pci: card.pci_info()?.bus_id.parse()?, load, memory, processes })
 }
 

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{GpuMemory, GpuUse, Holding, is_whole_card, sees_other_pids};
+use super::{GpuUse, Holding, is_whole_card, sees_other_pids};
 use crate::discover::amd;
-use crate::model::{GpuIndex, GpuSet, Node};
+use crate::model::{GpuIndex, GpuMemory, GpuSet, Node};
 use crate::os::sysroot::Sysroot;
 
 pub(super) fn read(root: &Sysroot, node: &Node) -> GpuUse {
+    let memory = memory(root, node);
     if sees_other_pids(root) || !root.exists(amd::PROCESSES) {
-        return GpuUse::default();
+        return GpuUse { memory, ..GpuUse::default() };
     }
     let by_id: BTreeMap<u32, GpuIndex> =
         amd::gpu_ids(root).into_iter().filter(|(_, gpu)| gpu.0 < node.gpus.len()).collect();
@@ -26,13 +27,13 @@ pub(super) fn read(root: &Sysroot, node: &Node) -> GpuUse {
         let load = node.pci(gpu).and_then(|card| root.value::<u32>(&format!("{}/gpu_busy_percent", card.directory())));
         loads.extend(load.map(|load| (gpu, load)));
     }
-    GpuUse { known: by_id.into_values().collect(), holdings, loads, ..GpuUse::default() }
+    GpuUse { known: by_id.into_values().collect(), holdings, loads, memory }
 }
 
-pub(super) fn memory(root: &Sysroot, node: &Node) -> BTreeMap<GpuIndex, GpuMemory> {
+fn memory(root: &Sysroot, node: &Node) -> BTreeMap<GpuIndex, GpuMemory> {
     let of_gpu = |gpu| {
         let figure = |name| root.value(&format!("{}/mem_info_vram_{name}", node.pci(gpu)?.directory()));
-        Some((gpu, GpuMemory { total: figure("total")?, used: figure("used")? }))
+        Some((gpu, GpuMemory { total: figure("total")?, used: figure("used")?, reserved: 0 }))
     };
     node.gpu_indices().filter(|&gpu| is_whole_card(node, gpu)).filter_map(of_gpu).collect()
 }

@@ -6,7 +6,7 @@ mod nvml;
 
 use std::collections::BTreeMap;
 
-use crate::model::{GpuIndex, GpuKind, GpuSet, Node, Vendor};
+use crate::model::{GpuIndex, GpuKind, GpuMemory, GpuSet, Node, Vendor};
 use crate::os::process::{ProcessId, lineage};
 use crate::os::sysroot::Sysroot;
 
@@ -27,13 +27,6 @@ impl Holding {
     }
 }
 
-/// A whole GPU's, in bytes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct GpuMemory {
-    pub total: u64,
-    pub used: u64,
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct GpuUse {
     /// The GPUs whose users can be seen.
@@ -41,7 +34,6 @@ pub(crate) struct GpuUse {
     pub holdings: Vec<Holding>,
     /// The percentage of the time for which each is busy, whoever for.
     pub loads: BTreeMap<GpuIndex, u32>,
-    /// For AMD's GPUs, only from [`GpuUseReader::read_with_memory`].
     pub memory: BTreeMap<GpuIndex, GpuMemory>,
 }
 
@@ -53,14 +45,6 @@ pub(crate) struct GpuUseReader {
 }
 
 impl GpuUseReader {
-    pub(crate) fn read_with_memory(&mut self, root: &Sysroot, node: &Node) -> GpuUse {
-        let mut seen = self.read(root, node, &[]);
-        if node.vendor() == Some(Vendor::Amd) {
-            seen.memory = kfd::memory(root, node);
-        }
-        seen
-    }
-
     /// Intel's driver tells only of the processes that it is asked about, which are `pids`.
     pub(crate) fn read(&mut self, root: &Sysroot, node: &Node, pids: &[i32]) -> GpuUse {
         match node.vendor() {

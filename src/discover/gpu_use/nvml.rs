@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::{GpuMemory, GpuUse, Holding, sees_other_pids};
+use super::{GpuUse, Holding, sees_other_pids};
 use crate::discover::{nvidia, probe};
 use crate::model::Node;
 use crate::os::child::Dialogue;
@@ -25,7 +25,7 @@ impl Session {
         for card in self.0.get_mut().into_iter().flatten().filter_map(probe::card_uses).flatten() {
             let Some(gpu) = node.gpu_indices().find(|&gpu| node.pci(gpu) == Some(card.pci)) else { continue };
             seen.known.insert(gpu);
-            seen.memory.extend(card.memory.map(|(total, used)| (gpu, GpuMemory { total, used })));
+            seen.memory.extend(card.memory.map(|memory| (gpu, memory)));
             seen.loads.extend(card.load.map(|load| (gpu, load)));
             seen.holdings.extend(card.processes.iter().map(|&(pid, bytes)| Holding {
                 pid,

@@ -105,7 +105,7 @@ fn is_intel_card_throttled(root: &Sysroot, pci: PciAddress) -> bool {
 
 /// Looks only at the job's own GPUs. On a shared node, the others are rightly in use.
 fn memory_in_use(root: &Sysroot, env: &Environment, node: &Node, health: &mut Health) {
-    let seen = GpuUseReader::default().read_with_memory(root, node);
+    let seen = GpuUseReader::default().read(root, node, &[]);
     let ours = gpu::listing(node, env, Reading::Literal).visible.into_iter().map(|it| it.gpu);
     let held = |gpu| seen.holdings.iter().filter(move |it| it.gpu == gpu);
     let by_processes = |gpu| held(gpu).filter_map(|it| it.bytes).fold(0, u64::saturating_add);

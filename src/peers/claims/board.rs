@@ -93,6 +93,7 @@ impl Board {
         // These are keyed by their owner too, so that no user can speak for another's task.
         let mut turns = HashMap::new();
         let mut promises = HashMap::new();
+        let mut aside = HashSet::new();
         for entry in entries {
             if !present.contains(&entry.process) {
                 self.verify(entry);
@@ -100,6 +101,8 @@ impl Board {
                 turns.insert((entry.process, self.owner(entry)), turn);
             } else if let Kind::Promise { mebibytes } = entry.kind {
                 promises.insert((entry.process, self.owner(entry)), mebibytes);
+            } else if let Kind::Aside = entry.kind {
+                aside.insert((entry.process, self.owner(entry)));
             }
         }
         let waiter = |entry: &Entry| {
@@ -109,8 +112,9 @@ impl Board {
             // A listing of the directory can miss a turn that is just being replaced.
             let turn = turns.get(&key).copied().unwrap_or(Turn::from_arrival(ticket, 1));
             let standing = Standing { process: entry.process, user, ticket, turn };
+            let is_aside = aside.contains(&key);
             let share = GpuShare::new(entry.parts, promises.get(&key).copied().unwrap_or(0));
-            Some(Waiter { entry: entry.clone(), standing, wanted, among: among.clone(), share })
+            Some(Waiter { entry: entry.clone(), standing, wanted, among: among.clone(), share, is_aside })
         };
         entries.iter().filter_map(waiter).collect()
     }
@@ -157,6 +161,7 @@ impl Board {
             }
             Kind::Promise { mebibytes } => format!("promised.{mebibytes}"),
             Kind::Turn(Turn { since, is_overdue, ranks }) => format!("turn.{since}.{is_overdue}.{ranks}"),
+            Kind::Aside => "aside".into(),
             Kind::Gathering => "gathers".into(),
         };
         let suffix = suffix.map(|number| format!("~{number}")).unwrap_or_default();
@@ -182,6 +187,7 @@ impl Board {
                 is_overdue: is_overdue.parse().ok()?,
                 ranks: count(ranks)?,
             }),
+            ["aside"] => Kind::Aside,
             ["gathers"] => Kind::Gathering,
             _ => return None,
         };
@@ -282,6 +288,7 @@ mod tests {
             (1, Kind::Waiting { ticket: 5000, wanted: 2, among: too_many }, "1.waits.5000.2."),
             (0, Kind::Promise { mebibytes: 20480 }, "0.promised.20480"),
             (1, Kind::Turn(turn), "1.turn.5001.true.4"),
+            (0, Kind::Aside, "0.aside"),
             (1, Kind::Gathering, "1.gathers"),
         ] {
             let path = board.path(&Entry { process, parts, kind, suffix: None });
@@ -323,7 +330,7 @@ mod tests {
             let holding = Kind::Holding { gpu: ClaimKey(keys[0]), part: count };
             let waiting = Kind::Waiting { ticket, wanted: count, among: keys.into_iter().map(ClaimKey).collect() };
             let turn = Kind::Turn(Turn { since: ticket, is_overdue: count % 2 == 0, ranks: count });
-            for kind in [holding, waiting, turn, Kind::Promise { mebibytes: count }, Kind::Gathering] {
+            for kind in [holding, waiting, turn, Kind::Promise { mebibytes: count }, Kind::Aside, Kind::Gathering] {
                 let entry = Entry { process: format!("{pid}-{started}").parse().unwrap(), parts, kind, suffix };
                 let path = ours.path(&entry);
                 let name = path.file_name().unwrap().to_str().unwrap();

@@ -41,6 +41,8 @@ pub(crate) enum Kind {
         mebibytes: usize,
     },
     Turn(Turn),
+    /// Says of a waiter that it stands aside: programs without a claim leave too little memory for it. Others go ahead.
+    Aside,
     /// A rank that is claiming for its job's others.
     Gathering,
 }

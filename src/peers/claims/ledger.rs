@@ -23,6 +23,12 @@ impl Ledger {
         Self { rooms, ..ledger }
     }
 
+    /// As it would be if every claim ended.
+    pub(super) fn without_claims(rooms: &BTreeMap<ClaimKey, Room>) -> Self {
+        let rooms = rooms.iter().map(|(&gpu, &room)| (gpu, Room { free: room.without_claims, ..room })).collect();
+        Self { rooms, ..Self::default() }
+    }
+
     pub(super) fn take(&mut self, gpu: ClaimKey, number: usize, share: GpuShare) {
         self.taken.entry(gpu).or_default().push((number, share));
         self.rooms.entry(gpu).and_modify(|room| room.free = room.free.saturating_sub(share.mebibytes()));

@@ -66,6 +66,8 @@ pub(crate) enum Obstacle {
     TooFew { needed: usize, free: usize },
     #[display("behind pid {_0}")]
     Behind(i32),
+    #[display("programs without a claim leave too little memory")]
+    UnclaimedUse,
 }
 
 pub(crate) struct Claim<'a> {
@@ -129,7 +131,8 @@ impl Claim<'_> {
                 has_looked_twice = true;
                 continue;
             };
-            let behind = look.predecessor.as_ref().map(|it| Obstacle::Behind(it.entry.process.pid));
+            let predecessor = look.predecessor.as_ref().filter(|_| !look.is_aside());
+            let behind = predecessor.map(|it| Obstacle::Behind(it.entry.process.pid));
             if start.elapsed() >= MESSAGE_DELAY
                 && let Some(why) = behind.or(look.obstacle)
                 && let Some(say) = on_waiting.take()

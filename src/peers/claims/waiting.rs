@@ -25,6 +25,7 @@ pub(super) struct Waiting<'a> {
     /// Its entries, once it has joined the queue. Dropping the first wakes those behind it.
     place: Option<Posted<'a>>,
     turn: Option<Posted<'a>>,
+    aside: Option<Posted<'a>>,
     overtakes: Overtakes,
     /// The waiters that have let their turn go unused.
     pub ignored: Vec<ProcessId>,
@@ -54,6 +55,7 @@ impl<'a> Waiting<'a> {
             standing: Standing { process: claim.me(), user, ticket, turn },
             turn: None,
             place: None,
+            aside: None,
             overtakes: Overtakes::default(),
             ignored: Vec::new(),
             last_check: Check { time: Instant::now(), able: Vec::new(), holders: Vec::new() },
@@ -89,7 +91,7 @@ impl<'a> Waiting<'a> {
         Ok(())
     }
 
-    /// Joins the queue, or says that its turn has changed. Returns whether that calls for a new look.
+    /// Joins the queue, or says that its standing has changed. Returns whether that calls for a new look.
     fn update_entries(&mut self, look: &Look) -> io::Result<bool> {
         let (claim, before) = (self.claim, self.standing.turn);
         let since = match (&look.predecessor, before.since) {
@@ -99,10 +101,17 @@ impl<'a> Waiting<'a> {
         };
         let is_overdue = look.predecessor.is_none() && self.overtakes.is_overdue();
         self.standing.turn = Turn { since, is_overdue, ..before };
+        if look.is_aside() != self.aside.is_some() {
+            self.aside = look.is_aside().then(|| claim.board.post(claim.entry(Kind::Aside))).transpose()?;
+            // Its place is posted afresh, to wake those behind it.
+            self.place = None;
+        }
         if self.place.is_some() && self.standing.turn == before {
             return Ok(false);
         }
-        self.turn = Some(claim.board.post(claim.entry(Kind::Turn(self.standing.turn)))?);
+        if self.turn.is_none() || self.standing.turn != before {
+            self.turn = Some(claim.board.post(claim.entry(Kind::Turn(self.standing.turn)))?);
+        }
         if self.place.is_none() {
             let (ticket, wanted) = (self.standing.ticket, claim.need.wanted());
             self.place =

@@ -55,6 +55,26 @@ fn claims_by_memory_share_a_gpu_and_count_what_is_used_or_promised_once() {
 }
 
 #[test]
+fn a_claim_for_which_other_programs_leave_no_room_lets_others_go_ahead() {
+    let script = format!(
+        "{USES}; sleep 600 & stranger=$!; uses $stranger 20
+        gpurun --claim-memory 50G -- echo large ran 2>said & large=$!; waiting 1
+        fits 10G; gpurun -q --claim --claim-timeout 0 -- echo plain ran
+        wait-until grep -q without.a.claim said
+        uses $stranger 0; wait $large"
+    );
+    assert_eq!(run_in(&with_memory(), &script).ok(), "yes\nplain ran\nlarge ran");
+    // What a holder uses will come free, so this one keeps its place until a stranger comes.
+    let script = format!(
+        "{USES}; hold a --claim-memory 30G; a=$!; started a >/dev/null; uses $a 30
+        hold large --claim-memory 50G; waiting 1
+        hold small --claim-memory 10G; waiting 2; fits 1G
+        uses $a 0; sleep 600 & uses $! 20; started small; [ ! -e large ]"
+    );
+    assert_eq!(run_in(&with_memory(), &script).ok(), "no\n0");
+}
+
+#[test]
 fn their_cores_are_in_proportion() {
     require!(needs::two_cpus());
     let ours = our_cpus();
@@ -77,7 +97,8 @@ fn the_real_nvml_tells_a_gpus_memory() {
     require!(CUDA_535.is_ready());
     let bed = Bed::new(CUDA_535, |root| nodes::nvidia("nvidia-eight", root));
     assert_eq!(bed.run("gpurun -q --claim-memory 30G -- printenv GPURUN_MY_GPU").quiet(), "0");
-    bed.run("gpurun --claim-memory 41G -- true").refused(125, &["the largest has 40.0 GiB"]);
+    // The driver keeps half a GiB of the card's 40.
+    bed.run("gpurun --claim-memory 40G --claim-timeout 0 -- true").refused(125, &["the largest has 39.5 GiB"]);
 }
 
 #[test]

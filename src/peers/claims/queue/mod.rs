@@ -37,6 +37,8 @@ pub(super) struct Waiter {
     /// The GPUs that it could take. Empty means any.
     pub among: IdSet<ClaimKey>,
     pub share: GpuShare,
+    /// Whether it has met [`Obstacle::UnclaimedUse`].
+    pub is_aside: bool,
 }
 
 /// The other tasks on the board at one moment.
@@ -65,6 +67,12 @@ pub(super) struct Look {
     pub predecessor: Option<Predecessor>,
 }
 
+impl Look {
+    pub(super) fn is_aside(&self) -> bool {
+        matches!(self.obstacle, Some(Obstacle::UnclaimedUse))
+    }
+}
+
 /// The last of a user's earlier tasks that waits for all of the same GPUs. The task cannot be served before that one is.
 pub(super) struct Predecessor {
     pub entry: Entry,
@@ -82,6 +90,11 @@ impl Queue {
             waiter.among = granted.clone();
         }
         waiters.retain(|waiter| waiter.among.overlaps(&granted));
+        let idle = Ledger::without_claims(&rooms);
+        let is_aside = need.shortfall(&idle, &granted).is_some();
+        // Tasks that stand aside for the same need keep a line of their own, so that only its first keeps asking the driver.
+        let has_same_need = |waiter: &Waiter| waiter.share == need.share && waiter.wanted == need.wanted();
+        waiters.retain(|waiter| waiter.is_aside == is_aside && (!is_aside || has_same_need(waiter)));
         waiters.sort_unstable_by_key(|waiter| waiter.standing.arrival());
         let earlier = &waiters[..waiters.partition_point(|waiter| waiter.standing.arrival() < mine.arrival())];
 
@@ -90,10 +103,9 @@ impl Queue {
             mine.turn = Turn { since: Turn::NOT_YET, is_overdue: false, ..mine.turn };
         }
 
-        let idle = Ledger::default();
         let mut ledger = Ledger::new(holders.iter().map(|holder| (holder.gpu, holder.part, holder.share)), rooms);
         let mut open = granted.clone();
-        let mut obstacle = need.shortfall(&ledger, &open);
+        let mut obstacle = if is_aside { Some(Obstacle::UnclaimedUse) } else { need.shortfall(&ledger, &open) };
         let mut ahead = Vec::new();
         let mut able = Vec::new();
         for waiter in served_before(&mine, &waiters, &holders) {

@@ -28,7 +28,14 @@ fn holds(user: u32, gpu: usize) -> Holder {
 fn task(user: u32, ticket: u64, among: &str) -> Waiter {
     let standing = Standing { process: process(ticket), user, ticket, turn: Turn::from_arrival(ticket, 1) };
     let kind = Kind::Waiting { ticket, wanted: 1, among: set(among) };
-    Waiter { entry: Entry::new(standing.process, WHOLE, kind), standing, wanted: 1, among: set(among), share: WHOLE }
+    Waiter {
+        entry: Entry::new(standing.process, WHOLE, kind),
+        standing,
+        wanted: 1,
+        among: set(among),
+        share: WHOLE,
+        is_aside: false,
+    }
 }
 
 impl Waiter {
@@ -221,13 +228,32 @@ fn a_claim_by_memory_fits_into_what_is_left_after_the_waiters_ahead() {
     let by_memory = |ticket, size| task(ADA, ticket, "0").sharing(GpuShare::Mebibytes(size));
     let outcome = |me: Waiter, waiters: &[Waiter]| {
         let holder = Holder { share: GpuShare::Mebibytes(300), ..holds(BEN, 0) };
-        let rooms = [(ClaimKey(0), Room { total: 1000, free: 700 })].into();
+        let rooms = [(ClaimKey(0), Room { free: 700, ..Room::all_free(1000) })].into();
         me.outcome(&me.look(Queue { rooms, ..queue(&[holder], waiters) }, |_| true))
     };
     assert_eq!(outcome(by_memory(50, 700), &[]), "0.300");
     assert_eq!(outcome(by_memory(50, 701), &[]), "needs 1, 0 free");
     assert_eq!(outcome(by_memory(50, 500), &[by_memory(40, 200)]), "0.500");
     assert_eq!(outcome(by_memory(50, 501), &[by_memory(40, 200)]), "behind pid 40");
+}
+
+#[test]
+fn a_claim_that_would_not_fit_if_every_claim_ended_stands_aside() {
+    let by_memory = |ticket, size| task(ADA, ticket, "0").sharing(GpuShare::Mebibytes(size));
+    let aside = |ticket, size| Waiter { is_aside: true, ..by_memory(ticket, size) };
+    let look = |me: &Waiter, waiters: &[Waiter]| {
+        let rooms = [(ClaimKey(0), Room { total: 1000, without_claims: 800, free: 700 })].into();
+        me.look(Queue { rooms, ..queue(&[], waiters) }, |_| true)
+    };
+    assert!(!look(&by_memory(50, 800), &[]).is_aside());
+    let large = look(&by_memory(50, 801), &[aside(20, 801), aside(30, 900), by_memory(40, 801)]);
+    assert!(large.is_aside());
+    assert_eq!(large.predecessor.unwrap().entry.process.pid, 20);
+
+    let small = by_memory(50, 100);
+    assert_eq!(small.outcome(&look(&small, &[aside(40, 801)])), "0.0");
+    assert_eq!(small.outcome(&look(&small, &[by_memory(40, 800)])), "behind pid 40");
+    assert_eq!(task(ADA, 50, "0").finds(&[], &[aside(40, 801)]), "0.0");
 }
 
 #[test]

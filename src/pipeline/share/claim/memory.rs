@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::discover;
 use crate::discover::gpu_use::{GpuUse, GpuUseReader, Holding};
 use crate::model::text::bytes;
-use crate::model::{ClaimKey, Code, Error, GpuIndex, Grant, Part, Result, Room, Scope, Warnings};
+use crate::model::{ClaimKey, Code, Error, GpuIndex, GpuMemory, Grant, Part, Result, Room, Scope, Warnings};
 use crate::peers::claims::{self, Holder};
 use crate::pipeline::Setup;
 
@@ -13,25 +12,25 @@ use crate::pipeline::Setup;
 const NOTICEABLE: u64 = 1 << 30;
 
 pub(super) fn read(Setup { root, node, .. }: &Setup) -> GpuUse {
-    GpuUseReader::default().read_with_memory(root, node)
+    GpuUseReader::default().read(root, node, &[])
 }
 
 /// The memory of each GPU whose driver tells it. A promise counts as far as its holder has not yet taken it up.
 pub(super) fn rooms(setup: &Setup, seen: &GpuUse, holders: &[Holder]) -> BTreeMap<ClaimKey, Room> {
-    let room = |(&gpu, memory): (&GpuIndex, &discover::gpu_use::GpuMemory)| {
+    let room = |(&gpu, memory): (&GpuIndex, &GpuMemory)| {
         let key = claims::key(&setup.node, gpu);
-        let still_promised = |holder: &Holder| {
+        let total = mebibytes(memory.total.saturating_sub(memory.reserved));
+        let unused = mebibytes(memory.total.saturating_sub(memory.used)).min(total);
+        let mut room = Room { total, without_claims: unused, free: unused };
+        for holder in holders.iter().filter(|holder| holder.gpu == key) {
             let own = seen.holdings.iter().filter(|it| it.gpu == gpu && it.is_under(holder.process));
-            holder.share.mebibytes().saturating_sub(mebibytes(own.filter_map(|it| it.bytes).sum()))
-        };
-        let promised = holders.iter().filter(|it| it.gpu == key).map(still_promised).fold(0, usize::saturating_add);
-        (
-            key,
-            Room {
-                total: mebibytes(memory.total),
-                free: mebibytes(memory.total.saturating_sub(memory.used)).saturating_sub(promised),
-            },
-        )
+            let own_bytes: Option<u64> = own.map(|it| it.bytes).sum();
+            let in_use = own_bytes.filter(|_| seen.known.contains(gpu)).map(mebibytes);
+            room.free = room.free.saturating_sub(holder.share.mebibytes().saturating_sub(in_use.unwrap_or(0)));
+            // Where the driver does not tell whose the memory is, it may all be this holder's.
+            room.without_claims = room.without_claims.saturating_add(in_use.unwrap_or(total)).min(total);
+        }
+        (key, room)
     };
     seen.memory.iter().map(room).collect()
 }
@@ -56,10 +55,11 @@ pub(super) fn capacity(
     if rooms.len() < wanted {
         let [asked, largest] = [mebibytes, largest].map(|size| bytes((size as u64) << 20));
         return Err(Error::Usage(format!(
-            "--claim can never be met: too few GPUs have {asked}, and the largest has {largest}. Lower --claim-memory"
+            "--claim can never be met: too few GPUs have {asked}, and the largest has {largest} for programs. Lower \
+             --claim-memory"
         )));
     }
-    Ok(rooms.into_iter().map(|(key, room)| (key, Room { free: room.total, ..room })).collect())
+    Ok(rooms.into_iter().map(|(key, room)| (key, Room::all_free(room.total))).collect())
 }
 
 fn mebibytes(bytes: u64) -> usize {
