@@ -78,10 +78,10 @@ pub(crate) fn run(root: &Sysroot, json: bool) -> Result<()> {
         hardware.vendors().into_iter().flat_map(|it| gpus(root, &Node::new(hardware.clone(), Some(it)), &holders));
     let mut waiting = Vec::new();
     for entry in &entries {
-        let Kind::Waiting { ticket, wanted, .. } = entry.kind else { continue };
+        let (Kind::Waiting { ticket, wanted, .. }, None) = (&entry.kind, entry.within) else { continue };
         let task =
             board.verify(entry).and_then(|(uid, _)| Task::of(entry.process.pid, uid, board.share_of(entry, &entries)));
-        waiting.extend(task.map(|task| (ticket, Waiter { task, gpus: wanted })));
+        waiting.extend(task.map(|task| (*ticket, Waiter { task, gpus: *wanted })));
     }
     waiting.sort_by_key(|&(ticket, _)| ticket);
     let report = Report { gpus: gpus.collect(), waiting: waiting.into_iter().map(|(_, waiter)| waiter).collect() };

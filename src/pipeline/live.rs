@@ -59,6 +59,10 @@ impl Surroundings for Live<'_> {
         OuterClaim::find(setup)
     }
 
+    fn inherit_claim(&self, setup: &Setup, outer: &OuterClaim) -> Result<bool> {
+        if self.on_waiting.is_some() { outer.inherit(setup) } else { Ok(true) }
+    }
+
     fn claim(&self, setup: &Setup, task: &Task<'_>, warnings: &mut Warnings) -> Result<Served> {
         share::take(setup, task, self, warnings)
     }

@@ -31,6 +31,9 @@ pub(crate) trait Surroundings {
     /// The claim that this process is inside.
     fn outer_claim(&self, setup: &Setup) -> Option<OuterClaim>;
 
+    /// As [`OuterClaim::inherit`].
+    fn inherit_claim(&self, setup: &Setup, outer: &OuterClaim) -> Result<bool>;
+
     fn claim(&self, setup: &Setup, task: &Task<'_>, warnings: &mut Warnings) -> Result<Served>;
 
     /// The directory of an MPS daemon that CUDA finds without any variable.

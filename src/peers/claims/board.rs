@@ -6,7 +6,7 @@
 //! Every release must respect the others' claims. So these names never change, and a test pins them. Anything new is to have
 //! an entry of its own, which a release that does not know it passes over.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
@@ -51,9 +51,10 @@ impl Drop for Posted<'_> {
 }
 
 pub(crate) struct Board {
-    /// How the names begin: those of the node's board and of all boards within it, and those of this board.
+    /// How the names begin, on the node's board and on all boards within it.
     family: String,
-    prefix: String,
+    /// The holder of the claim whose GPUs it shares out. `None` for the node's board.
+    within: Option<ProcessId>,
 }
 
 impl Board {
@@ -66,26 +67,51 @@ impl Board {
 
     fn named_after<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Self {
         let tag = paths.into_iter().flat_map(|path| path.as_os_str().as_encoded_bytes()).copied().fold(0, stable_hash);
-        Self { family: format!("gpurun-claim.{tag:08x}"), prefix: format!("gpurun-claim.{tag:08x}.") }
+        Self { family: format!("gpurun-claim.{tag:08x}"), within: None }
     }
 
     /// The board on which tasks inside the claim of `holder` share out its GPUs.
     pub(crate) fn within(&self, holder: Option<ProcessId>) -> Self {
-        let inner = holder.map(|holder| format!("-in-{holder}")).unwrap_or_default();
-        Self { family: self.family.clone(), prefix: format!("{}{inner}.", self.family) }
+        Self { family: self.family.clone(), within: holder }
     }
 
-    /// The holders among `entries` that count.
+    /// Whether the claim whose GPUs it shares out has ended. Tasks outside that may then take them.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.within.is_some_and(|holder| holder.living().is_none())
+    }
+
+    /// The holders that this board's tasks must respect: its own, and those that have outlived the claim they were inside.
     pub(crate) fn holders(&self, entries: &[Entry]) -> Vec<Holder> {
+        // A claim that is older than this board's may be one that it is inside.
+        let is_outside = |entry: &Entry| self.within.is_some_and(|outer| age_order(entry.process) <= age_order(outer));
+        self.holders_among(entries, |entry| {
+            if entry.within == self.within {
+                matches!(entry.kind, Kind::Holding { .. })
+            } else {
+                has_outlived_outer_claim(entry) && !is_outside(entry)
+            }
+        })
+    }
+
+    /// The holders on the node's board and on all boards within it. Where there is no board, there are none.
+    pub(crate) fn holders_at_any_depth(&self) -> Vec<Holder> {
+        let holds = |entry: &Entry| matches!(entry.kind, Kind::Holding { .. }) || has_outlived_outer_claim(entry);
+        self.holders_among(&self.entries().unwrap_or_default(), holds)
+    }
+
+    fn holders_among(&self, entries: &[Entry], counts: impl Fn(&Entry) -> bool) -> Vec<Holder> {
         let holder = |entry: &Entry| {
-            let Kind::Holding { gpu, part } = entry.kind else { return None };
-            let (user, _) = self.verify(entry)?;
+            let (Kind::Holding { gpu, part } | Kind::Inheriting { gpu, part }) = entry.kind else { return None };
+            let (user, _) = Some(entry).filter(|it| counts(it)).and_then(|it| self.verify(it))?;
             Some(Holder { process: entry.process, user, gpu, part, share: self.share_of(entry, entries) })
         };
-        entries.iter().filter_map(holder).collect()
+        // Outer claims are verified first. If one ends meanwhile, either it counts or those inside it do.
+        let mut outermost_first: Vec<_> = entries.iter().collect();
+        outermost_first.sort_by_key(|entry| entry.within.map(age_order));
+        outermost_first.into_iter().filter_map(holder).collect()
     }
 
-    /// The waiters among `entries`. Whether each still lives is left to [`Self::is_awake`]. The other entries of processes that
+    /// This board's waiters among `entries`. Whether each still lives is left to [`Self::is_awake`]. The other entries of processes that
     /// have ended are removed.
     pub(super) fn waiters(&self, entries: &[Entry]) -> Vec<Waiter> {
         let is_main = |entry: &&Entry| matches!(entry.kind, Kind::Waiting { .. } | Kind::Holding { .. });
@@ -116,7 +142,7 @@ impl Board {
             let share = GpuShare::new(entry.parts, promises.get(&key).copied().unwrap_or(0));
             Some(Waiter { entry: entry.clone(), standing, wanted, among: among.clone(), share, is_aside })
         };
-        entries.iter().filter_map(waiter).collect()
+        entries.iter().filter(|entry| entry.within == self.within).filter_map(waiter).collect()
     }
 
     /// Whether a waiter's entry counts, and its process is not stopped.
@@ -127,17 +153,6 @@ impl Board {
     /// The holders that a new reading of the board shows.
     pub(super) fn holders_now(&self) -> io::Result<Vec<Holder>> {
         Ok(self.holders(&self.entries()?))
-    }
-
-    /// The holders on the node's board and on all boards within it. Where there is no board, there are none.
-    pub(crate) fn holders_at_any_depth(&self) -> Vec<Holder> {
-        let names = Sysroot::new(Some(DIRECTORY.as_ref())).list("");
-        let inner =
-            names.iter().filter_map(|name| name.strip_prefix(&self.family)?.split_once('.')?.0.strip_prefix("-in-"));
-        let outer_holders: BTreeSet<_> =
-            inner.filter_map(|holder| holder.parse().ok()).map(Some).chain([None]).collect();
-        let of_board = |board: Self| board.holders(&Vec::from_iter(names.iter().filter_map(|name| board.parse(name))));
-        outer_holders.into_iter().flat_map(|holder| of_board(self.within(holder))).collect()
     }
 
     /// How much of a GPU a holder or a waiter among `entries` takes.
@@ -152,9 +167,10 @@ impl Board {
         }
     }
 
-    fn path(&self, Entry { process, parts, kind, suffix }: &Entry) -> PathBuf {
+    fn path(&self, Entry { process, parts, kind, within, suffix }: &Entry) -> PathBuf {
         let rest = match kind {
             Kind::Holding { gpu, part } => format!("holds.{gpu}.{part}"),
+            Kind::Inheriting { gpu, part } => format!("inherits.{gpu}.{part}"),
             Kind::Waiting { ticket, wanted, among } => {
                 let among = Some(among.to_string()).filter(|list| list.len() <= LIST_LIMIT).unwrap_or_default();
                 format!("waits.{ticket}.{wanted}.{among}")
@@ -164,8 +180,9 @@ impl Board {
             Kind::Aside => "aside".into(),
             Kind::Gathering => "gathers".into(),
         };
+        let within = within.map(|holder| format!("-in-{holder}")).unwrap_or_default();
         let suffix = suffix.map(|number| format!("~{number}")).unwrap_or_default();
-        Path::new(DIRECTORY).join(format!("{}{process}.{parts}.{rest}{suffix}", self.prefix))
+        Path::new(DIRECTORY).join(format!("{}{within}.{process}.{parts}.{rest}{suffix}", self.family))
     }
 
     fn parse(&self, name: &str) -> Option<Entry> {
@@ -175,9 +192,12 @@ impl Board {
         };
         // No task has a larger count than this, and the work of serving a waiter grows with it.
         let count = |word: &str| word.parse().ok().filter(|&count| count <= LocalRank::LIMIT);
-        let words: Vec<_> = name.strip_prefix(&self.prefix)?.split('.').collect();
+        let (board, rest) = name.strip_prefix(&self.family)?.split_once('.')?;
+        let within = if board.is_empty() { None } else { Some(board.strip_prefix("-in-")?.parse().ok()?) };
+        let words: Vec<_> = rest.split('.').collect();
         let kind = match *words.get(2..)? {
             ["holds", gpu, part] => Kind::Holding { gpu: gpu.parse().ok()?, part: part.parse().ok()? },
+            ["inherits", gpu, part] => Kind::Inheriting { gpu: gpu.parse().ok()?, part: part.parse().ok()? },
             ["waits", ticket, wanted, among] => {
                 Kind::Waiting { ticket: ticket.parse().ok()?, wanted: count(wanted)?, among: among.parse().ok()? }
             }
@@ -191,10 +211,10 @@ impl Board {
             ["gathers"] => Kind::Gathering,
             _ => return None,
         };
-        Some(Entry { process: words[0].parse().ok()?, parts: count(words[1])?, kind, suffix })
+        Some(Entry { process: words[0].parse().ok()?, parts: count(words[1])?, kind, within, suffix })
     }
 
-    /// Every entry, whether it counts or not.
+    /// Every entry of the node's board and of those within it, whether it counts or not.
     pub(crate) fn entries(&self) -> io::Result<Vec<Entry>> {
         let names = fs::read_dir(DIRECTORY)?.map(|file| Ok(file?.file_name())).collect::<io::Result<Vec<_>>>()?;
         Ok(names.iter().filter_map(|name| self.parse(name.to_str()?)).collect())
@@ -218,6 +238,7 @@ impl Board {
     }
 
     pub(crate) fn post(&self, mut entry: Entry) -> io::Result<Posted<'_>> {
+        entry.within = self.within;
         let pipe = match self.create(&entry) {
             Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
                 entry.suffix = Some(RandomState::new().hash_one(entry.process));
@@ -260,6 +281,15 @@ impl Board {
     }
 }
 
+fn has_outlived_outer_claim(entry: &Entry) -> bool {
+    entry.within.is_some_and(|outer| outer.living().is_none())
+}
+
+/// Orders processes by when they started. Within one tick of the clock, their pids tell.
+fn age_order(process: ProcessId) -> (u64, i32) {
+    (process.started(), process.pid)
+}
+
 /// One step of a hash that every build of gpurun computes alike.
 pub(super) fn stable_hash(sum: u32, byte: u8) -> u32 {
     sum.wrapping_mul(16_777_619) ^ u32::from(byte)
@@ -288,17 +318,17 @@ mod tests {
             (1, Kind::Waiting { ticket: 5000, wanted: 2, among: too_many }, "1.waits.5000.2."),
             (0, Kind::Promise { mebibytes: 20480 }, "0.promised.20480"),
             (1, Kind::Turn(turn), "1.turn.5001.true.4"),
+            (2, Kind::Inheriting { gpu: ClaimKey(3), part: 1 }, "2.inherits.3.1"),
             (0, Kind::Aside, "0.aside"),
             (1, Kind::Gathering, "1.gathers"),
         ] {
-            let path = board.path(&Entry { process, parts, kind, suffix: None });
+            let path = board.path(&Entry { process, parts, kind, within: None, suffix: None });
             assert_eq!(path.to_str().unwrap(), format!("/dev/shm/gpurun-claim.3341134b.4711-987654.{name}"));
         }
-        let displaced = Entry { process, parts: 1, kind: Kind::Gathering, suffix: Some(77) };
-        assert!(board.path(&displaced).ends_with("gpurun-claim.3341134b.4711-987654.1.gathers~77"));
-        assert_eq!(board.within(Some(process)).prefix, "gpurun-claim.3341134b-in-4711-987654.");
+        let displaced = Entry { process, parts: 1, kind: Kind::Gathering, within: Some(process), suffix: Some(77) };
+        assert!(board.path(&displaced).ends_with("gpurun-claim.3341134b-in-4711-987654.4711-987654.1.gathers~77"));
         let of_tree = Board::named_after(&["pid:[4026531836]", "/tree"].map(PathBuf::from));
-        assert_eq!(of_tree.prefix, "gpurun-claim.23c507f2.");
+        assert_eq!(of_tree.family, "gpurun-claim.23c507f2");
     }
 
     #[test]
@@ -321,21 +351,22 @@ mod tests {
         #![proptest_config(seeded(64))]
 
         #[test]
-        fn an_entry_is_read_back_from_its_files_name_on_its_own_board_only(
+        fn an_entry_is_read_back_from_its_files_name_under_its_own_root_only(
             (pid, started, parts, suffix) in (1..i32::MAX, any::<u64>(), 1..4096usize, any::<Option<u64>>()),
             (ticket, count, keys) in (any::<u64>(), 0..4096usize, vec(0..1usize << 16, 1..9)),
         ) {
             let ours = Board::new(&Sysroot::new(None));
             let other = Board::new(&Sysroot::new(Some("/proc".as_ref())));
+            let within = (parts % 2 == 0).then(|| format!("{parts}-{ticket}").parse().unwrap());
             let holding = Kind::Holding { gpu: ClaimKey(keys[0]), part: count };
             let waiting = Kind::Waiting { ticket, wanted: count, among: keys.into_iter().map(ClaimKey).collect() };
             let turn = Kind::Turn(Turn { since: ticket, is_overdue: count % 2 == 0, ranks: count });
             for kind in [holding, waiting, turn, Kind::Promise { mebibytes: count }, Kind::Aside, Kind::Gathering] {
-                let entry = Entry { process: format!("{pid}-{started}").parse().unwrap(), parts, kind, suffix };
+                let entry = Entry { process: format!("{pid}-{started}").parse().unwrap(), parts, kind, within, suffix };
                 let path = ours.path(&entry);
                 let name = path.file_name().unwrap().to_str().unwrap();
                 prop_assert_eq!(format!("{:?}", ours.parse(name)), format!("{:?}", Some(&entry)));
-                prop_assert!(other.parse(name).is_none() && ours.within(Some(entry.process)).parse(name).is_none());
+                prop_assert!(other.parse(name).is_none());
             }
         }
     }

@@ -9,13 +9,15 @@ pub(crate) struct Entry {
     /// Into how many parts its task divides a GPU, or 0 if it shares by memory.
     pub parts: usize,
     pub kind: Kind,
+    /// The holder of the claim on whose board it is. `None` on the node's board.
+    pub within: Option<ProcessId>,
     /// Ends its name, if the plain name was taken. Names can be predicted, so another user may have made that file first.
     pub(super) suffix: Option<u64>,
 }
 
 impl Entry {
     pub(crate) fn new(process: ProcessId, share: GpuShare, kind: Kind) -> Self {
-        Self { process, parts: share.parts(), kind, suffix: None }
+        Self { process, parts: share.parts(), kind, within: None, suffix: None }
     }
 
     /// Whether it is posted as a pipe, whose closing wakes those who wait for its task.
@@ -27,6 +29,11 @@ impl Entry {
 #[derive(Clone, Debug)]
 pub(crate) enum Kind {
     Holding {
+        gpu: ClaimKey,
+        part: usize,
+    },
+    /// A part of the outer claim, which a task that did not queue holds once that claim has ended.
+    Inheriting {
         gpu: ClaimKey,
         part: usize,
     },

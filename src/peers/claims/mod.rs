@@ -10,7 +10,7 @@ mod need;
 mod queue;
 mod waiting;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
@@ -70,6 +70,13 @@ pub(crate) enum Obstacle {
     UnclaimedUse,
 }
 
+/// What a claim was served with.
+pub(crate) struct Taken {
+    pub allotment: Allotment,
+    /// The pids of those whose memory the driver may not have freed yet.
+    pub earlier_holders: HashSet<i32>,
+}
+
 pub(crate) struct Claim<'a> {
     pub board: &'a Board,
     pub need: Need<'a>,
@@ -97,25 +104,20 @@ impl Claim<'_> {
         Ok(self.best_allotment(&self.look(Waiting::new(self)?.standing, &[])?))
     }
 
-    /// Has the members hold their parts until they end. Fails with `TimedOut` after `limit`. Also returns a test for the pids of
-    /// earlier holders, whose memory the driver may not have freed yet.
-    pub(crate) fn take(
-        &self,
-        limit: Option<Duration>,
-        on_waiting: impl FnOnce(Obstacle),
-    ) -> io::Result<(Allotment, impl Fn(i32) -> bool)> {
+    /// Has the members hold their parts until they end. Fails with `TimedOut` after `limit`. Returns `None` if the board has
+    /// closed.
+    pub(crate) fn take(&self, limit: Option<Duration>, on_waiting: impl FnOnce(Obstacle)) -> io::Result<Option<Taken>> {
         let start = Instant::now();
         let mut on_waiting = Some(on_waiting);
         let mut has_looked_twice = false;
         let mut waiting = Waiting::new(self)?;
         let promises = self.promise()?;
-        loop {
+        while !self.board.is_closed() {
             let look = self.look(waiting.standing, &waiting.ignored)?;
             if let Some(allotment) = self.best_allotment(&look) {
                 if self.try_to_hold(&allotment, &look.holders)? {
                     promises.into_iter().for_each(board::Posted::keep);
-                    let seen = waiting.leave();
-                    return Ok((allotment, move |pid| seen.contains(&pid)));
+                    return Ok(Some(Taken { allotment, earlier_holders: waiting.leave() }));
                 }
                 // Pause for a time that differs between tasks, so that two which both withdrew do not collide again.
                 let jitter = (self.me().pid as u32 ^ start.elapsed().subsec_micros()) % 16;
@@ -141,6 +143,7 @@ impl Claim<'_> {
             }
             waiting.wait(&look, if on_waiting.is_some() { left.min(MESSAGE_DELAY) } else { left })?;
         }
+        Ok(None)
     }
 
     /// Posts how much memory each member is to have. That comes first, so that nobody sees a holder without its promise.
@@ -197,7 +200,8 @@ impl Claim<'_> {
             matches!(self.need.share, GpuShare::OneOf(_)) && other.share == self.need.share && other.part != part
         };
         let conflicts = |other: &Holder| taken.iter().any(|&(gpu, part)| other.gpu == gpu && !can_share(other, part));
-        let is_held = !self.board.holders_now()?.iter().filter(is_new).any(conflicts);
+        // If the board is still open now, whoever outside it finds it closed also finds these entries.
+        let is_held = !self.board.holders_now()?.iter().filter(is_new).any(conflicts) && !self.board.is_closed();
         if is_held {
             posted.into_iter().for_each(board::Posted::keep);
         }
@@ -205,19 +209,37 @@ impl Claim<'_> {
     }
 }
 
+/// Has `heir` hold `parts` of their holder's claim once that has ended. Returns false if it has ended already.
+pub(crate) fn inherit(board: &Board, heir: ProcessId, parts: &[Holder]) -> io::Result<bool> {
+    let Some(&Holder { process, share, .. }) = parts.first() else { return Ok(true) };
+    let board = board.within(Some(process));
+    let mut kinds = Vec::new();
+    if let GpuShare::Mebibytes(mebibytes) = share {
+        kinds.push(Kind::Promise { mebibytes });
+    }
+    kinds.extend(parts.iter().map(|&Holder { gpu, part, .. }| Kind::Inheriting { gpu, part }));
+    let posted =
+        kinds.into_iter().map(|kind| board.post(Entry::new(heir, share, kind))).collect::<io::Result<Vec<_>>>()?;
+    if board.is_closed() {
+        return Ok(false);
+    }
+    posted.into_iter().for_each(board::Posted::keep);
+    Ok(true)
+}
+
 impl Member {
     fn keys_of<'a>(&'a self, parts: &'a [Part]) -> impl Iterator<Item = (ClaimKey, usize)> {
         parts.iter().filter_map(|part| Some((self.granted.iter().find(|&&(gpu, _)| gpu == part.gpu)?.1, part.number)))
     }
 
-    /// The parts that the board shows it holding.
-    pub(crate) fn parts_on(&self, board: &Board) -> io::Result<Vec<Part>> {
-        let held = board.holders_now()?.into_iter().filter(|holder| holder.process == self.process);
+    /// The parts that it holds on any of the node's boards.
+    pub(crate) fn parts_on(&self, board: &Board) -> Vec<Part> {
+        let held = board.holders_at_any_depth().into_iter().filter(|holder| holder.process == self.process);
         let part = |holder: Holder| {
             Some(Part { gpu: self.granted.iter().find(|it| it.1 == holder.gpu)?.0, number: holder.part })
         };
         let mut parts: Vec<_> = held.filter_map(part).collect();
         parts.sort_by_key(|part| part.gpu);
-        Ok(parts)
+        parts
     }
 }

@@ -58,6 +58,10 @@ impl Surroundings for Preview {
         None
     }
 
+    fn inherit_claim(&self, _: &Setup, _: &OuterClaim) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Each of the node's tasks claims in turn.
     fn claim(&self, setup: &Setup, task: &Task<'_>, _: &mut Warnings) -> Result<Served> {
         let &Task { rank, grant, spec, request, wanted, .. } = task;

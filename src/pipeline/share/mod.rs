@@ -81,14 +81,17 @@ impl Stage<'_> {
             grant.gpus.mark_unknown(gpu_order::REMEDY);
         }
         let Some(outer) = self.surroundings.outer_claim(self.setup) else {
-            return self.claim(spec, &grant, None, warnings);
+            return self.claim(spec, &grant, &[], warnings);
         };
         // A cleaned environment no longer hides the other GPUs.
         if outer.gpus.overlaps(&grant.gpus.set()) {
             grant = grant.narrowed_to_gpus(&outer.gpus);
         }
         if outer.has_queue_for(self.setup, self.rank) {
-            return self.claim(spec, &grant, Some(outer.holder), warnings);
+            return self.claim(spec, &grant, &outer.holders, warnings);
+        }
+        if !self.surroundings.inherit_claim(self.setup, &outer)? {
+            return self.by_claim(spec, grant, warnings);
         }
         // The GPUs are claimed already, and the rank is placed among them.
         let globals = self.global_ranks();

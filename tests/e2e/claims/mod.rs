@@ -3,6 +3,7 @@
 mod group;
 mod jobs;
 mod named;
+mod nested;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -31,8 +31,8 @@ pub(crate) struct Task<'a> {
     pub request: &'a Request,
     /// How many GPUs it needs.
     pub wanted: usize,
-    /// The holder of the claim for whose GPUs it queues, if it is inside one.
-    pub within: Option<ProcessId>,
+    /// The holders of the claims that it is inside, the innermost first. It queues for the GPUs of the first that lives.
+    pub within: &'a [ProcessId],
 }
 
 /// The outcome of a claim.
@@ -49,7 +49,7 @@ impl Stage<'_> {
         self,
         spec: &ClaimSpec,
         grant: &Grant,
-        within: Option<ProcessId>,
+        within: &[ProcessId],
         warnings: &mut Warnings,
     ) -> Result<Settled> {
         let Self { setup, rank, surroundings } = self;

@@ -6,7 +6,7 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Served, Task, memory};
 use crate::config::intent::ClaimSpec;
@@ -16,10 +16,11 @@ use crate::model::text::count;
 use crate::model::{
     ClaimKey, Code, Error, GpuShare, LocalRank, Meet, Part, Rank, Result, Room, Scope, Vacancy, Warnings,
 };
+use crate::os::process::ProcessId;
 use crate::os::wait;
 use crate::peers::claims::board::{Board, DIRECTORY};
 use crate::peers::claims::entry::{Entry, Kind};
-use crate::peers::claims::{self, Claim, Holder, Member, Need};
+use crate::peers::claims::{self, Claim, Holder, Member, Need, Taken};
 use crate::pipeline::{Live, Setup};
 use crate::plan::claim;
 
@@ -35,16 +36,18 @@ pub(crate) fn take(setup: &Setup, task: &Task<'_>, live: &Live<'_>, warnings: &m
         capacity = memory::capacity(setup, grant, size, wanted)?;
         granted.retain(|(_, key)| capacity.contains_key(key));
     }
-    let board = Board::new(&setup.root).within(within);
+    let board = Board::new(&setup.root);
     let me = Member { process, granted, wanted };
-    let parts = Taking { setup, rank, board, me, spec, capacity: &capacity, live }.run(warnings)?;
+    let parts = Taking { setup, rank, board, within, me, spec, capacity: &capacity, live }.run(warnings)?;
     Ok(Served { tasks: vec![(rank.clone(), parts)], capacity })
 }
 
 struct Taking<'a> {
     setup: &'a Setup,
     rank: &'a Rank,
+    /// The node's.
     board: Board,
+    within: &'a [ProcessId],
     me: Member,
     spec: &'a ClaimSpec,
     /// All of each GPU's memory, for a claim by memory.
@@ -79,14 +82,14 @@ impl Taking<'_> {
         if is_leader {
             return self.take_for(&members, warnings);
         }
-        self.with_claim(&members, |claim| self.refuse_if_never_served(claim))?;
+        self.with_claim(&self.board, &members, |claim| self.refuse_if_never_served(claim))?;
         let leader = members[0].process;
         while let Some(gathering) = self.board.gathering(leader).map_err(failed())?
             && let Some(pipe) = self.board.open_pipe(&gathering)
         {
             wait::for_an_end(&[leader], &[pipe.map_err(failed())?], NAP);
         }
-        let parts = self.me.parts_on(&self.board).map_err(failed())?;
+        let parts = self.me.parts_on(&self.board);
         if parts.is_empty() {
             return Err(Error::Usage(
                 "local rank 0 claims for all of this node's ranks, and got no GPUs. See its message".into(),
@@ -120,7 +123,7 @@ impl Taking<'_> {
         messages.iter().map(read).collect()
     }
 
-    fn with_claim<T>(&self, members: &[Member], action: impl FnOnce(&Claim<'_>) -> T) -> T {
+    fn with_claim<T>(&self, board: &Board, members: &[Member], action: impl FnOnce(&Claim<'_>) -> T) -> T {
         let Setup { node, root, .. } = self.setup;
         let in_use = OnceCell::new();
         let choose = |mut vacancies: Vec<Vacancy>, wanted| {
@@ -143,12 +146,7 @@ impl Taking<'_> {
             rooms.extend(memory::rooms(self.setup, &memory::read(self.setup), holders));
             rooms
         };
-        action(&Claim {
-            board: &self.board,
-            need: Need { members, share: self.spec.share },
-            choose: &choose,
-            rooms: &rooms,
-        })
+        action(&Claim { board, need: Need { members, share: self.spec.share }, choose: &choose, rooms: &rooms })
     }
 
     /// Returns what this process would take on an idle node.
@@ -188,24 +186,33 @@ impl Taking<'_> {
     }
 
     fn take_for(&self, members: &[Member], warnings: &mut Warnings) -> Result<Vec<Part>> {
-        self.with_claim(members, |claim| {
-            let on_an_idle_node = self.refuse_if_never_served(claim)?;
-            let Some(say) = self.live.on_waiting else {
-                return Ok(claim
-                    .preview()
-                    .map_err(failed())?
-                    .and_then(|all| all.into_iter().next())
-                    .unwrap_or(on_an_idle_node));
-            };
-            let (mut all, was_holder) =
-                claim.take(self.time_limit(), |why| say(self.setup, self.rank, why)).map_err(|it| self.refusal(it))?;
-            if self.spec.share.mebibytes() == 0 && discover::may_have_gpu_users(&self.setup.root, &self.setup.node) {
-                let holders = self.board.holders_at_any_depth();
-                let is_claimant =
-                    |it: &Holding| was_holder(it.pid) || holders.iter().any(|holder| it.is_under(holder.process));
-                memory::warn_of_other_use(self.setup, &all.concat(), is_claimant, warnings);
+        let start = Instant::now();
+        // When a claim that it is inside ends, its place in that queue means nothing. It then queues further out.
+        loop {
+            let board = self.board.within(self.within.iter().copied().find(|holder| holder.living().is_some()));
+            let time_left = self.time_limit().map(|limit| limit.saturating_sub(start.elapsed()));
+            if let Some(parts) = self.with_claim(&board, members, |claim| self.take(claim, time_left, warnings))? {
+                return Ok(parts);
             }
-            Ok(all.swap_remove(0))
-        })
+        }
+    }
+
+    /// `None` if the claim's board has closed.
+    fn take(&self, claim: &Claim<'_>, limit: Option<Duration>, warnings: &mut Warnings) -> Result<Option<Vec<Part>>> {
+        let on_an_idle_node = self.refuse_if_never_served(claim)?;
+        let Some(say) = self.live.on_waiting else {
+            let now = claim.preview().map_err(failed())?.and_then(|all| all.into_iter().next());
+            return Ok(Some(now.unwrap_or(on_an_idle_node)));
+        };
+        let taken = claim.take(limit, |why| say(self.setup, self.rank, why)).map_err(|it| self.refusal(it))?;
+        let Some(Taken { mut allotment, earlier_holders }) = taken else { return Ok(None) };
+        if self.spec.share.mebibytes() == 0 && discover::may_have_gpu_users(&self.setup.root, &self.setup.node) {
+            let holders = self.board.holders_at_any_depth();
+            let is_claimant = |it: &Holding| {
+                earlier_holders.contains(&it.pid) || holders.iter().any(|holder| it.is_under(holder.process))
+            };
+            memory::warn_of_other_use(self.setup, &allotment.concat(), is_claimant, warnings);
+        }
+        Ok(Some(allotment.swap_remove(0)))
     }
 }
