@@ -1,13 +1,10 @@
 //! Options that contradict each other. Only the command line's count, as they may override a profile's.
 
-use std::path::{Component, Path};
-
 use super::intent::{PlacementChoices, Sources};
 use super::maps::{CpuMap, GpuMap};
 use super::options::Options;
 use super::profile::mistakes;
 use super::resolve::Config;
-use super::template::Template;
 use crate::model::{Code, Cores, CpuBind, Error, GpusPerRank, Hardware, JobExtent, Rank, Result, Scope, Warnings};
 
 /// Refuses options that cannot both be followed.
@@ -95,18 +92,5 @@ fn without_effect(options: &Options, config: &Config) -> Vec<&'static str> {
     if adjusts_stall_guard && all.watch.stall_file.is_none() {
         messages.push("--stall-timeout and --on-stall do nothing without --stall-file. Give it too");
     }
-    if let (Some(log), Some(stall_file)) = (&all.watch.log, &all.watch.stall_file)
-        && lies_in(log, stall_file)
-    {
-        messages.push("--watch-log writes into --stall-file, so no stall would be noticed. Put the log elsewhere");
-    }
     messages
-}
-
-/// Whether a path is, by its spelling, `outer` or something inside that.
-fn lies_in(path: &Template, outer: &Template) -> bool {
-    let (path, outer) = (path.to_string(), outer.to_string());
-    let is_named = |part: &Component<'_>| *part != Component::CurDir;
-    let [path, outer] = [&path, &outer].map(|it| Path::new(it).components().filter(is_named).collect::<Vec<_>>());
-    path.starts_with(&outer) && matches!(path.get(outer.len()), None | Some(Component::Normal(_)))
 }

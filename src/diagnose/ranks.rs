@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use nix::sys::signal::Signal;
 use serde::Serialize;
 
 use super::finding::{self, Finding};
@@ -62,7 +63,7 @@ struct Row {
 impl Ranks {
     /// Returns whether there are no findings.
     pub(crate) fn run(&self, root: Sysroot, json: bool) -> Result<bool> {
-        let watchdog = Watchdog::new().map_err(Error::io("set", "a time limit"))?.armed(TIME_LIMIT);
+        let watchdog = Watchdog::new(Signal::SIGKILL).map_err(Error::io("set", "a time limit"))?.armed(TIME_LIMIT);
         let mut sampler = Sampler::new(root, None)?;
         sampler.counts_earlier_kills = true;
         let mut samples = self.look(&mut sampler)?;

@@ -45,6 +45,11 @@ impl ProcessTable {
         found
     }
 
+    /// The children that `pid` had when each first appeared in the table.
+    pub(crate) fn children(&self, pid: i32) -> impl Iterator<Item = &Ancestor> {
+        self.children.get(&pid).into_iter().flatten().filter_map(|child| self.processes.get(child))
+    }
+
     /// The processes that this user may look into, each after its parent. For root that is all.
     pub(crate) fn visible(&self) -> Vec<Ancestor> {
         let me = unistd::geteuid();
@@ -88,6 +93,18 @@ pub(crate) fn threads(pid: i32) -> Vec<(i32, ThreadTimes)> {
 /// The letters of proc(5) for the states of a process's threads.
 pub(crate) fn thread_states(pid: i32) -> Vec<char> {
     Sysroot::new(None).numbered(&format!("proc/{pid}/task"), "").into_iter().filter_map(process::state).collect()
+}
+
+/// The inode of each file that a process can write to through its memory.
+pub(crate) fn inodes_mapped_for_writing(pid: i32) -> Vec<u64> {
+    let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let inode = |line: &str| match line.split(' ').take(5).collect::<Vec<_>>()[..] {
+        [_addresses, rights, _offset, _device, inode] if rights.contains('w') && rights.contains('s') => {
+            inode.parse().ok()
+        }
+        _ => None,
+    };
+    String::from_utf8_lossy(&maps).lines().filter_map(inode).collect()
 }
 
 pub(crate) fn resident_bytes(pid: i32) -> Option<u64> {

@@ -153,6 +153,10 @@ impl ProcessId {
         self.started
     }
 
+    pub(crate) fn is_stopped(self) -> bool {
+        self.living().is_some_and(|living| living.is_stopped)
+    }
+
     pub(crate) fn living(self) -> Option<Living> {
         let stat = Stat::read(self.pid).filter(|stat| stat.field(22) == Some(self.started))?;
         let state: char = stat.field(3)?;

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -48,12 +49,19 @@ pub(crate) fn for_an_end(processes: &[ProcessId], pipes: &[File], limit: Duratio
     let _ = poll(&mut ends.chain(hang_ups).collect::<Vec<_>>(), limit);
 }
 
-/// A timer by which the kernel kills this process, even if it is stopped or blocked. Dropping it disarms it.
+/// The result of `work`, unless that takes longer than `limit`. It then goes on in the background.
+pub(crate) fn at_most<T: Send + 'static>(limit: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || sender.send(work())).ok()?;
+    receiver.recv_timeout(limit).ok()
+}
+
+/// A timer by which the kernel signals this process, even if it is stopped or blocked. Dropping it disarms it.
 pub(crate) struct Watchdog(Timer);
 
 impl Watchdog {
-    pub(crate) fn new() -> io::Result<Self> {
-        let event = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 });
+    pub(crate) fn new(signal: Signal) -> io::Result<Self> {
+        let event = SigEvent::new(SigevNotify::SigevSignal { signal, si_value: 0 });
         Ok(Self(Timer::new(ClockId::CLOCK_MONOTONIC, event)?))
     }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::Launch;
+use super::{Launch, watcher};
 use crate::config::limit::Limit;
 use crate::discover::program;
 use crate::discover::program::gtl::Gtl;
@@ -26,7 +26,7 @@ pub(crate) struct Exec {
 impl Exec {
     /// Finds the program and its tool.
     pub(crate) fn of(launch: &Launch) -> Result<Self> {
-        Self::find(&launch.mine().1.tool, &launch.setup.program.command, launch.environment())
+        Self::find(&launch.mine().1.tool, &launch.setup.program.command, watcher::programs_environment(launch))
     }
 
     /// The command as it is, in the inherited environment.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Launch;
 use crate::config::intent::WatchSpec;
 use crate::launcher;
-use crate::model::{Code, LocalRank};
+use crate::model::{Code, Environment, LocalRank, OnStall};
 use crate::os::process::{self, Ancestor, ProcessId};
 use crate::os::sysroot::Sysroot;
 use crate::os::{child, detach};
@@ -20,6 +20,8 @@ use crate::render::exported;
 
 /// The watcher's first argument. Its second is its [`Orders`], as JSON.
 pub(crate) const ROLE: &str = "--watch-rank";
+/// Lists the guarded ranks that a process descends from. The guard can so tell a process that has lost its parent.
+pub(crate) const GUARDED: &str = "GPURUN_MY_GUARDED_RANKS";
 const START_LIMIT: Duration = Duration::from_secs(5);
 
 /// The watcher also gets the program's environment, which says how the rank was placed.
@@ -28,6 +30,7 @@ pub(crate) struct Orders {
     pub rank: ProcessId,
     /// The process from which the node's other ranks descend too, if there are any.
     pub daemon: Option<ProcessId>,
+    pub ties: Ties,
     /// Whether it also compares the node's ranks with each other.
     pub compares_ranks: bool,
     pub spec: WatchSpec,
@@ -36,6 +39,40 @@ pub(crate) struct Orders {
     pub sysroot: OsString,
     /// Whether it gives way to the watcher of a gpurun further in, as the launch that started it does.
     pub is_provisional: bool,
+}
+
+impl Orders {
+    /// Those of the watchers beside the job's other living ranks on this node.
+    pub(crate) fn of_other_ranks(&self) -> Vec<Self> {
+        if self.ties == Ties::None || self.daemon.is_none() {
+            return Vec::new();
+        }
+        let is_of_job = |other: &Self| other.daemon == self.daemon && other.ties == Ties::OfOneJob;
+        let all = running().into_iter().map(|(_, orders)| orders);
+        all.filter(|other| is_of_job(other) && other.rank != self.rank && other.rank.living().is_some()).collect()
+    }
+}
+
+/// What a rank has to do with the others that its launcher starts.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Ties {
+    /// It is a job of its own.
+    None,
+    /// It is one of a job's ranks. The others may be on other nodes.
+    OfOneJob,
+}
+
+/// The program's environment. If the stall guard may end the rank, that names this process in [`GUARDED`].
+pub(super) fn programs_environment(launch: &Launch) -> Environment {
+    let mut env = launch.environment();
+    let stall = launch.mine().1.watch.as_ref().and_then(|spec| spec.stall.as_ref());
+    if stall.is_some_and(|stall| stall.action == OnStall::Abort)
+        && let Ok(rank) = ProcessId::this()
+    {
+        let ranks = env.text(GUARDED).map_or(rank.to_string(), |outer| format!("{outer},{rank}"));
+        env.set(GUARDED, ranks);
+    }
+    env
 }
 
 /// Starts the watcher, if one was asked for and the rank does not have it already.
@@ -67,8 +104,18 @@ pub(super) fn start(launch: &Launch, is_quiet: bool) -> io::Result<()> {
     };
     let compares_ranks = rank.local == LocalRank(0);
     let is_provisional = setup.config.intent().is_provisional;
-    let orders =
-        Orders { rank: ProcessId::this()?, daemon, compares_ranks, spec, silenced, is_quiet, sysroot, is_provisional };
+    let ties = if rank.is_independent || rank.size == Some(1) { Ties::None } else { Ties::OfOneJob };
+    let orders = Orders {
+        rank: ProcessId::this()?,
+        daemon,
+        ties,
+        compares_ranks,
+        spec,
+        silenced,
+        is_quiet,
+        sysroot,
+        is_provisional,
+    };
     let mut command = detach::command_in(ROLE, &launch.environment())?;
     child::run(command.arg(serde_json::to_string(&orders)?).stdin(Stdio::null()).stdout(Stdio::null()), START_LIMIT)
 }
@@ -80,18 +127,22 @@ fn outer_watchers() -> Vec<(ProcessId, Orders)> {
         return Vec::new();
     }
     let lineage: Vec<_> = process::lineage(getpid().as_raw()).map(|process| process.id()).collect();
-    let outer_watcher = |pid: i32| {
+    running().into_iter().filter(|(_, orders)| lineage.contains(&orders.rank)).collect()
+}
+
+/// This user's watchers on the node.
+fn running() -> Vec<(ProcessId, Orders)> {
+    let watcher = |pid: i32| {
         // Any user can start a process with such arguments.
         if process::owner(pid) != Some(geteuid().as_raw()) {
             return None;
         }
         // The name comes first, as reading the arguments of a process that hangs in a driver can hang too.
         let process = Ancestor::read(pid).filter(|process| process.name.contains("gpurun"))?;
-        let orders: Orders = match &process.arguments()[..] {
-            [role, orders, ..] if role == ROLE => serde_json::from_str(orders).ok()?,
-            _ => return None,
-        };
-        lineage.contains(&orders.rank).then(|| (process.id(), orders))
+        match &process.arguments()[..] {
+            [role, orders, ..] if role == ROLE => Some((process.id(), serde_json::from_str(orders).ok()?)),
+            _ => None,
+        }
     };
-    Sysroot::new(None).numbered("proc", "").into_iter().filter_map(outer_watcher).collect()
+    Sysroot::new(None).numbered("proc", "").into_iter().filter_map(watcher).collect()
 }

@@ -43,6 +43,11 @@ pub(crate) struct GpuFigures {
     pub has_work: bool,
 }
 
+/// Whether a watcher wrote `line`.
+pub(crate) fn is_of_a_watcher(line: &[u8]) -> bool {
+    line.strip_prefix(br#"{"record":""#).is_some_and(|rest| rest.starts_with(MARK.as_bytes()))
+}
+
 impl Usage {
     /// Reads the record in `line`. `None` if it holds none, `Some(None)` if that is damaged.
     pub(crate) fn parse(line: &[u8]) -> Option<Option<Self>> {

@@ -31,6 +31,7 @@ mod runtimes;
 mod scripts;
 mod slips;
 mod snapshots;
+mod stalls;
 mod support;
 mod transparency;
 mod twin;

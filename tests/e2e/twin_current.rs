@@ -11,7 +11,7 @@ use crate::{mps, plugins};
 /// Emulated ranks start slowly, hence the long meeting. Per-task device cgroups always draw `peers-hidden`.
 const SCRIPT: &str = r#"
 cd "$(dirname "$1")"
-cp gpurun gpurun.so witness wait-until helpers signalled killed /run && cd /run
+cp gpurun gpurun.so witness wait-until helpers signalled killed suspended /run && cd /run
 export GPURUN_SYSROOT=$OLDPWD/tree GPURUN_MEET_TIMEOUT=100 GPURUN_SILENCE=peers-hidden PATH=/run:$PATH
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export WAIT_LIMIT=150 WAIT_PAUSE=1
@@ -57,6 +57,9 @@ end_mps mps-killed "kill -KILL \$(grep -oP 'pid=\K\d+' mps-killed)"
 WATCHED="srun -n2 -c8 --gres=gpu:2 --gres-flags=enforce-binding gpurun --watch-interval 1 --watch-log"
 case_ watch-signal sh -c "$WATCHED signalled.{rank}.log -- signalled & wait-until test -e ready.0 -a -e ready.1; kill -USR1 \$!; wait \$!; echo status \$?"
 case_ watch-killed sh -c "SLURM_KILL_BAD_EXIT=1 $WATCHED killed.{rank}.log -- killed; echo watchers before \$(cat watchers); echo watchers \$(helpers | wc -l)"
+GUARDED="srun -n2 -c8 --gres=gpu:2 --gres-flags=enforce-binding gpurun -q --stall-file progress --stall-timeout 8 --on-stall abort"
+SUSPEND='job=$(squeue -h -o %i); scontrol suspend $job; wait-until "grep -qs 1 $(cat freezer)"; sleep 12; touch resumed; scontrol resume $job'
+case_ watch-suspended sh -c "$GUARDED -- suspended & wait-until test -s progress -a -s freezer; $SUSPEND; wait \$!; echo status \$?"
 case_ where-per-task srun -l -n4 -c8 --gres=gpu:4 --gpu-bind=map_gpu:0,1,2,3 gpurun where
 
 echo "optional /run/gpurun.so path=/run/gpurun" >/run/slurm/plugstack.conf
@@ -86,6 +89,12 @@ wait-until test -s killed.0.log -a -s killed.1.log || exit
 if [ $SLURM_PROCID = 0 ]; then helpers --watch-rank | wc -l >watchers; exec sleep 600; fi
 wait-until test -s watchers
 kill -KILL $$"#;
+
+/// A rank that works until its job has been suspended and resumed, and then hangs. It names the file that shows its step frozen.
+const SUSPENDED: &str = r#"
+echo /sys/fs/cgroup$(sed 's/^0:://; s/.task_.*//' /proc/self/cgroup)/cgroup.freeze >freezer
+until [ -e resumed ]; do echo >>progress; sleep 0.5; done
+echo went on; exec sleep 600"#;
 
 /// Each rank has cores of its own, all beside its GPUs, and `loads` are the GPUs' numbers of ranks, in ascending order.
 #[track_caller]
@@ -133,7 +142,7 @@ fn every_grant_ends_well_placed_under_a_current_slurm() {
     std::fs::remove_dir_all(sandbox.path("tree/dev")).unwrap();
     tree.link("dev", "/dev").link("sys/devices/system", "/sys/devices/system");
     sandbox.build("cc -static", "witness", "witness").copy_gpurun().copy_tools().write("cases", SCRIPT);
-    sandbox.script("signalled", SIGNALLED).script("killed", KILLED);
+    sandbox.script("signalled", SIGNALLED).script("killed", KILLED).script("suspended", SUSPENDED);
     let Some(mps) = needs::mps() else { return };
     sandbox.script("client", mps::CLIENT).script("left", mps::LEFT).write("mps-path", mps.replace(':', ":/host"));
     plugins::build_for_slurm(&sandbox);
@@ -173,6 +182,8 @@ fn every_grant_ends_well_placed_under_a_current_slurm() {
     assert_eq!(case["watch-signal"].matches("got USR1").count(), 2, "{}", case["watch-signal"]);
     assert_has(case["watch-signal"], &["status 7"]);
     assert_has(case["watch-killed"], &["task 1: Killed", "watchers before 2", "watchers 0"]);
+    assert_eq!(case["watch-suspended"].matches("went on").count(), 2, "{}", case["watch-suspended"]);
+    assert_has(case["watch-suspended"], &["warning [stalled]", "status 143"]);
 
     let audit = |name| sandbox.write("log", case[name]).run("gpurun audit --json log").findings();
     assert_eq!((&*audit("cpu-rank"), &*audit("where-per-task")), ("", "gpu-far:4"));

@@ -1,4 +1,4 @@
-//! `--watch`, its log and its stall guard, beside real programs and under real launchers.
+//! `--watch` and its log, beside real programs and under real launchers.
 
 use crate::launchers::{SLURM, has_mpi, has_slurm, run_lines};
 use crate::ranks::amd_node;
@@ -9,16 +9,16 @@ use crate::support::{Ran, Sandbox, assert_has, spaced};
 
 /// Each rank's watcher writes a line to a log of its own after each sample, which tells a test how far it has come.
 const WATCH: &str = "--watch-interval 0.4 --watch-log 'log.{local_rank}'";
-const MPIRUN: &str = "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none";
+pub(crate) const MPIRUN: &str = "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none";
 /// Fails if a watcher, or a probe of one, that was started in this sandbox stays.
-const NONE_LEFT: &str = r#"wait-until '[ -z "$(helpers)" ]'"#;
+pub(crate) const NONE_LEFT: &str = r#"wait-until '[ -z "$(helpers)" ]'"#;
 /// Waits until the watcher of the rank that runs it has taken a sample.
 const SAMPLED: &str = "wait-until test -s log.$GPURUN_MY_LOCAL_RANK";
 /// A watcher reports what three samples in a row show. Before those, one may be under way and the next measures from that one.
 const ENOUGH_SAMPLES: usize = 5;
 
 /// The codes of gpurun's warnings in `output`.
-fn warnings(output: &str) -> String {
+pub(crate) fn warnings(output: &str) -> String {
     spaced(output.split("warning [").skip(1).filter_map(|rest| rest.split(']').next()))
 }
 
@@ -254,42 +254,9 @@ fn a_site_turns_it_on_and_a_user_turns_it_off() {
     let line =
         "OMP_NUM_THREADS=8 gpurun -p site.toml --silence too-many-threads --as-default --watch-log log.0 -- ./spin 600";
     assert_warns(&sandbox, 1, line, Some("threads-crowded"));
-    for options in ["--watch-interval 1", "--on-stall abort", "--stall-file out --watch-log ./out/log"] {
+    for options in ["--watch-interval 1", "--on-stall abort"] {
         assert_eq!(sandbox.run(&format!("gpurun {options} --dry-run --json")).plan().codes(), "options-conflict");
     }
-}
-
-#[test]
-fn a_job_is_stalled_only_once_nothing_in_its_directory_changes() {
-    let sandbox = Sandbox::new();
-    // It writes for longer than the timeout. The file's time is set back, as by a server with a wrong clock.
-    sandbox.script(
-        "job",
-        "mkdir -p out/a
-        for i in $(seq 25); do echo $i >>out/a/b; touch -d 2001-01-01 out/a/b; sleep 0.1; done
-        echo stalls >&2
-        exec sleep 600",
-    );
-    let ran = sandbox.run(
-        "gpurun --stall-file out --stall-timeout 1.5 -- ./job 2>said &
-        trap 'kill $!' EXIT
-        wait-until grep -q stalled said
-        kill -0 $!",
-    );
-    ran.quiet();
-    let said = sandbox.read("said");
-    assert!(said.starts_with("stalls\n"), "{said}");
-    assert_eq!(warnings(&said), "stalled");
-    assert_has(&said, &["out has not changed for 1.5 s. rank 0: asleep."]);
-}
-
-/// The guard gives it ten seconds.
-#[test]
-fn a_stalled_job_that_ignores_term_is_killed() {
-    require!(needs::time());
-    let ran = Sandbox::new()
-        .run("trap '' TERM; gpurun --stall-file out --stall-timeout 0.5 --on-stall abort -- sleep 100 || echo $?");
-    assert_eq!(ran.ok(), "137");
 }
 
 /// Under each `launcher`, which starts two ranks of `mpi`: the status and the signals are the program's, a killed rank ends the

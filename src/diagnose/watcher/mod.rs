@@ -1,7 +1,7 @@
 //! The watcher that `--watch` leaves beside a rank.
 //!
 //! It holds the rank's standard error, and launchers count a rank as alive until that closes. So its first thread does nothing
-//! but wait for the rank's end, and a second does all that might hang: on NVML, on a full pipe, or on a file system.
+//! but wait for the rank's end, and others do all that might hang: on NVML, on a full pipe, or on a file system.
 
 mod agreement;
 mod log;
@@ -9,7 +9,6 @@ mod stall;
 mod warning_printer;
 
 use std::io;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
@@ -33,7 +32,8 @@ use crate::render::exported;
 
 /// The first look is no later than this, and no sooner, so as not to delay the program's start.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
-/// The watcher shows signs of life this often. If it does not, as when it has been stopped, the kernel kills it.
+/// A watcher that has been stopped would hold the rank's standard error for ever. So it shows signs of life this often, and
+/// has the kernel continue it if it does not.
 const PULSE: Duration = Duration::from_secs(2);
 const PULSE_LIMIT: Duration = Duration::from_secs(5);
 /// For the log's last line.
@@ -52,46 +52,39 @@ pub(crate) fn run(orders: &str) -> io::Result<()> {
     let orders: Orders = serde_json::from_str(orders)?;
     // They last until the process ends, as the other threads do.
     std::mem::forget((detach::ignore_launchers_signals(), SignalGuard::new(Signal::SIGXFSZ, Disposition::Ignore)));
-    let mut watchdog = Watchdog::new()?;
-    let watcher = Arc::new(Watcher {
+    let mut watchdog = Watchdog::new(Signal::SIGCONT)?;
+    let watcher: &Watcher = Box::leak(Box::new(Watcher {
         printer: WarningPrinter::new(&orders),
         log: Log::new(&orders),
         abort: Abort::default(),
         orders,
-    });
+    }));
     for work in [Watcher::sample, Watcher::guard] {
-        let watcher = Arc::clone(&watcher);
-        std::thread::Builder::new().spawn(move || work(&watcher))?;
+        std::thread::Builder::new().spawn(move || work(watcher))?;
     }
     while watcher.orders.rank.living().is_some() {
         watchdog = watchdog.armed(PULSE_LIMIT);
         wait::for_an_end(&[watcher.orders.rank], &[], PULSE);
     }
-    let watchdog = watchdog.armed(LAST_LINE_LIMIT);
-    watcher.log.write_end();
+    wait::at_most(LAST_LINE_LIMIT, || watcher.log.write_end());
     WarningPrinter::close();
-    drop(watchdog);
-    watcher.abort.finish();
+    watcher.abort.wait_for_its_end();
     Ok(())
 }
 
 impl Watcher {
-    fn sampler(&self) -> Option<Sampler> {
-        let root = Sysroot::new(Some(self.orders.sysroot.as_ref()));
-        match Sampler::new(root, exported::outer_vendor(&process::environment())) {
-            Ok(sampler) => Some(sampler),
-            Err(why) => {
-                self.printer.warn(Code::NotWatched, &why.to_string());
-                None
-            }
-        }
+    fn root(&self) -> Sysroot {
+        Sysroot::new(Some(self.orders.sysroot.as_ref()))
     }
 
     /// Samples the rank until the process ends.
-    fn sample(&self) {
+    fn sample(&'static self) {
         let interval = self.orders.spec.interval;
         std::thread::sleep(interval.min(FIRST_LOOK));
-        let Some(mut sampler) = self.sampler() else { return };
+        let mut sampler = match Sampler::new(self.root(), exported::outer_vendor(&process::environment())) {
+            Ok(sampler) => sampler,
+            Err(why) => return self.printer.warn(Code::NotWatched, &why.to_string()),
+        };
         let mut agreement = Agreement::default();
         loop {
             let started = Instant::now();
@@ -119,7 +112,7 @@ impl Watcher {
     }
 
     /// Guards against a stall, if that was asked for.
-    fn guard(&self) {
+    fn guard(&'static self) {
         let Some(spec) = &self.orders.spec.stall else { return };
         StallGuard { watcher: self, spec }.run();
     }

@@ -14,8 +14,8 @@ pub(super) struct WarningPrinter {
     daemon: Option<ProcessId>,
     /// When the rank started, in clock ticks since boot.
     started: u64,
-    /// The codes that were silenced, or have been printed already.
-    suppressed: Mutex<HashSet<Code>>,
+    printed: Mutex<HashSet<Code>>,
+    silenced: Vec<Code>,
     is_quiet: bool,
 }
 
@@ -24,7 +24,8 @@ impl WarningPrinter {
         Self {
             daemon: orders.daemon,
             started: orders.rank.started(),
-            suppressed: Mutex::new(orders.silenced.iter().copied().collect()),
+            printed: Mutex::default(),
+            silenced: orders.silenced.clone(),
             is_quiet: orders.is_quiet,
         }
     }
@@ -47,11 +48,21 @@ impl WarningPrinter {
         }
     }
 
+    /// Prints the first warning of each code, unless the user or another of the node's watchers has seen to that.
     pub(super) fn warn(&self, code: Code, message: &str) {
-        let is_new = self.suppressed.lock().is_ok_and(|mut suppressed| suppressed.insert(code));
-        if is_new && !self.is_quiet && self.is_first_on_node(code.into()) {
-            messages::warn_of_node(&Warning { code, message: message.into(), scope: Scope::Node });
+        let is_new = self.printed.lock().is_ok_and(|mut printed| printed.insert(code));
+        if is_new && self.is_wanted(code) && self.is_first_on_node(code.into()) {
+            Self::print(code, message);
         }
+    }
+
+    /// Whether neither `--quiet` nor `--silence` hides the code.
+    pub(super) fn is_wanted(&self, code: Code) -> bool {
+        !self.is_quiet && !self.silenced.contains(&code)
+    }
+
+    pub(super) fn print(code: Code, message: &str) {
+        messages::warn_of_node(&Warning { code, message: message.into(), scope: Scope::Node });
     }
 
     /// Lets go of the rank's standard error.

@@ -1,110 +1,145 @@
 //! The stall guard: a live job keeps changing a file, or something in a directory.
 //!
-//! It compares what it saw last time with what it sees now. A file's time comes from a server's clock, so it is never compared
-//! with the node's.
+//! Each guard judges only its own rank, and signals only that rank's processes. Ranks that share a file come to the same
+//! verdict by themselves.
 
 mod abort;
-mod fingerprint;
+mod changes;
+mod clock;
 mod verdict;
 
-use std::path::Path;
-use std::time::{Duration, Instant};
-
-use indexmap::IndexSet;
+use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::Duration;
 
 pub(super) use self::abort::Abort;
-use self::fingerprint::ENTRY_LIMIT;
-use self::verdict::{Activity, Look, Verdict};
+use self::changes::{Care, StallPath, Unsuitable};
+use self::clock::RunningClock;
+use self::verdict::{Activity, Schedule, Streak, Verdict};
 use super::Watcher;
+use super::warning_printer::WarningPrinter;
 use crate::config::intent::StallSpec;
 use crate::diagnose::running::sample::Sample;
+use crate::diagnose::running::sampler::Sampler;
 use crate::discover::gpu_use::GpuUse;
-use crate::discover::processes;
+use crate::discover::processes::{self, ProcessTable};
 use crate::model::{Code, OnStall};
-use crate::os::process::{Ancestor, ProcessId};
+use crate::os::process::lineage;
+use crate::os::wait;
+use crate::pipeline::watcher::Ties;
 
-/// How many times the file is looked at within the timeout. Thousands of ranks may be asking one server.
-const LOOKS: u32 = 10;
 /// For how long the ranks are watched to tell what they are doing.
 const SAMPLE_TIME: Duration = Duration::from_millis(300);
+/// For reading the files of processes, which can hang if those do.
+const READ_LIMIT: Duration = Duration::from_secs(5);
+/// How long the guard of one of several ranks leaves the others for their last look.
+const COURTESY: Duration = Duration::from_secs(2);
+/// For saying why a rank is ended. Its standard error may be a pipe that nobody reads.
+const PRINT_LIMIT: Duration = Duration::from_secs(1);
 
-pub(super) struct StallGuard<'a> {
-    pub watcher: &'a Watcher,
-    pub spec: &'a StallSpec,
+#[derive(Clone, Copy)]
+pub(super) struct StallGuard {
+    pub watcher: &'static Watcher,
+    pub spec: &'static StallSpec,
 }
 
-impl StallGuard<'_> {
-    pub(super) fn run(&self) {
-        let path = Path::new(&self.spec.path);
-        let pause = self.spec.timeout / LOOKS;
-        let start = Instant::now();
-        let mut last_change = None;
+impl StallGuard {
+    pub(super) fn run(self) {
+        match self.wait_for_stall() {
+            Ok(ranks) => self.act(verdict::warning(self.spec, &ranks)),
+            Err(why) => {
+                self.cannot_guard(&format!("{why}, so no stall will be noticed. Name another file in --stall-file"));
+            }
+        }
+    }
+
+    /// Returns what the ranks are doing, once they have stalled.
+    fn wait_for_stall(self) -> Result<Vec<(String, Activity)>, Unsuitable> {
+        let schedule = Schedule::new(self.spec.timeout);
+        let mut clock = RunningClock::new(&self.watcher.orders, schedule);
+        let mut path = StallPath::new(self.spec.path.as_ref());
+        let mut streak = Streak::new(schedule);
+        streak.judge(0, path.look(Care::Quick)?);
+        // Finding out what the ranks do takes time, so one more look must then confirm the stall.
+        let mut suspects = None;
         loop {
-            let began = start.elapsed();
-            let state = fingerprint::state_of(path);
-            let look = Look { began, ended: start.elapsed(), state };
-            match verdict::judge(last_change, look, self.spec.timeout) {
-                Verdict::Alive(change) => {
-                    last_change = Some(change);
-                    std::thread::sleep(pause);
-                }
-                Verdict::Stalled => {
-                    // The file may be the job's output, which the warning changes. By the end of this pause, every node
-                    // has judged.
-                    std::thread::sleep(2 * pause);
-                    return self.act_on_stall();
-                }
-                Verdict::TooManyFiles => {
-                    let message = format!(
-                        "{} holds over {ENTRY_LIMIT} files, so no stall will be noticed. Name one file in --stall-file",
-                        path.display()
-                    );
-                    return self.watcher.printer.warn(Code::NotWatched, &message);
+            let ticks = clock.wait_for_next_look();
+            let seen = path.look(if suspects.is_some() { Care::Thorough } else { Care::Quick })?;
+            match (streak.judge(ticks, seen), suspects.take()) {
+                (Verdict::Alive, _) => {}
+                (Verdict::Unseen, _) => self.cannot_guard(
+                    "does not exist or cannot be read, so no stall can be noticed. Check the path in --stall-file",
+                ),
+                (Verdict::Stalled, _) if clock.is_suspended() => {}
+                (Verdict::Stalled, Some(ranks)) => return Ok(ranks),
+                (Verdict::Stalled, None) if path.compare_contents(&mapped_inodes()) => {}
+                (Verdict::Stalled, None) => {
+                    suspects = Some(wait::at_most(READ_LIMIT, move || self.activities()).flatten().unwrap_or_default());
                 }
             }
         }
     }
 
-    fn act_on_stall(&self) {
-        let Watcher { printer, abort, .. } = self.watcher;
-        let Some(samples) = self.sample_ranks() else { return };
-        let activities: Vec<_> = samples.iter().map(|sample| (sample.name(), activity(sample))).collect();
-        let warning = verdict::warning(self.spec, &activities);
-        match self.spec.action {
-            OnStall::Warn => printer.warn(Code::Stalled, &warning),
-            OnStall::Abort => {
-                // The abort begins first, so that the watcher stays for it even if its own rank ends during the warning.
-                abort.begin(self.to_terminate(&samples));
-                printer.warn(Code::Stalled, &warning);
-                if printer.is_first_on_node("abort") {
-                    abort.terminate();
-                }
-                abort.finish();
+    fn cannot_guard(self, why: &str) {
+        let message = format!("{} {why}", self.spec.path.display());
+        wait::at_most(PRINT_LIMIT, move || self.watcher.printer.warn(Code::NotWatched, &message));
+    }
+
+    /// The time that can be spent between two looks without missing the second.
+    fn half_a_pause(self) -> Duration {
+        Schedule::new(self.spec.timeout).tick / 2
+    }
+
+    fn act(self, warning: String) {
+        let Watcher { orders, printer, abort, .. } = self.watcher;
+        if orders.ties == Ties::OfOneJob {
+            std::thread::sleep(COURTESY.min(self.half_a_pause()));
+        }
+        let ends_rank = self.spec.action == OnStall::Abort;
+        wait::at_most(PRINT_LIMIT, move || {
+            // A node's ranks that share a path share one warning.
+            let event = format!("stalled-{:x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.spec.path));
+            let is_wanted = ends_rank || printer.is_wanted(Code::Stalled);
+            if is_wanted && (orders.ties == Ties::None || printer.is_first_on_node(&event)) {
+                WarningPrinter::print(Code::Stalled, &warning);
             }
+        });
+        if ends_rank {
+            abort.end(orders.rank);
         }
     }
 
-    /// Samples of all of the node's ranks.
-    fn sample_ranks(&self) -> Option<Vec<Sample>> {
-        let mut sampler = self.watcher.sampler()?;
+    /// The name and the activity of each of the node's ranks that has this stall path.
+    fn activities(self) -> Option<Vec<(String, Activity)>> {
+        let Watcher { orders, .. } = self.watcher;
+        let has_this_path = |spec: &Option<StallSpec>| spec.as_ref().is_some_and(|spec| spec.path == self.spec.path);
+        let others = orders.of_other_ranks().into_iter().filter(|other| has_this_path(&other.spec.stall));
+        let guarded: Vec<_> = others.map(|other| other.rank).chain([orders.rank]).collect();
+
+        let mut sampler = Sampler::without_gpus(self.watcher.root()).ok()?;
         let mut look = || {
-            let (ranks, _) = self.watcher.ranks(&mut sampler, true);
+            let (mut ranks, _) = self.watcher.ranks(&mut sampler, guarded.len() > 1);
+            let is_guarded = |pid| lineage(pid).any(|process| guarded.contains(&process.id()));
+            ranks.retain(|rank| rank.processes.iter().any(|process| is_guarded(process.pid)));
             sampler.look(ranks, &GpuUse::default())
         };
         look();
-        std::thread::sleep(SAMPLE_TIME);
-        Some(look())
-    }
-
-    fn to_terminate(&self, samples: &[Sample]) -> Vec<ProcessId> {
-        let mut all: IndexSet<_> = samples.iter().flat_map(|sample| &sample.of.processes).map(Ancestor::id).collect();
-        // The launched process is no rank if it has started ranks itself, as torchrun does.
-        all.insert(self.watcher.orders.rank);
-        all.into_iter().collect()
+        std::thread::sleep(SAMPLE_TIME.min(self.half_a_pause()));
+        Some(look().iter().map(|sample| (sample.name(), activity(sample))).collect())
     }
 }
 
 fn activity(sample: &Sample) -> Activity {
     let states: Vec<_> = sample.of.processes.iter().flat_map(|process| processes::thread_states(process.pid)).collect();
     Activity::of(&states, sample.busy_threads())
+}
+
+/// The files that any of the user's processes on this node can write to through its memory.
+fn mapped_inodes() -> HashSet<u64> {
+    let read = || {
+        let mut table = ProcessTable::default();
+        table.refresh();
+        table.visible().iter().flat_map(|process| processes::inodes_mapped_for_writing(process.pid)).collect()
+    };
+    wait::at_most(READ_LIMIT, read).unwrap_or_default()
 }

@@ -8,50 +8,97 @@ use crate::config::intent::StallSpec;
 use crate::model::OnStall;
 use crate::model::text::join;
 
-/// What was found at the stall path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum PathState {
-    Missing,
-    /// A number that changes when the file does, or anything below the directory.
-    Fingerprint(u64),
-    TooManyFiles,
+/// How many times the path is looked at within the timeout. Thousands of ranks may be asking one server.
+const LOOKS: u32 = 10;
+/// The guard asks at least this often whether the job is suspended.
+const LONGEST_TICK: Duration = Duration::from_secs(5);
+
+/// The guard measures time by counting the ticks that it wakes for. Time in which it was itself frozen, or held up by a file
+/// system, so never counts against the job.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Schedule {
+    pub tick: Duration,
+    pub ticks_per_look: u64,
 }
 
-/// One look at the stall path, which can take long on a network file system. Times count from the guard's start.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Look {
-    pub began: Duration,
-    pub ended: Duration,
-    pub state: PathState,
+impl Schedule {
+    pub(super) fn new(timeout: Duration) -> Self {
+        let pause = (timeout / LOOKS).max(Duration::from_millis(1));
+        let ticks = u32::try_from(pause.as_nanos().div_ceil(LONGEST_TICK.as_nanos())).unwrap_or(u32::MAX);
+        Self { tick: pause / ticks, ticks_per_look: ticks.into() }
+    }
+
+    /// The ticks of the timeout, and of one look more, since a look that ends late leaves a short pause.
+    fn patience(self) -> u64 {
+        self.ticks_per_look * u64::from(LOOKS + 1)
+    }
 }
 
+/// What one look at the stall path showed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct LastChange {
-    state: PathState,
-    /// When the first look that found this state ended.
-    seen: Duration,
+pub(super) enum Seen {
+    Change,
+    NoChange,
+    /// It has never existed, or cannot be read.
+    Nothing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
-    /// With what the next look is to be compared with.
-    Alive(LastChange),
+    Alive,
     Stalled,
-    TooManyFiles,
+    /// Nothing has been seen for the whole timeout. That says nothing about the job.
+    Unseen,
 }
 
-/// A job has stalled once the path is known to have stayed the same for `timeout`. That is the time from the end of the
-/// look that saw its last change to the start of this one, so a slow look never counts against the job.
-pub(super) fn judge(last_change: Option<LastChange>, look: Look, timeout: Duration) -> Verdict {
-    if look.state == PathState::TooManyFiles {
-        return Verdict::TooManyFiles;
+/// For how many ticks the job has run while looks kept showing the same.
+pub(super) struct Streak {
+    schedule: Schedule,
+    is_unseen: bool,
+    ticks: u64,
+}
+
+impl Streak {
+    pub(super) fn new(schedule: Schedule) -> Self {
+        Self { schedule, is_unseen: true, ticks: 0 }
     }
-    match last_change {
-        Some(last) if last.state == look.state => {
-            let unchanged_for = look.began.saturating_sub(last.seen);
-            if unchanged_for >= timeout { Verdict::Stalled } else { Verdict::Alive(last) }
+
+    /// `ticks` are those since the last look in which the job was not suspended.
+    pub(super) fn judge(&mut self, ticks: u64, seen: Seen) -> Verdict {
+        let is_unseen = seen == Seen::Nothing;
+        let goes_on = seen != Seen::Change && is_unseen == self.is_unseen;
+        self.ticks = if goes_on { self.ticks + ticks } else { 0 };
+        self.is_unseen = is_unseen;
+        match seen {
+            _ if self.ticks < self.schedule.patience() => Verdict::Alive,
+            Seen::Nothing => Verdict::Unseen,
+            Seen::Change | Seen::NoChange => Verdict::Stalled,
         }
-        _ => Verdict::Alive(LastChange { state: look.state, seen: look.ended }),
+    }
+}
+
+/// Tells a job that is suspended from one of which only some ranks are stopped.
+#[derive(Default)]
+pub(super) struct Stops {
+    /// For how many ticks in a row this rank has been stopped while another ran.
+    alone_for: u32,
+}
+
+impl Stops {
+    /// Takes note of one tick. `others` tells of each other living rank of the job on this node whether it is stopped.
+    pub(super) fn is_suspended(&mut self, is_stopped: bool, others: impl FnOnce() -> Vec<bool>) -> bool {
+        if !is_stopped {
+            self.alone_for = 0;
+            return false;
+        }
+        let others = others();
+        if others.contains(&false) {
+            self.alone_for = self.alone_for.saturating_add(1);
+            return false;
+        }
+        // Where this rank hung the job, the others' guards may have ended them already. One tick proves nothing, since a
+        // job's ranks are stopped one after another.
+        !others.is_empty() || self.alone_for < 2
     }
 }
 
@@ -88,7 +135,8 @@ impl Activity {
     }
 }
 
-/// The warning about a stall. `ranks` has the name and the activity of each of the node's ranks.
+/// What has stalled. `ranks` has the name and the activity of each of the node's ranks that the path is for, if they could be
+/// seen in time.
 pub(super) fn warning(spec: &StallSpec, ranks: &[(String, Activity)]) -> String {
     let mut by_activity = IndexMap::<Activity, Vec<&str>>::new();
     for (name, activity) in ranks {
@@ -96,59 +144,83 @@ pub(super) fn warning(spec: &StallSpec, ranks: &[(String, Activity)]) -> String 
     }
     let groups = by_activity.iter().map(|(activity, names)| format!("{}: {activity}", names.join(", ")));
     let outcome = match spec.action {
-        OnStall::Abort => "Ending this node's ranks",
+        OnStall::Abort if ranks.len() > 1 => "Ending them",
+        OnStall::Abort => "Ending the program",
         OnStall::Warn => "Cancel the job, or next time give --on-stall abort",
     };
     let seconds = spec.timeout.as_secs_f64();
-    format!("{} has not changed for {seconds} s. {}. {outcome}", spec.path.display(), join(groups, "; "))
+    let sentences =
+        [format!("{} has not changed for {seconds} s", spec.path.display()), join(groups, "; "), outcome.into()];
+    join(sentences.iter().filter(|sentence| !sentence.is_empty()), ". ")
 }
 
 #[cfg(test)]
 mod tests {
-    use super::PathState::{Fingerprint, Missing, TooManyFiles};
+    use super::Seen::{Change, NoChange, Nothing};
+    use super::Verdict::{Alive, Stalled, Unseen};
     use super::*;
 
-    /// The verdict after each look, under a timeout of 60 s. A look is the seconds at which it began and ended, and its state.
-    fn verdicts(looks: &[(u64, u64, PathState)]) -> String {
-        let mut last_change = None;
-        let mut verdicts = Vec::new();
-        for &(began, ended, state) in looks {
-            let look = Look { began: Duration::from_secs(began), ended: Duration::from_secs(ended), state };
-            verdicts.push(match judge(last_change, look, Duration::from_secs(60)) {
-                Verdict::Alive(change) => {
-                    last_change = Some(change);
-                    "alive"
-                }
-                Verdict::Stalled => "stalled",
-                Verdict::TooManyFiles => "too-many",
-            });
+    #[test]
+    fn a_tick_is_at_most_five_seconds_and_ten_looks_fill_the_timeout() {
+        for (timeout, tick, ticks_per_look) in
+            [(1000, 100, 1), (50_000, 5000, 1), (60_000, 3000, 2), (600_000, 5000, 12)]
+        {
+            let expected = Schedule { tick: Duration::from_millis(tick), ticks_per_look };
+            assert_eq!(Schedule::new(Duration::from_millis(timeout)), expected);
         }
-        verdicts.join(" ")
+        assert!(!Schedule::new(Duration::from_nanos(1)).tick.is_zero());
     }
 
     #[test]
-    fn a_job_has_stalled_once_the_path_is_known_to_have_stayed_the_same_for_the_timeout() {
-        const A: PathState = Fingerprint(1);
-        const B: PathState = Fingerprint(2);
-        let cases: [(&str, &[_], &str); 11] = [
-            ("no change", &[(0, 0, A), (30, 30, A), (59, 59, A), (60, 60, A)], "alive alive alive stalled"),
+    fn a_job_has_stalled_once_it_has_run_for_the_timeout_without_a_change() {
+        // So many looks, each after so many ticks of running. There are two ticks to a look.
+        let cases: [(&str, &[(usize, u64, Seen)], Verdict); 11] = [
+            ("not yet", &[(1, 0, Change), (10, 2, NoChange)], Alive),
+            ("no change", &[(1, 0, Change), (11, 2, NoChange)], Stalled),
             (
                 "a change restarts the wait",
-                &[(0, 0, A), (50, 50, B), (109, 109, B), (110, 110, B)],
-                "alive alive alive stalled",
+                &[(1, 0, Change), (10, 2, NoChange), (1, 2, Change), (10, 2, NoChange)],
+                Alive,
             ),
-            ("a change that is seen late", &[(0, 0, A), (500, 500, B)], "alive alive"),
-            ("a change back is a change", &[(0, 0, A), (30, 30, B), (90, 90, A)], "alive alive alive"),
-            ("a late first look", &[(500, 500, A), (559, 559, A)], "alive alive"),
-            ("a slow first look", &[(0, 100, A), (106, 106, A), (160, 160, A)], "alive alive stalled"),
-            ("a slow later look", &[(0, 0, A), (6, 100, A), (106, 106, A)], "alive alive stalled"),
-            ("a path that never appears", &[(0, 0, Missing), (60, 60, Missing)], "alive stalled"),
-            ("a path that comes and goes", &[(0, 0, Missing), (60, 60, A), (120, 120, Missing)], "alive alive alive"),
-            ("too many files at first", &[(0, 0, TooManyFiles)], "too-many"),
-            ("too many files later", &[(0, 0, A), (60, 60, TooManyFiles)], "alive too-many"),
+            ("a change after the verdict", &[(1, 0, Change), (11, 2, NoChange), (1, 2, Change)], Alive),
+            ("suspended", &[(1, 0, Change), (10, 2, NoChange), (100, 0, NoChange)], Alive),
+            ("still guarded", &[(1, 0, Change), (10, 2, NoChange), (100, 0, NoChange), (1, 2, NoChange)], Stalled),
+            ("suspended for half of the time", &[(1, 0, Change), (21, 1, NoChange)], Alive),
+            ("a path that may yet come", &[(10, 2, Nothing)], Alive),
+            ("a path that never comes", &[(100, 2, Nothing)], Unseen),
+            ("a path that comes late", &[(100, 2, Nothing), (1, 2, Change), (11, 2, NoChange)], Stalled),
+            ("a server that was away", &[(1, 0, Change), (10, 2, NoChange), (9, 2, Nothing), (5, 2, NoChange)], Alive),
         ];
         for (case, looks, expected) in cases {
-            assert_eq!(verdicts(looks), expected, "{case}");
+            let mut streak = Streak::new(Schedule::new(Duration::from_secs(100)));
+            let each = looks.iter().flat_map(|&(looks, ticks, seen)| vec![(ticks, seen); looks]);
+            assert_eq!(
+                each.map(|(ticks, seen)| streak.judge(ticks, seen)).collect::<Vec<_>>().last(),
+                Some(&expected),
+                "{case}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_job_is_suspended_only_while_all_of_its_ranks_are_stopped() {
+        // A word for each tick, with this rank's state first. The result has `s` for a tick of suspension.
+        for (ticks, expected) in [
+            ("R T T R", "-ss-"),
+            ("RR TT TT RR", "-ss-"),
+            ("RT TR TRT", "---"),
+            ("TR TT T", "-ss"),
+            ("TR T", "-s"),
+            ("TR TR T T", "----"),
+            ("TR TR TT TR", "--s-"),
+            ("TR TR R T", "---s"),
+        ] {
+            let mut stops = Stops::default();
+            let found = ticks.split(' ').map(|states| {
+                let others = || states[1..].chars().map(|state| state == 'T').collect();
+                if stops.is_suspended(states.starts_with('T'), others) { 's' } else { '-' }
+            });
+            assert_eq!(found.collect::<String>(), expected, "{ticks}");
         }
     }
 
@@ -174,10 +246,9 @@ mod tests {
     fn the_warning_groups_the_ranks_by_activity_and_says_what_comes_next() {
         let activities = [Activity::Spinning, Activity::StuckInKernel, Activity::Spinning];
         let ranks: Vec<_> = activities.into_iter().enumerate().map(|(rank, it)| (format!("rank {rank}"), it)).collect();
-        for (action, outcome) in [
-            (OnStall::Warn, "Cancel the job, or next time give --on-stall abort"),
-            (OnStall::Abort, "Ending this node's ranks"),
-        ] {
+        for (action, outcome) in
+            [(OnStall::Warn, "Cancel the job, or next time give --on-stall abort"), (OnStall::Abort, "Ending them")]
+        {
             let spec = StallSpec { path: "out".into(), timeout: Duration::from_millis(1500), action };
             let facts = "out has not changed for 1.5 s. rank 0, rank 2: spinning; rank 1: stuck in the kernel";
             assert_eq!(warning(&spec, &ranks), format!("{facts}. {outcome}"));
