@@ -39,9 +39,12 @@ impl Rank {
         self.job != Self::NO_JOB
     }
 
-    /// As Slurm writes them: `4711.0`.
+    /// As Slurm writes them: `4711.0`. Outside a scheduler, Open MPI's name for the launch stands for both.
     pub(crate) fn job_and_step(&self) -> String {
-        self.step.as_ref().map_or_else(|| self.job.clone(), |step| format!("{}.{step}", self.job))
+        match &self.step {
+            Some(step) if *step != self.job => format!("{}.{step}", self.job),
+            _ => self.job.clone(),
+        }
     }
 
     pub(crate) fn is_one_node_job(&self) -> bool {

@@ -170,3 +170,11 @@ fn ranks_that_gpurun_placed_are_not_told_to_use_gpurun() {
     assert_has(&placed, &["[gpu-far]", "[cores-shared]"]);
     assert!(!placed.contains("through gpurun"), "{placed}");
 }
+
+#[test]
+fn open_mpis_name_for_a_launch_is_given_once() {
+    let rank = "OMPI_COMM_WORLD_LOCAL_RANK=0 PMIX_NAMESPACE=prterun-n1-77@1";
+    for (scheduler, job) in [("", "prterun-n1-77@1"), ("SLURM_JOB_ID=5", "5.prterun-n1-77@1")] {
+        assert_eq!(Sandbox::new().run(&format!("{scheduler} {rank} gpurun where --json")).json()["job"], job);
+    }
+}
