@@ -36,7 +36,7 @@ pub(crate) fn read_grant(rank: &Rank, process: &Process, node: &Node, warnings: 
         }
     }
     let owns_devices = !launcher.traits().shares_devices || node.unreserved_cpus().is_subset(&cpus.step);
-    let gpus_of_step = gpus.on_node.or_else(|| owns_devices.then(|| node.accessible_gpus().len()));
+    let gpus_of_step = gpus.on_node.or_else(|| owns_devices.then(|| view.gpus_of_launch(&gpus)));
     let grant = Grant::new(cpus, gpus, gpus_of_step);
     match OuterPlacement::read(&process.env, rank, &process.cpus) {
         Some(outer) if rank.local_size != Some(1) => grant.narrowed_to_outer_placement(&outer.gpus, outer.gpus_of_step),

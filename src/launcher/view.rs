@@ -3,7 +3,9 @@
 use super::daemon;
 use super::process::Process;
 use crate::model::variables::GPU_FILTERS;
-use crate::model::{ByRank, CpuControl, CpuGrant, CpuSet, Environment, Node, Rank, VisibleGpu};
+use crate::model::{ByRank, CpuControl, CpuGrant, CpuSet, Environment, GpuGrant, GpuSharing, Node, Rank, VisibleGpu};
+use crate::os::process::Ancestor;
+use crate::render::gpu::{self, Reading};
 
 /// The facts from which a launcher works out the grant.
 pub(crate) struct View<'a> {
@@ -66,6 +68,17 @@ impl View<'_> {
         let differs = |theirs: Environment| GPU_FILTERS.iter().any(|name| theirs.get(name) != self.env().get(name));
         self.has_filtered_list(visible)
             && daemon(self.rank, self.process).is_some_and(|it| it.environment().is_none_or(differs))
+    }
+
+    /// How many GPUs the launcher was left to work with, where no scheduler says so.
+    pub(crate) fn gpus_of_launch(&self, own: &GpuGrant) -> usize {
+        if own.sharing == GpuSharing::Common && !own.may_be_own {
+            return own.visible.len();
+        }
+        match daemon(self.rank, self.process).and_then(Ancestor::environment) {
+            Some(env) => gpu::listing(self.node, &env, Reading::Intended).visible.len().max(own.visible.len()),
+            None => self.node.accessible_gpus().len(),
+        }
     }
 
     /// The arguments of the user's mpirun, which only the node that it runs on can see.

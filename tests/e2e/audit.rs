@@ -178,3 +178,23 @@ fn open_mpis_name_for_a_launch_is_given_once() {
         assert_eq!(Sandbox::new().run(&format!("{scheduler} {rank} gpurun where --json")).json()["job"], job);
     }
 }
+
+#[test]
+fn gpus_that_the_user_has_left_out_of_a_launch_are_not_idle() {
+    require!(needs::two_cpus(), needs::programs("mpirun.mpich"));
+    let sandbox = Sandbox::with_gpus();
+    let findings = |line: &str| {
+        sandbox.run(&format!("export GPURUN_SYSROOT=$PWD/t; {line} 2>&1 | gpurun audit --json")).findings()
+    };
+    for line in [
+        "CUDA_VISIBLE_DEVICES=0,2 mpirun.mpich -n 2 gpurun --report -- true",
+        "CUDA_VISIBLE_DEVICES=0,2 mpirun.mpich -n 2 gpurun -- gpurun where",
+        "mpirun.mpich -n 2 -genv CUDA_VISIBLE_DEVICES 0,2 gpurun --report -- true",
+        "CUDA_VISIBLE_DEVICES=2 gpurun --report -- true",
+    ] {
+        assert_eq!(findings(line), "", "{line}");
+    }
+    assert_eq!(findings("CUDA_VISIBLE_DEVICES=0,1,2 mpirun.mpich -n 2 gpurun --report -- true"), "gpu-idle:1");
+    let wrapper = "CUDA_VISIBLE_DEVICES=0,2 mpirun.mpich -n 2 env CUDA_VISIBLE_DEVICES=0 gpurun where";
+    assert_has(&findings(wrapper), &["gpu-shared:1", "gpu-idle:1"]);
+}

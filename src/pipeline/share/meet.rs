@@ -6,8 +6,8 @@ use super::{Settled, Share, Stage};
 use crate::config::intent::MeetSpec;
 use crate::config::requests::Requests;
 use crate::model::{
-    ByRank, Code, CpuControl, CpuGrant, CpuSet, GlobalRank, GpuGrant, GpuIndex, GpuReport, GpuSharing, GpusPerRank,
-    Grant, Grants, LocalRank, Meet, Node, RankList, Request, Scope, VisibleGpu, Warnings,
+    ByRank, Code, CpuControl, CpuGrant, CpuSet, GlobalRank, GpuGrant, GpuIndex, GpuReport, GpuSet, GpuSharing,
+    GpusPerRank, Grant, Grants, LocalRank, Meet, Node, RankList, Request, Scope, VisibleGpu, Warnings,
 };
 use crate::pipeline::Setup;
 use crate::pipeline::surroundings::Messages;
@@ -122,7 +122,12 @@ impl Message {
 }
 
 /// The node, the grants and the requests that `messages` describe, with the GPUs numbered as this rank numbers them.
-fn join(node: &Node, me: LocalRank, own: Grant, messages: &ByRank<Message>) -> (Node, ByRank<Grant>, ByRank<Request>) {
+fn join(
+    node: &Node,
+    me: LocalRank,
+    mut own: Grant,
+    messages: &ByRank<Message>,
+) -> (Node, ByRank<Grant>, ByRank<Request>) {
     let reserved = CpuSet::union(messages.iter().map(|message| &message.reserved));
     let (node, indices) = node.joined(reserved, &messages.iter().flat_map(|message| &message.gpus).collect::<Vec<_>>());
     let mut indices = indices.into_iter();
@@ -150,6 +155,10 @@ fn join(node: &Node, me: LocalRank, own: Grant, messages: &ByRank<Message>) -> (
         (Grant::new(cpus, gpus, None), Request { listed_gpus, ..message.request.clone() })
     };
     let (mut grants, requests): (Vec<_>, Vec<_>) = messages.iter().map(grant_and_request).unzip();
+    // Unless a scheduler counts the step's GPUs, they are those that any rank sees.
+    if own.gpus.on_node.is_none() && own.gpus_of_step.is_some() {
+        own.gpus_of_step = Some(grants.iter().flat_map(|grant| grant.gpus.list()).collect::<GpuSet>().len());
+    }
     grants[me.0] = own;
     (node, grants.into(), requests.into())
 }
