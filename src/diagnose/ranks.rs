@@ -20,7 +20,7 @@ use crate::os::sysroot::Sysroot;
 use crate::os::wait::Watchdog;
 use crate::program::Table;
 use crate::report::output::{self, cell};
-use crate::report::usage::GpuFigures;
+use crate::report::watch_log::GpuFigures;
 
 /// The time between the two looks.
 const INTERVAL: Duration = Duration::from_secs(1);

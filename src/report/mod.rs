@@ -15,5 +15,5 @@ pub(crate) mod profile_init;
 pub(crate) mod profiles;
 mod program;
 pub(crate) mod table;
-pub(crate) mod usage;
+pub(crate) mod watch_log;
 pub(crate) mod whereabouts;

@@ -4,7 +4,7 @@ mod findings;
 mod job_part;
 mod launches;
 mod nodes;
-mod usage;
+mod watched;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -17,7 +17,7 @@ use serde::Serialize;
 use self::job_part::JobPart;
 use self::launches::{Launch, Launches};
 use self::nodes::{Comparison, Nodes};
-use self::usage::{Summary, Tally};
+use self::watched::{Summary, Tally};
 use super::finding::{self, Finding};
 use super::logs;
 use crate::model::text::{count, join, or_dash, printable};
@@ -25,7 +25,7 @@ use crate::model::{CpuSet, Error, GpuIndex, LocalRank, Memory, Result, hosts};
 use crate::report::exclude;
 use crate::report::node_line::{self, NodeLine};
 use crate::report::output::{self, cell};
-use crate::report::usage::{self as usage_line, Usage};
+use crate::report::watch_log::{self, Usage};
 use crate::report::whereabouts::{MARK, Whereabouts};
 
 /// At most this many layouts are printed, so that the findings stay in view. JSON has them all.
@@ -111,7 +111,7 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
 
 fn read(files: &[PathBuf]) -> Result<Records> {
     let mut records = Records::default();
-    let marks = [MARK, usage_line::MARK, node_line::MARK].map(Finder::new);
+    let marks = [MARK, watch_log::MARK, node_line::MARK].map(Finder::new);
     for file in logs::inputs(files) {
         logs::read(file, |line| {
             if marks.iter().any(|mark| mark.find(line.text).is_some()) {

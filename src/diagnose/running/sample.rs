@@ -6,7 +6,7 @@ use crate::discover::cgroup::{self, Usage};
 use crate::discover::processes::ThreadTimes;
 use crate::launcher::RunningRank;
 use crate::model::{CpuSet, GpuIndex, GpuSet, NumaId};
-use crate::report::usage::GpuFigures;
+use crate::report::watch_log::GpuFigures;
 
 /// A thread is busy if it runs, or waits to run, for this part of the time.
 const BUSY: f64 = 0.5;

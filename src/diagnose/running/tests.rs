@@ -11,7 +11,7 @@ use crate::model::text::join;
 use crate::model::{GlobalRank, GpuIndex, LauncherKind, LocalRank, NumaId, Rank};
 use crate::os::process::Ancestor;
 use crate::render::exported::OuterPlacement;
-use crate::report::usage::GpuFigures;
+use crate::report::watch_log::GpuFigures;
 use crate::testing::{environment, node_of, set, small_node};
 
 const MIB: u64 = 1 << 20;

@@ -19,7 +19,7 @@ use crate::os::process::{self, Ancestor};
 use crate::pipeline::watcher::Orders;
 use crate::render::workers;
 use crate::report::output;
-use crate::report::usage::Usage;
+use crate::report::watch_log::Usage;
 
 pub(super) struct Log {
     path: Option<PathBuf>,

@@ -21,7 +21,7 @@ use crate::os::process::{self, Ancestor, ProcessId};
 use crate::os::sys;
 use crate::os::sysroot::Sysroot;
 use crate::render::exported;
-use crate::report::usage::GpuFigures;
+use crate::report::watch_log::GpuFigures;
 
 /// A runtime keeps less than this on every GPU that it can see, without working there.
 const IDLE_CONTEXT: u64 = 64 << 20;

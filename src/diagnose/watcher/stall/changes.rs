@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use super::verdict::Seen;
 use crate::os::file;
-use crate::report::usage;
+use crate::report::watch_log;
 
 /// A directory that holds more than this is too costly to go through.
 const ENTRY_LIMIT: usize = 10_000;
@@ -177,7 +177,7 @@ fn end_of_appended_log(path: &Path, file: &Metadata, known: KnownFile) -> Option
     loop {
         let mut line = Vec::new();
         (&mut appended).take(LINE_LIMIT).read_until(b'\n', &mut line).ok()?;
-        if !line.is_empty() && !usage::is_of_a_watcher(&line) {
+        if !line.is_empty() && !watch_log::is_of_a_watcher(&line) {
             return None;
         }
         if !line.ends_with(b"\n") {

@@ -9,7 +9,7 @@ use super::job_part::{JobPart, shortened};
 use crate::diagnose::finding::Finding;
 use crate::model::text::{bytes, count, join, printable};
 use crate::model::{Code, Id, hosts, ranges};
-use crate::report::usage::Usage;
+use crate::report::watch_log::Usage;
 
 /// Sums the lines up as they come, so that memory grows with the ranks and not with the length of the job.
 #[derive(Default)]
