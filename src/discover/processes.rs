@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nix::unistd::{self, SysconfVar};
 
+use crate::model::Cpu;
 use crate::os::process::{self, Ancestor};
 use crate::os::sysroot::Sysroot;
 
@@ -73,7 +74,7 @@ impl ProcessTable {
 }
 
 /// How long a thread has run, and how long it has waited for a CPU, since it started.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ThreadTimes {
     pub ran: Duration,
     pub waited: Duration,
@@ -90,9 +91,10 @@ pub(crate) fn threads(pid: i32) -> Vec<(i32, ThreadTimes)> {
     proc.numbered(&tasks, "").into_iter().filter_map(times).collect()
 }
 
-/// The letters of proc(5) for the states of a process's threads.
-pub(crate) fn thread_states(pid: i32) -> Vec<char> {
-    Sysroot::new(None).numbered(&format!("proc/{pid}/task"), "").into_iter().filter_map(process::state).collect()
+/// [`process::thread_state`] for each of a process's threads.
+pub(crate) fn thread_states(pid: i32) -> Vec<(char, Cpu)> {
+    let threads = Sysroot::new(None).numbered(&format!("proc/{pid}/task"), "");
+    threads.into_iter().filter_map(|thread| process::thread_state(pid, thread)).collect()
 }
 
 /// The inode of each file that a process can write to through its memory.

@@ -15,6 +15,7 @@ pub enum Code {
     // Warnings.
     BindFailed,
     ClaimLost,
+    CoresBusy,
     CoresLeft,
     CoresOversubscribed,
     CoresShared,

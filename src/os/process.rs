@@ -16,7 +16,7 @@ use nix::unistd::{self, Pid};
 
 use super::sysroot::{field, read_text};
 use super::{child, sys};
-use crate::model::{CpuSet, Environment};
+use crate::model::{Cpu, CpuSet, Environment};
 
 pub(crate) fn environment() -> Environment {
     std::env::vars_os().collect()
@@ -101,9 +101,10 @@ pub(crate) fn describe(pid: i32) -> String {
     format!("{} (pid {pid}, user {})", process.name, user_name(uid).unwrap_or(uid.to_string()))
 }
 
-/// The letter of proc(5) for the state of a process or a thread.
-pub(crate) fn state(id: i32) -> Option<char> {
-    Stat::read(id)?.field(3)
+/// The letter of proc(5) for a thread's state, and the CPU that it last ran on or is waiting for.
+pub(crate) fn thread_state(pid: i32, thread: i32) -> Option<(char, Cpu)> {
+    let stat = Stat(read_text(format!("/proc/{pid}/task/{thread}/stat").as_ref()).ok()?);
+    stat.field(3).zip(stat.field(39))
 }
 
 /// `/proc/PID/stat`.

@@ -54,10 +54,11 @@ fn look_at(sandbox: &Sandbox, ranks: usize, line: &str) -> Ran {
     sandbox.run(&format!("{}\ngpurun ranks --job $job --json", start(ranks, line)))
 }
 
+/// Less `cores-busy`, which other tests cause by running at the same time.
 fn codes(ran: &Ran) -> String {
-    let codes = spaced(items(&ran.json()["findings"]).map(|it| text(&it["code"])));
+    let codes: Vec<_> = items(&ran.json()["findings"]).map(|it| text(&it["code"])).collect();
     ran.exits((!codes.is_empty()).into());
-    codes
+    spaced(codes.into_iter().filter(|code| code != "cores-busy"))
 }
 
 fn column(report: &Value, pointer: &str) -> String {
@@ -117,6 +118,19 @@ fn another_jobs_process_on_the_gpu_is_named() {
     ));
     assert_eq!(codes(&ran), "gpu-busy");
     assert_has(&ran.out, &["rank 0 shares GPU 0 with process", "(sleep)"]);
+}
+
+#[test]
+fn another_jobs_processes_on_the_ranks_core_are_found() {
+    let sandbox = amd_node();
+    let on_one_cpu = format!("OMP_NUM_THREADS=1 taskset -c {} ./spin 600", our_cpus()[0]);
+    let ran = sandbox.run(&format!(
+        "{}
+        for _ in 1 2 3 4; do SLURM_JOB_ID=1 {on_one_cpu} >/dev/null & pids+=($!); started $!; done
+        gpurun ranks --job $job",
+        start(1, &on_one_cpu)
+    ));
+    assert_has(ran.exits(1), &["[cores-busy] rank 0 gets only ", "where another job runs: process ", "1 finding."]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::support::{Sandbox, assert_has, spaced};
 use crate::watcher::{MPIRUN, NONE_LEFT, warnings};
 
 /// The guard acts within one and a half times this timeout.
-const GUARDED: &str = "gpurun --silence gpu-busy --stall-timeout 1.5 --on-stall abort";
+const GUARDED: &str = "gpurun --silence cores-busy --stall-timeout 1.5 --on-stall abort";
 
 /// A sandbox with `./work FILE STEPS`, which appends to the file ten times a second.
 fn sandbox() -> Sandbox {
@@ -29,7 +29,7 @@ fn a_job_is_stalled_only_once_nothing_in_its_directory_changes() {
         exec sleep 600",
     );
     let ran = sandbox.run(
-        "gpurun --silence gpu-busy --stall-file out --stall-timeout 1.5 -- ./job 2>said &
+        "gpurun --silence cores-busy --stall-file out --stall-timeout 1.5 -- ./job 2>said &
         trap 'kill $!' EXIT
         wait-until grep -q stalled said
         kill -0 $!",

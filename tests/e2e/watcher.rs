@@ -7,8 +7,9 @@ use crate::support::needs::{self, require};
 use crate::support::tree::Tree;
 use crate::support::{Ran, Sandbox, assert_has, spaced};
 
-/// Each rank's watcher writes a line to a log of its own after each sample, which tells a test how far it has come.
-const WATCH: &str = "--watch-interval 0.4 --watch-log 'log.{local_rank}'";
+/// Each rank's watcher writes a line to a log of its own after each sample, which tells a test how far it has come. Other tests
+/// keep the cores busy.
+const WATCH: &str = "--silence cores-busy --watch-interval 0.4 --watch-log 'log.{local_rank}'";
 pub(crate) const MPIRUN: &str = "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none";
 /// Fails if a watcher, or a probe of one, that was started in this sandbox stays.
 pub(crate) const NONE_LEFT: &str = r#"wait-until '[ -z "$(helpers)" ]'"#;
@@ -251,8 +252,7 @@ fn a_site_turns_it_on_and_a_user_turns_it_off() {
         let ran = sandbox.run(&format!("gpurun -p site.toml {options} -- helpers --watch-rank; {NONE_LEFT}"));
         assert_eq!(ran.quiet().lines().count(), watchers, "{options}");
     }
-    let line =
-        "OMP_NUM_THREADS=8 gpurun -p site.toml --silence too-many-threads --as-default --watch-log log.0 -- ./spin 600";
+    let line = "OMP_NUM_THREADS=8 gpurun -p site.toml --silence too-many-threads,cores-busy --as-default --watch-log log.0 -- ./spin 600";
     assert_warns(&sandbox, 1, line, Some("threads-crowded"));
     for options in ["--watch-interval 1", "--on-stall abort"] {
         assert_eq!(sandbox.run(&format!("gpurun {options} --dry-run --json")).plan().codes(), "options-conflict");
@@ -286,7 +286,7 @@ fn assert_harmless_under(sandbox: &Sandbox, under: &str, launcher: &str, mpi: &s
     );
     let is_killed = format!("{afresh}; {watched} -- ./die || echo the job ended badly; test -s victim");
     // The file keeps changing until the rank stops, however long the job takes to start.
-    let guarded = "gpurun --silence gpu-idle --stall-file progress --stall-timeout 3 --on-stall abort";
+    let guarded = "gpurun --silence gpu-idle,cores-busy --stall-file progress --stall-timeout 3 --on-stall abort";
     let stalls = format!(
         "{afresh}; wait-until 'touch progress; ls | grep -q ^stopping' &
         STOPS=1 timeout 100 {launcher} {guarded} -- {mpi} 600 || echo status $?"

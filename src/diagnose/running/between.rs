@@ -5,11 +5,16 @@ use std::collections::BTreeMap;
 use indexmap::IndexSet;
 
 use super::findings::{GRACE, Processes};
+use super::remedy;
 use super::sample::Sample;
 use crate::diagnose::finding::Finding;
 use crate::model::text::{count, join};
 use crate::model::{Code, GpuIndex, GpuSet, LauncherKind, Node};
 use crate::render::gpu::{self, Reading};
+
+fn found(code: Code, ranks: &[&Sample], message: String) -> Finding<Processes> {
+    Finding::new(code, message, remedy::of(code)).about(Processes::of(ranks))
+}
 
 /// Ranks whose busy threads are confined to the same CPUs, and are at least half as many again as those.
 pub(super) fn shared_cores(launch: &[&Sample]) -> Option<Finding<Processes>> {
@@ -20,9 +25,7 @@ pub(super) fn shared_cores(launch: &[&Sample]) -> Option<Finding<Processes>> {
         if ranks.len() > 1 && 2 * threads >= 3 * mask.len() {
             let names = join(ranks.iter().map(|rank| rank.name()), ", ");
             let message = format!("{names} have {} between them on CPUs {mask}", count(threads, "busy thread"));
-            let remedy = "Launch through gpurun, ask for at least a core for each thread (Slurm: -c), and turn the \
-                          program's own pinning off.";
-            return Some(Finding { code: Code::CoresShared, subject: Processes::of(&ranks), message, remedy });
+            return Some(found(Code::CoresShared, &ranks, message));
         }
     }
     None
@@ -73,8 +76,7 @@ fn gpu_shared(node: &Node, spread: &Spread<'_>) -> Option<Finding<Processes>> {
     let (gpu, ranks) = spread.users.iter().find(|(_, ranks)| ranks.len() > least + 1)?;
     let all = if ranks.len() == 2 { "both" } else { "all" };
     let message = format!("{} {all} use GPU {gpu}, and {least_used}", names(ranks));
-    let remedy = "Launch through gpurun, and ask for GPUs by the node, without --gpu-bind.";
-    Some(Finding { code: Code::GpuShared, subject: Processes::of(ranks), message, remedy })
+    Some(found(Code::GpuShared, ranks, message))
 }
 
 /// The fewest ranks that a granted GPU has, and a clause that says so.
@@ -112,8 +114,7 @@ fn gpu_idle(spread: &Spread<'_>, launch: &[&Sample]) -> Option<Finding<Processes
     }
     let used: GpuSet = spread.users.keys().copied().collect();
     let message = format!("the ranks work on GPU {used}, and leave {} idle", count(spread.idle, "granted GPU"));
-    let remedy = "Run a rank for each GPU through gpurun, or ask for fewer GPUs.";
-    Some(Finding { code: Code::GpuIdle, subject: Processes::of(launch), message, remedy })
+    Some(found(Code::GpuIdle, launch, message))
 }
 
 /// How many GPUs the launch has on the node, where its variables tell.

@@ -3,6 +3,7 @@
 
 mod between;
 pub(crate) mod findings;
+pub(crate) mod remedy;
 pub(crate) mod sample;
 pub(crate) mod sampler;
 #[cfg(test)]

@@ -10,6 +10,8 @@ use crate::report::watch_log::GpuFigures;
 
 /// A thread is busy if it runs, or waits to run, for this part of the time.
 const BUSY: f64 = 0.5;
+/// A rank that gets less than this part of the CPU time that it wants is being held back.
+const FAIR_SHARE: f64 = 2.0 / 3.0;
 /// The percentage of a NUMA node that is close to full.
 const FULL_NUMA_NODE: u64 = 95;
 /// A context that a library leaves on a neighbour's GPU holds less than this.
@@ -22,6 +24,10 @@ pub(crate) struct Sample {
     pub cpu_use: Option<f64>,
     /// The mask of each thread that ran, or waited to run, for most of the time.
     pub busy: Vec<CpuSet>,
+    /// The part that they got of the CPU time that they wanted. See [`cpu_share`].
+    pub cpu_share: Option<f64>,
+    /// The other processes that want those CPUs. They are looked for only if the rank [lacks time](Self::lacks_cpu_time).
+    pub rivals: Vec<Rival>,
     /// The process that ran most.
     pub busiest: i32,
     /// The cgroup's limit on CPU time, in CPUs. It is read only for a rank of several busy threads.
@@ -41,6 +47,13 @@ pub(crate) struct Neighbour {
     pub pid: i32,
     pub gpu: GpuIndex,
     /// Its name, if it surely belongs to another job.
+    pub stranger: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Rival {
+    pub pid: i32,
+    /// As a [`Neighbour`]'s.
     pub stranger: Option<String>,
 }
 
@@ -76,6 +89,16 @@ pub(super) fn was_busy(before: ThreadTimes, now: ThreadTimes, passed: Duration) 
     wanted_a_cpu >= passed.mul_f64(BUSY)
 }
 
+/// The part of their time that `busy` threads got, on so many `cpus`. Threads also wait for each other, so a rank that has
+/// `used` all of its CPUs has had its share.
+pub(super) fn cpu_share(busy: ThreadTimes, used: f64, cpus: usize) -> Option<f64> {
+    let wanted = busy.ran + busy.waited;
+    if wanted.is_zero() || cpus == 0 {
+        return None;
+    }
+    Some(busy.ran.div_duration_f64(wanted).max(used / cpus as f64))
+}
+
 impl Sample {
     /// The CPUs that its busy threads may use, or without such those of its first thread.
     pub(crate) fn cpus(&self) -> CpuSet {
@@ -85,6 +108,10 @@ impl Sample {
     /// `None` where the time that its threads ran is not known.
     pub(crate) fn busy_threads(&self) -> Option<usize> {
         self.cpu_use.map(|_| self.busy.len())
+    }
+
+    pub(super) fn lacks_cpu_time(&self) -> bool {
+        self.cpu_share.is_some_and(|share| share < FAIR_SHARE)
     }
 
     /// How many of its busy threads can run nowhere but on `cpus`.
@@ -151,6 +178,15 @@ mod tests {
                 "{available} of {total}"
             );
         }
+    }
+
+    #[test]
+    fn threads_that_wait_only_for_each_other_have_their_share() {
+        let times = |ran, waited| ThreadTimes { ran: Duration::from_secs(ran), waited: Duration::from_secs(waited) };
+        assert_eq!(cpu_share(times(1, 4), 0.2, 1), Some(0.2));
+        assert_eq!(cpu_share(times(5, 0), 1.0, 8), Some(1.0));
+        assert_eq!(cpu_share(times(10, 30), 2.0, 2), Some(1.0));
+        assert_eq!(cpu_share(times(0, 0), 0.0, 0), None);
     }
 
     #[test]

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::findings;
-use super::sample::{Neighbour, Sample, Shortage};
+use super::sample::{Neighbour, Rival, Sample, Shortage};
 use crate::launcher::RunningRank;
 use crate::model::text::join;
 use crate::model::{GlobalRank, GpuIndex, LauncherKind, LocalRank, NumaId, Rank};
@@ -38,6 +38,8 @@ fn rank(number: usize, local_size: usize) -> Sample {
         age: Duration::from_secs(60),
         cpu_use: Some(0.0),
         busy: Vec::new(),
+        cpu_share: None,
+        rivals: Vec::new(),
         busiest: pid,
         quota: None,
         memory: 0,
@@ -135,6 +137,23 @@ fn busy_threads_must_stay_on_the_cores_that_were_given() {
             placed().on(3).threads(1, "8"),
             "[cores-left] rank 0 was given CPUs 0-3, but has busy threads that may run on 8",
         ),
+    ]);
+}
+
+#[test]
+fn cores_are_busy_if_the_rank_loses_a_third_of_its_time_mostly_to_other_jobs() {
+    let getting = |share, rivals: &[Option<&str>]| {
+        let rivals = rivals.iter().map(|name| Rival { pid: 999, stranger: name.map(String::from) }).collect();
+        Sample { cpu_share: Some(share), rivals, ..placed().on(3).threads(1, "0") }
+    };
+    let busy = "[cores-busy] rank 0 gets only 19 % of its time on CPUs 0, where another job runs: process 999 (yes)";
+    assert_alone([
+        ("a stranger", getting(0.19, &[Some("yes")]), busy),
+        ("a stranger that takes little", getting(0.67, &[Some("yes")]), ""),
+        ("nobody to be seen", getting(0.19, &[]), ""),
+        ("its own job", getting(0.19, &[None]), ""),
+        ("both", getting(0.19, &[None, Some("yes")]), busy),
+        ("mostly its own job", getting(0.19, &[None, None, Some("yes")]), ""),
     ]);
 }
 

@@ -3,6 +3,7 @@
 use indexmap::IndexSet;
 
 use super::findings::{GRACE, Processes};
+use super::remedy;
 use super::sample::{Sample, Shortage};
 use crate::diagnose::finding::Finding;
 use crate::model::text::{bytes, count};
@@ -15,9 +16,21 @@ pub(super) fn findings(node: &Node, sample: &Sample) -> Vec<Finding<Processes>> 
     // A rank that has left its cores or its GPU is mostly far too, and one on another GPU leaves its own unused.
     let gpu_far = if cores_left.is_some() || gpu_other.is_some() { None } else { gpu_far(node, sample) };
     let gpu_unused = if gpu_other.is_some() { None } else { gpu_unused(sample) };
-    let all =
-        [cores_left, threads_crowded(sample), gpu_other, gpu_unused, gpu_busy(sample), gpu_far, memory_low(sample)];
+    let all = [
+        cores_left,
+        cores_busy(sample),
+        threads_crowded(sample),
+        gpu_other,
+        gpu_unused,
+        gpu_busy(sample),
+        gpu_far,
+        memory_low(sample),
+    ];
     all.into_iter().flatten().map(|finding| finding.about(Processes::of(&[sample]))).collect()
+}
+
+fn found(code: Code, message: String) -> Finding {
+    Finding::new(code, message, remedy::of(code))
 }
 
 fn cores_left(node: &Node, sample: &Sample) -> Option<Finding> {
@@ -28,9 +41,24 @@ fn cores_left(node: &Node, sample: &Sample) -> Option<Finding> {
         return None;
     }
     let message = format!("{} was given CPUs {given}, but has busy threads that may run on {outside}", sample.name());
-    let remedy =
-        "Turn the program's own pinning off (GROMACS: -pin off), and drop any taskset or numactl after gpurun.";
-    Some(Finding::new(Code::CoresLeft, message, remedy))
+    Some(found(Code::CoresLeft, message))
+}
+
+fn cores_busy(sample: &Sample) -> Option<Finding> {
+    let share = sample.cpu_share.filter(|_| sample.lacks_cpu_time())?;
+    let strangers: Vec<_> = sample.rivals.iter().filter_map(|it| Some((it.pid, it.stranger.as_ref()?))).collect();
+    // Where most of the rivals are the job's own, a stranger may only be passing by.
+    if 2 * strangers.len() < sample.rivals.len() {
+        return None;
+    }
+    let (pid, name) = strangers.first()?;
+    let message = format!(
+        "{} gets only {:.0} % of its time on CPUs {}, where another job runs: process {pid} ({name})",
+        sample.name(),
+        100.0 * share,
+        sample.cpus()
+    );
+    Some(found(Code::CoresBusy, message))
 }
 
 fn threads_crowded(sample: &Sample) -> Option<Finding> {
@@ -55,9 +83,7 @@ fn crowd_on(mask: &CpuSet, sample: &Sample) -> Option<Finding> {
                       turn the program's own pinning off.";
         Some(Finding::new(Code::ThreadsCrowded, format!("{}, and none on its CPUs {idle_cpus}", crowd()), remedy))
     } else if is_crowd(threads, mask.len()) {
-        let remedy = "Lower its number of threads or workers (OMP_NUM_THREADS, OPENBLAS_NUM_THREADS, MKL_NUM_THREADS), \
-                      or ask for more cores.";
-        Some(Finding::new(Code::ThreadsCrowded, crowd(), remedy))
+        Some(found(Code::ThreadsCrowded, crowd()))
     } else {
         None
     }
@@ -81,9 +107,7 @@ fn gpu_other(sample: &Sample) -> Option<Finding> {
         return None;
     }
     let message = format!("{} works on GPU {others}, but its cores and NIC were chosen for GPU {given}", sample.name());
-    let remedy = "Drop whatever sets the GPU variables after gpurun. If the program chooses its GPU by local rank give \
-                  --visible all, and if it takes device 0 give --visible own.";
-    Some(Finding::new(Code::GpuOther, message, remedy))
+    Some(found(Code::GpuOther, message))
 }
 
 fn gpu_unused(sample: &Sample) -> Option<Finding> {
@@ -97,9 +121,7 @@ fn gpu_unused(sample: &Sample) -> Option<Finding> {
     }
     let seconds = sample.age.as_secs();
     let message = format!("{} was given GPU {unused}, and after {seconds} s holds nothing there", sample.name());
-    let remedy = "Unless it is still starting, check that the program was built for GPUs and is told to use them. Name \
-                  ranks that need none in --cpu-ranks.";
-    Some(Finding::new(Code::GpuUnused, message, remedy))
+    Some(found(Code::GpuUnused, message))
 }
 
 fn gpu_busy(sample: &Sample) -> Option<Finding> {
@@ -116,9 +138,7 @@ fn gpu_busy(sample: &Sample) -> Option<Finding> {
         neighbour.gpu,
         neighbour.pid
     );
-    let remedy = "If that process was left behind, end it or tell the administrator. On a machine without a scheduler, \
-                  give --claim.";
-    Some(Finding::new(Code::GpuBusy, message, remedy))
+    Some(found(Code::GpuBusy, message))
 }
 
 fn gpu_far(node: &Node, sample: &Sample) -> Option<Finding> {
@@ -129,8 +149,7 @@ fn gpu_far(node: &Node, sample: &Sample) -> Option<Finding> {
         return None;
     }
     let message = format!("{} works on GPU {gpus} from CPUs {cpus}, which are on another NUMA node", sample.name());
-    let remedy = "Launch through gpurun, with whole nodes and without a list of CPUs or GPUs of your own.";
-    Some(Finding::new(Code::GpuFar, message, remedy))
+    Some(found(Code::GpuFar, message))
 }
 
 fn memory_low(sample: &Sample) -> Option<Finding> {
@@ -143,6 +162,5 @@ fn memory_low(sample: &Sample) -> Option<Finding> {
             format!("runs on NUMA node {id}, which has {} left of {}", bytes(available), bytes(total))
         }
     };
-    let remedy = "Use more nodes or fewer ranks on each, or ask for more memory (Slurm: --mem).";
-    Some(Finding::new(Code::MemoryLow, format!("{} {what}", sample.name()), remedy))
+    Some(found(Code::MemoryLow, format!("{} {what}", sample.name())))
 }

@@ -1,7 +1,9 @@
 //! Taking samples of running ranks and of their node. A sample compares one look with the one before.
 
+mod company;
 mod node;
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
@@ -9,7 +11,7 @@ use nix::unistd::Pid;
 
 use self::node::PacketCounts;
 pub(crate) use self::node::Traffic;
-use super::sample::{self, Neighbour, Sample, Shortage};
+use super::sample::{self, Sample, Shortage};
 use crate::config::vendor;
 use crate::discover::cgroup::Cgroup;
 use crate::discover::gpu_use::{GpuUse, GpuUseReader};
@@ -22,9 +24,6 @@ use crate::os::sys;
 use crate::os::sysroot::Sysroot;
 use crate::render::exported;
 use crate::report::watch_log::GpuFigures;
-
-/// A runtime keeps less than this on every GPU that it can see, without working there.
-const IDLE_CONTEXT: u64 = 64 << 20;
 
 pub(crate) struct Sampler {
     root: Sysroot,
@@ -52,6 +51,8 @@ struct EarlierLook {
 struct ThreadUse {
     /// The mask of each busy thread.
     busy: Vec<CpuSet>,
+    /// Summed over those threads.
+    busy_times: ThreadTimes,
     ran_by_process: BTreeMap<i32, Duration>,
 }
 
@@ -94,14 +95,18 @@ impl Sampler {
         self.taken = Some(Instant::now());
         self.cgroups.retain(|id, _| ranks.iter().any(|rank| rank.pid() == id.pid));
         let mut samples: Vec<_> = ranks.into_iter().map(|rank| self.sample(rank, &before, gpus)).collect();
+        let runnable = LazyCell::new(|| company::runnable(&self.table));
         for at in 0..samples.len() {
-            samples[at].neighbours = neighbours(&samples[at], &samples, gpus);
+            samples[at].neighbours = company::neighbours(&samples[at], &samples, gpus);
+            if samples[at].lacks_cpu_time() {
+                samples[at].rivals = company::rivals(&samples[at], &runnable);
+            }
         }
         samples
     }
 
     fn sample(&mut self, mut rank: RunningRank, before: &EarlierLook, gpus: &GpuUse) -> Sample {
-        let ThreadUse { busy, ran_by_process } = self.thread_use(&rank, before);
+        let ThreadUse { busy, busy_times, ran_by_process } = self.thread_use(&rank, before);
         let busiest = ran_by_process.iter().max_by_key(|&(pid, ran)| (*ran, *pid)).map_or(rank.pid(), |(&pid, _)| pid);
         let ran = ran_by_process.into_values().reduce(Duration::saturating_add);
         if !self.numbers_gpus_alike(&rank)
@@ -109,11 +114,16 @@ impl Sampler {
         {
             given.gpus = GpuSet::default();
         }
+        let quota = if busy.len() > 1 { quota::of_process(busiest) } else { None };
+        let cpus = CpuSet::union(&busy).len().min(quota.unwrap_or(usize::MAX));
+        let cpu_use = ran.zip(before.age).map(|(ran, passed)| ran.div_duration_f64(passed));
         let first = &rank.processes[0];
         Sample {
             age: Duration::from_millis(process::ticks_since_boot().saturating_sub(first.started) * 10),
-            cpu_use: ran.zip(before.age).map(|(ran, passed)| ran.div_duration_f64(passed)),
-            quota: if busy.len() > 1 { quota::of_process(busiest) } else { None },
+            cpu_use,
+            cpu_share: cpu_use.and_then(|used| sample::cpu_share(busy_times, used, cpus)),
+            rivals: Vec::new(),
+            quota,
             memory: rank.processes.iter().filter_map(|it| processes::resident_bytes(it.pid)).sum(),
             shortage: self.cgroup_shortage(first).or_else(|| self.numa_shortage(&first.cpus)),
             known_gpus: gpus.known.clone(),
@@ -137,6 +147,8 @@ impl Sampler {
                     && let Ok(mask) = sys::affinity(Pid::from_raw(thread))
                 {
                     found.busy.push(mask);
+                    found.busy_times.ran += now.ran.saturating_sub(then.ran);
+                    found.busy_times.waited += now.waited.saturating_sub(then.waited);
                 }
             }
         }
@@ -190,35 +202,4 @@ fn figures(rank: &RunningRank, gpus: &GpuUse) -> Vec<GpuFigures> {
         figures.has_work |= holding.has_work;
     }
     by_gpu.into_values().collect()
-}
-
-/// The other processes on the GPUs that `sample`'s rank uses or was given.
-fn neighbours(sample: &Sample, all: &[Sample], gpus: &GpuUse) -> Vec<Neighbour> {
-    let rank = &sample.of;
-    let concerned = &sample.working_gpus() | &sample.given_gpus();
-    let mut neighbours = Vec::new();
-    for holding in gpus.holdings.iter().filter(|it| concerned.contains(it.gpu) && !rank.has(it.pid)) {
-        let is_working = holding.has_work || holding.bytes.is_none_or(|bytes| bytes >= IDLE_CONTEXT);
-        let is_of_launch = all.iter().any(|other| other.of.has(holding.pid) && other.of.is_beside(rank));
-        let stranger = if is_working && !is_of_launch { name_if_of_another_job(holding.pid, rank) } else { None };
-        neighbours.push(Neighbour { pid: holding.pid, gpu: holding.gpu, stranger });
-    }
-    neighbours
-}
-
-fn name_if_of_another_job(pid: i32, rank: &RunningRank) -> Option<String> {
-    let process = Ancestor::read(pid)?;
-    // An MPS server works for its clients.
-    if process.name.starts_with("nvidia-cuda-mps") {
-        return None;
-    }
-    // Another user's process shows no environment.
-    let Some(env) = process.environment() else { return Some(process.name) };
-    let other = RunningRank::new(&ProcessTable::of_lineage(pid), &process, env);
-    let is_of_same_job = if rank.rank.is_in_a_job() {
-        other.rank.job == rank.rank.job
-    } else {
-        other.is_beside(rank) || other.is_orphan_of(rank)
-    };
-    if is_of_same_job { None } else { Some(process.name) }
 }

@@ -130,7 +130,8 @@ impl StallGuard {
 }
 
 fn activity(sample: &Sample) -> Activity {
-    let states: Vec<_> = sample.of.processes.iter().flat_map(|process| processes::thread_states(process.pid)).collect();
+    let threads = sample.of.processes.iter().flat_map(|process| processes::thread_states(process.pid));
+    let states: Vec<_> = threads.map(|(state, _)| state).collect();
     Activity::of(&states, sample.busy_threads())
 }
 
