@@ -7,7 +7,7 @@ use nix::unistd::{self, SysconfVar};
 
 use crate::model::Cpu;
 use crate::os::process::{self, Ancestor};
-use crate::os::sysroot::Sysroot;
+use crate::os::sysroot::{Sysroot, field};
 
 /// Who started whom. A node has thousands of processes, so each is read only when it first appears.
 #[derive(Default)]
@@ -113,4 +113,11 @@ pub(crate) fn resident_bytes(pid: i32) -> Option<u64> {
     let line: String = Sysroot::new(None).value(&format!("proc/{pid}/statm"))?;
     let pages: u64 = line.split(' ').nth(1)?.parse().ok()?;
     Some(pages * u64::try_from(unistd::sysconf(SysconfVar::PAGE_SIZE).ok()??).ok()?)
+}
+
+/// How much of a process's resident memory other processes have too. The kernel walks its page tables for this.
+pub(crate) fn shared_bytes(pid: i32) -> Option<u64> {
+    let sums = Sysroot::new(None).read(&format!("proc/{pid}/smaps_rollup")).ok()?;
+    let kibibytes = |key| field(&sums, key)?.strip_suffix(" kB")?.parse::<u64>().ok();
+    Some((kibibytes("Shared_Clean:")? + kibibytes("Shared_Dirty:")?) << 10)
 }

@@ -134,6 +134,28 @@ fn another_jobs_processes_on_the_ranks_core_are_found() {
 }
 
 #[test]
+fn pages_that_a_ranks_processes_share_count_once() {
+    require!(needs::programs("python3"));
+    let sandbox = Sandbox::new();
+    let job = [
+        "import os, sys, time",
+        "shared = b'x' * (200 << 20)",
+        "for _ in range(3):",
+        "    if os.fork() == 0:",
+        "        own = b'x' * (20 << 20)",
+        "        open(f'ready.{os.getpid()}', 'w')",
+        "        break",
+        "while not os.path.exists('enough'): time.sleep(0.1)",
+    ];
+    let ran = sandbox.write("job.py", job.join("\n")).run(
+        "python3 job.py & trap 'touch enough' EXIT
+        wait-until '[ $(ls | grep -c ^ready) = 3 ]'; gpurun ranks --json --pid $!",
+    );
+    let mebibytes = ran.json()["ranks"][0]["memory"].as_u64().unwrap() >> 20;
+    assert!((260..300).contains(&mebibytes), "{mebibytes}");
+}
+
+#[test]
 fn after_the_grace_period_an_untouched_gpu_is_unused_unless_it_cannot_be_seen() {
     require!(needs::time());
     let sandbox = amd_node();

@@ -32,7 +32,7 @@ pub(crate) struct Sample {
     pub busiest: i32,
     /// The cgroup's limit on CPU time, in CPUs. It is read only for a rank of several busy threads.
     pub quota: Option<usize>,
-    /// The sum of its processes' resident memory.
+    /// Its processes' resident memory, with shared pages counted once.
     pub memory: u64,
     pub shortage: Option<Shortage>,
     /// The GPUs whose users can be seen, and those of them on which the rank holds anything.

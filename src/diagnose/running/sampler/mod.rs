@@ -1,6 +1,7 @@
 //! Taking samples of running ranks and of their node. A sample compares one look with the one before.
 
 mod company;
+mod memory;
 mod node;
 
 use std::cell::LazyCell;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+use self::memory::MemoryMeter;
 use self::node::PacketCounts;
 pub(crate) use self::node::Traffic;
 use super::sample::{self, Sample, Shortage};
@@ -36,6 +38,7 @@ pub(crate) struct Sampler {
     packets: Option<PacketCounts>,
     /// Each rank's memory cgroups.
     cgroups: HashMap<ProcessId, Vec<Cgroup>>,
+    memory: HashMap<ProcessId, MemoryMeter>,
     /// Whether a kill from before the first look is reported.
     pub counts_earlier_kills: bool,
 }
@@ -81,6 +84,7 @@ impl Sampler {
             taken: None,
             packets: None,
             cgroups: HashMap::new(),
+            memory: HashMap::new(),
             counts_earlier_kills: false,
         }
     }
@@ -93,7 +97,9 @@ impl Sampler {
     pub(crate) fn look(&mut self, ranks: Vec<RunningRank>, gpus: &GpuUse) -> Vec<Sample> {
         let before = EarlierLook { threads: std::mem::take(&mut self.threads), age: self.taken.map(|it| it.elapsed()) };
         self.taken = Some(Instant::now());
-        self.cgroups.retain(|id, _| ranks.iter().any(|rank| rank.pid() == id.pid));
+        let is_there = |id: &ProcessId| ranks.iter().any(|rank| rank.pid() == id.pid);
+        self.cgroups.retain(|id, _| is_there(id));
+        self.memory.retain(|id, _| is_there(id));
         let mut samples: Vec<_> = ranks.into_iter().map(|rank| self.sample(rank, &before, gpus)).collect();
         let runnable = LazyCell::new(|| company::runnable(&self.table));
         for at in 0..samples.len() {
@@ -124,7 +130,7 @@ impl Sampler {
             cpu_share: cpu_use.and_then(|used| sample::cpu_share(busy_times, used, cpus)),
             rivals: Vec::new(),
             quota,
-            memory: rank.processes.iter().filter_map(|it| processes::resident_bytes(it.pid)).sum(),
+            memory: self.memory.entry(first.id()).or_default().read(&rank.processes),
             shortage: self.cgroup_shortage(first).or_else(|| self.numa_shortage(&first.cpus)),
             known_gpus: gpus.known.clone(),
             gpus: figures(&rank, gpus),
