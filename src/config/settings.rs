@@ -67,7 +67,7 @@ impl Settings {
         // OpenMP counts the mask by itself, and GROMACS stops if the variable differs from -ntomp.
         self.steps.retain(|step| step.name.as_str() != OMP_THREADS || step.source != Source::Profile);
         // The program may want no GPU, or several, or choose among them by rules of its own.
-        self.silenced.extend([Code::NoGpu, Code::GpuIdle, Code::GpuUnused, Code::GpuOther]);
+        self.silenced.extend([Code::NoGpu, Code::GpuIdle, Code::GpuUnused, Code::GpuOther, Code::GpuUseUnknown]);
     }
 
     /// For a program whose children are placed one by one, and would otherwise inherit this rank's values as their own.

@@ -40,9 +40,11 @@ struct Report {
     host: String,
     ranks: Vec<Row>,
     findings: Vec<Finding<Processes>>,
+    /// Why, if that is so for any rank.
+    gpu_use_unknown: Option<String>,
 }
 
-/// docs/diagnosis.md describes each key.
+/// docs/watching.md describes each key.
 #[derive(Serialize)]
 struct Row {
     job: String,
@@ -74,7 +76,9 @@ impl Ranks {
         samples.sort_by_cached_key(|it| (it.of.rank.job_and_step(), it.of.daemon, it.of.rank.local, it.of.pid()));
         let has_gpus = !sampler.node.gpus.is_empty();
         let ranks = samples.iter().map(|sample| Row::of(sample, has_gpus)).collect();
-        let report = Report { host: process::host(), ranks, findings: findings::of(&sampler.node, &samples) };
+        let gpu_use_unknown = samples.iter().find_map(|sample| sample.unseen.as_ref()).map(ToString::to_string);
+        let report =
+            Report { host: process::host(), ranks, findings: findings::of(&sampler.node, &samples), gpu_use_unknown };
         drop(watchdog);
         output::print(&if json { output::json(&report)? } else { report.render() })?;
         Ok(report.findings.is_empty())
@@ -188,7 +192,10 @@ impl Report {
         for Finding { code, message, remedy, .. } in &self.findings {
             text += &format!("\n{}\n  Remedy: {remedy}", printable(&format!("[{code}] {message}")));
         }
-        let verdict = finding::verdict(&self.findings);
+        let mut verdict = finding::verdict(&self.findings);
+        if let Some(why) = &self.gpu_use_unknown {
+            verdict += &format!(", but GPU use is unknown: {why}");
+        }
         let summary = format!("{} on {}: {verdict}.", count(self.ranks.len(), "rank"), self.host);
         format!("{text}\n{}\n", printable(&summary))
     }

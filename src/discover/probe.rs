@@ -39,9 +39,16 @@ pub(super) fn start_watching() -> Result<Dialogue> {
     Dialogue::start(&mut command).map_err(Error::io("run", file))
 }
 
-/// Who uses each card that such a probe can see. `None` if it fails, or does not answer in time.
-pub(super) fn card_uses(probe: &mut Dialogue) -> Option<Vec<CardUse>> {
-    serde_json::from_slice(&probe.ask(DRIVER_TIME_LIMIT).ok()?).ok()
+/// Who uses each card that such a probe can see. `None` if it has not answered in time, which it may yet do.
+pub(super) fn card_uses(probe: &mut Dialogue) -> Result<Option<Vec<CardUse>>> {
+    let answer = match probe.ask(DRIVER_TIME_LIMIT) {
+        Ok(answer) => answer,
+        Err(cause) if cause.kind() == ErrorKind::TimedOut => return Ok(None),
+        Err(_) => return Err(Error::Probe("gpurun-probe has ended".into())),
+    };
+    let uses: std::result::Result<_, String> =
+        serde_json::from_slice(&answer).map_err(|_| Error::Probe("gpurun-probe is of another release".into()))?;
+    uses.map(Some).map_err(Error::Probe)
 }
 
 /// The node of an `lstopo` dump.

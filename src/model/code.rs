@@ -63,6 +63,7 @@ pub enum Code {
     CoresBorrowed,
     CoresIdle,
     GpuUnlocated,
+    GpuUseUnknown,
     LauncherInside,
     MpsUnused,
     NicUnapplied,

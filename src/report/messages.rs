@@ -1,5 +1,7 @@
 //! Messages on standard error: each names the host and the rank, is one write, and comes once a job or a node.
 
+use std::fmt::Display;
+
 use crate::launcher::{self, Overrides, Process};
 use crate::model::text::printable;
 use crate::model::{Error, GlobalRank, Rank, Scope, Warning, Warnings};
@@ -56,9 +58,9 @@ pub(crate) fn warn_without_rank(warning: &Warning) {
     }
 }
 
-/// Prints a warning about the ranks of this node, which names them itself.
-pub(crate) fn warn_of_node(warning: &Warning) {
-    say(&prefix(&crate::os::process::host(), None), &warning.to_string());
+/// Prints a warning or a note about the ranks of this node, which names them itself.
+pub(crate) fn tell_of_node(message: &impl Display) {
+    say(&prefix(&crate::os::process::host(), None), &message.to_string());
 }
 
 pub(crate) fn tell(process: &Process, rank: &Rank, message: &str) {

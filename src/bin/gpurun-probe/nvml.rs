@@ -31,12 +31,18 @@ pub(crate) fn cards_in_use() -> Result<Vec<PciAddress>> {
     in_use.map(|card| Ok(card.pci_info()?.bus_id.parse()?)).collect()
 }
 
-/// Answers each of the `questions` with the use of every card whose processes NVML will tell.
-pub(crate) fn watch(mut questions: impl Iterator, answer: impl Fn(&Vec<CardUse>) -> Result<()>) -> Result<()> {
-    let nvml = Nvml::init()?;
+/// Answers each of the `questions` with the use of every card whose processes NVML will tell, or with why NVML did not start.
+pub(crate) fn watch(
+    mut questions: impl Iterator,
+    answer: impl Fn(&std::result::Result<Vec<CardUse>, String>) -> Result<()>,
+) -> Result<()> {
+    let nvml = match Nvml::init() {
+        Ok(nvml) => nvml,
+        Err(why) => return questions.try_for_each(|_| answer(&Err(format!("NVML failed: {why}")))),
+    };
     let cards = (0..nvml.device_count()?).filter_map(|index| nvml.device_by_index(index).ok());
     let cards: Vec<_> = cards.filter(|card| !card.mig_mode().is_ok_and(|mode| mode.current == 1)).collect();
-    questions.try_for_each(|_| answer(&cards.iter().filter_map(|card| use_of(card).ok()).collect()))
+    questions.try_for_each(|_| answer(&Ok(cards.iter().filter_map(|card| use_of(card).ok()).collect())))
 }
 
 fn use_of(card: &Device<'_>) -> Result<CardUse> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::discover::cgroup::{self, Usage};
+use crate::discover::gpu_use::Unseen;
 use crate::discover::processes::ThreadTimes;
 use crate::launcher::RunningRank;
 use crate::model::{CpuSet, GpuIndex, GpuSet, NumaId};
@@ -38,6 +39,8 @@ pub(crate) struct Sample {
     /// The GPUs whose users can be seen, and those of them on which the rank holds anything.
     pub known_gpus: GpuSet,
     pub gpus: Vec<GpuFigures>,
+    /// Why its use of GPUs is not known, if it may have any.
+    pub unseen: Option<Unseen>,
     /// The other processes on the node's GPUs.
     pub neighbours: Vec<Neighbour>,
 }

@@ -46,6 +46,7 @@ fn rank(number: usize, local_size: usize) -> Sample {
         shortage: None,
         known_gpus: set("0-3"),
         gpus: Vec::new(),
+        unseen: None,
         neighbours: Vec::new(),
     }
 }

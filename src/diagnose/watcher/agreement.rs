@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 
 use crate::diagnose::finding::Finding;
+use crate::discover::gpu_use::Unseen;
 use crate::model::Code;
 
 /// How many samples in a row must show a finding.
@@ -14,6 +15,8 @@ const AGREEING: usize = 3;
 pub(super) struct Agreement {
     /// For each code of the last sample, how many samples in a row have shown it.
     streaks: HashMap<Code, usize>,
+    /// For how many samples in a row the use of the GPUs has been unknown.
+    unseen_streak: usize,
     /// The codes that have been believed so far, earliest first.
     pub confirmed: IndexSet<Code>,
 }
@@ -31,6 +34,13 @@ impl Agreement {
         self.confirmed.extend(findings.iter().map(|finding| finding.code));
         findings
     }
+
+    /// Takes the reason why the next sample shows no use of GPUs, if there is one, and returns it once it is believed.
+    pub(super) fn add_unseen<'a>(&mut self, why: Option<&'a Unseen>) -> Option<&'a Unseen> {
+        self.unseen_streak = if why.is_some() { self.unseen_streak + 1 } else { 0 };
+        // NVML can be slow to start.
+        why.filter(|&why| *why != Unseen::NoAnswer || self.unseen_streak >= AGREEING)
+    }
 }
 
 #[cfg(test)]
@@ -38,6 +48,15 @@ mod tests {
     use super::*;
     use crate::model::Code::{GpuFar, GpuOther, MemoryLow};
     use crate::model::text::{join, or_dash};
+
+    #[test]
+    fn only_the_silence_of_nvml_must_last_before_it_is_reported() {
+        let mut agreement = Agreement::default();
+        let silent = Some(&Unseen::NoAnswer);
+        let reported = [silent, silent, None, silent, silent, silent].map(|why| agreement.add_unseen(why).is_some());
+        assert_eq!(reported, [false, false, false, false, false, true]);
+        assert!(Agreement::default().add_unseen(Some(&Unseen::Mig)).is_some());
+    }
 
     #[test]
     fn a_finding_is_believed_once_three_samples_in_a_row_show_it_and_a_kill_at_once() {

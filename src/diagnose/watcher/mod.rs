@@ -106,6 +106,10 @@ impl Watcher {
         for Finding { code, message, remedy, .. } in agreement.add_sample(found, shows_kill) {
             self.printer.warn(code, &format!("{message}. {remedy}"));
         }
+        if let Some(why) = agreement.add_unseen(own.iter().find_map(|sample| sample.unseen.as_ref())) {
+            self.printer
+                .note(Code::GpuUseUnknown, format!("GPU use is unknown, so only cores and memory are watched: {why}"));
+        }
         if let Err(why) = self.log.write(&own, &agreement.confirmed, sampler.energy()) {
             self.printer.warn(Code::NotWatched, &format!("{why}. The job goes on without its figures"));
         }

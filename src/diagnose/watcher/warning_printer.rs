@@ -1,10 +1,10 @@
-//! The watcher's warnings, each of which comes once on a node.
+//! The watcher's warnings and notes, each of which comes once on a node.
 
 use std::collections::HashSet;
 use std::fs::File;
 use std::sync::Mutex;
 
-use crate::model::{Code, Scope, Warning};
+use crate::model::{Code, Note, Scope, Warning};
 use crate::os::process::{self, ProcessId};
 use crate::peers::Marker;
 use crate::pipeline::watcher::Orders;
@@ -48,12 +48,22 @@ impl WarningPrinter {
         }
     }
 
-    /// Prints the first warning of each code, unless the user or another of the node's watchers has seen to that.
     pub(super) fn warn(&self, code: Code, message: &str) {
-        let is_new = self.printed.lock().is_ok_and(|mut printed| printed.insert(code));
-        if is_new && self.is_wanted(code) && self.is_first_on_node(code.into()) {
+        if self.is_due(code) {
             Self::print(code, message);
         }
+    }
+
+    pub(super) fn note(&self, code: Code, message: String) {
+        if self.is_due(code) {
+            messages::tell_of_node(&Note { code, message, is_announced: true });
+        }
+    }
+
+    /// Whether the code is wanted, and no watcher of the node has come to it before.
+    fn is_due(&self, code: Code) -> bool {
+        let is_new = self.printed.lock().is_ok_and(|mut printed| printed.insert(code));
+        is_new && self.is_wanted(code) && self.is_first_on_node(code.into())
     }
 
     /// Whether neither `--quiet` nor `--silence` hides the code.
@@ -62,7 +72,7 @@ impl WarningPrinter {
     }
 
     pub(super) fn print(code: Code, message: &str) {
-        messages::warn_of_node(&Warning { code, message: message.into(), scope: Scope::Node });
+        messages::tell_of_node(&Warning { code, message: message.into(), scope: Scope::Node });
     }
 
     /// Lets go of the rank's standard error.

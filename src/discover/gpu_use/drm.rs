@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use super::{GpuUse, Holding, is_whole_card};
+use super::{GpuUse, Holding, Unseen, is_whole_card};
 use crate::model::Node;
 use crate::model::pci::PciAddress;
 use crate::os::sysroot::{Sysroot, field};
@@ -30,8 +30,8 @@ impl Engines {
     pub(super) fn read(&mut self, root: &Sysroot, node: &Node, pids: &[i32]) -> GpuUse {
         let nanoseconds = self.taken.replace(Instant::now()).map(|taken| taken.elapsed().as_nanos() as u64);
         let Some(now) = clients(root, pids) else { return GpuUse::default() };
-        let mut seen =
-            GpuUse { known: node.gpu_indices().filter(|&gpu| is_whole_card(node, gpu)).collect(), ..GpuUse::default() };
+        let known = node.gpu_indices().filter(|&gpu| is_whole_card(node, gpu)).collect();
+        let mut seen = GpuUse { known, ..GpuUse::unknown(Unseen::Tiles) };
         for (key @ (card, _), client) in &now {
             let Some(gpu) = seen.known.iter().find(|&gpu| node.pci(gpu) == Some(*card)) else { continue };
             // Level Zero opens every card, so an open file alone proves nothing.

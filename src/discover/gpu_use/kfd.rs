@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::{GpuUse, Holding, is_whole_card, sees_other_pids};
+use super::{GpuUse, Holding, Unseen, is_whole_card, sees_other_pids};
 use crate::discover::amd;
 use crate::model::{GpuIndex, GpuMemory, GpuSet, Node};
 use crate::os::sysroot::Sysroot;
 
 pub(super) fn read(root: &Sysroot, node: &Node) -> GpuUse {
     let memory = memory(root, node);
-    if sees_other_pids(root) || !root.exists(amd::PROCESSES) {
+    if sees_other_pids(root) {
+        return GpuUse { memory, ..GpuUse::unknown(Unseen::OtherPids) };
+    }
+    if !root.exists(amd::PROCESSES) {
         return GpuUse { memory, ..GpuUse::default() };
     }
     let by_id: BTreeMap<u32, GpuIndex> =
@@ -27,7 +30,7 @@ pub(super) fn read(root: &Sysroot, node: &Node) -> GpuUse {
         let load = node.pci(gpu).and_then(|card| root.value::<u32>(&format!("{}/gpu_busy_percent", card.directory())));
         loads.extend(load.map(|load| (gpu, load)));
     }
-    GpuUse { known: by_id.into_values().collect(), holdings, loads, memory }
+    GpuUse { known: by_id.into_values().collect(), unseen: Unseen::Hidden, holdings, loads, memory }
 }
 
 fn memory(root: &Sysroot, node: &Node) -> BTreeMap<GpuIndex, GpuMemory> {

@@ -27,14 +27,42 @@ impl Holding {
     }
 }
 
+/// Why the users of a GPU cannot be seen.
+#[derive(Clone, Debug, Default, PartialEq, derive_more::Display)]
+pub(crate) enum Unseen {
+    #[default]
+    #[display("the driver does not show this process who uses the GPU")]
+    Hidden,
+    #[display("the kernel shows no GPU driver")]
+    NoDriver,
+    #[display("the driver does not tell who uses a MIG instance")]
+    Mig,
+    #[display("the driver does not tell who uses one tile of a card")]
+    Tiles,
+    #[display("the driver gives the pids of another pid namespace")]
+    OtherPids,
+    /// With a clause that says what went wrong.
+    #[display("{_0}")]
+    ProbeFailed(String),
+    #[display("NVML gives no answer")]
+    NoAnswer,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct GpuUse {
-    /// The GPUs whose users can be seen.
+    /// The GPUs whose users can be seen, and why those of any others cannot.
     pub known: GpuSet,
+    pub unseen: Unseen,
     pub holdings: Vec<Holding>,
     /// The percentage of the time for which each is busy, whoever for.
     pub loads: BTreeMap<GpuIndex, u32>,
     pub memory: BTreeMap<GpuIndex, GpuMemory>,
+}
+
+impl GpuUse {
+    fn unknown(unseen: Unseen) -> Self {
+        Self { unseen, ..Self::default() }
+    }
 }
 
 /// Keeps what must last from one reading to the next.
@@ -51,7 +79,8 @@ impl GpuUseReader {
             Some(Vendor::Amd) => kfd::read(root, node),
             Some(Vendor::Nvidia) if node.gpus.iter().all(|gpu| gpu.kind != GpuKind::Mig) => self.nvml.read(root, node),
             Some(Vendor::Intel) => self.engines.read(root, node, pids),
-            Some(Vendor::Nvidia) | None => GpuUse::default(),
+            Some(Vendor::Nvidia) => GpuUse::unknown(Unseen::Mig),
+            None => GpuUse::unknown(Unseen::NoDriver),
         }
     }
 }

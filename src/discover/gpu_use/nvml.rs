@@ -1,28 +1,36 @@
 //! The use of NVIDIA's GPUs, from a `gpurun-probe` that keeps NVML open.
 
-use std::cell::OnceCell;
-
-use super::{GpuUse, Holding, sees_other_pids};
+use super::{GpuUse, Holding, Unseen, sees_other_pids};
 use crate::discover::{nvidia, probe};
-use crate::model::Node;
+use crate::model::{CardUse, Error, Node};
 use crate::os::child::Dialogue;
 use crate::os::sysroot::Sysroot;
 
 /// Every driver of this series and later gives pids as the caller's namespace has them.
 const TRANSLATES_PIDS: u32 = 536;
 
-/// The probe, once it has been started. `None` if it could not be.
+/// The probe once it has been started, or why it could not be.
 #[derive(Default)]
-pub(super) struct Session(OnceCell<Option<Dialogue>>);
+pub(super) struct Session(Option<Result<Dialogue, Unseen>>);
 
 impl Session {
+    fn ask(&mut self) -> Result<Vec<CardUse>, Unseen> {
+        let failed = |why: Error| Unseen::ProbeFailed(why.to_string());
+        let probe = self.0.get_or_insert_with(|| probe::start_watching().map_err(failed));
+        let probe = probe.as_mut().map_err(|why| why.clone())?;
+        probe::card_uses(probe).map_err(failed)?.ok_or(Unseen::NoAnswer)
+    }
+
     pub(super) fn read(&mut self, root: &Sysroot, node: &Node) -> GpuUse {
-        let mut seen = GpuUse::default();
         if sees_other_pids(root) && nvidia::driver_series(root).is_none_or(|series| series < TRANSLATES_PIDS) {
-            return seen;
+            return GpuUse::unknown(Unseen::OtherPids);
         }
-        self.0.get_or_init(|| probe::start_watching().ok());
-        for card in self.0.get_mut().into_iter().flatten().filter_map(probe::card_uses).flatten() {
+        let cards = match self.ask() {
+            Ok(cards) => cards,
+            Err(why) => return GpuUse::unknown(why),
+        };
+        let mut seen = GpuUse::default();
+        for card in cards {
             let Some(gpu) = node.gpu_indices().find(|&gpu| node.pci(gpu) == Some(card.pci)) else { continue };
             seen.known.insert(gpu);
             seen.memory.extend(card.memory.map(|memory| (gpu, memory)));

@@ -115,6 +115,9 @@ impl Sampler {
         let ThreadUse { busy, busy_times, ran_by_process } = self.thread_use(&rank, before);
         let busiest = ran_by_process.iter().max_by_key(|&(pid, ran)| (*ran, *pid)).map_or(rank.pid(), |(&pid, _)| pid);
         let ran = ran_by_process.into_values().reduce(Duration::saturating_add);
+        let was_given_gpus = exported::outer_vendor(&rank.env).is_some();
+        let may_use_gpus =
+            was_given_gpus || !self.node.gpus.is_empty() && !rank.given.as_ref().is_some_and(|it| it.is_cpu_rank);
         if !self.numbers_gpus_alike(&rank)
             && let Some(given) = &mut rank.given
         {
@@ -124,7 +127,7 @@ impl Sampler {
         let cpus = CpuSet::union(&busy).len().min(quota.unwrap_or(usize::MAX));
         let cpu_use = ran.zip(before.age).map(|(ran, passed)| ran.div_duration_f64(passed));
         let first = &rank.processes[0];
-        Sample {
+        let mut sample = Sample {
             age: Duration::from_millis(process::ticks_since_boot().saturating_sub(first.started) * 10),
             cpu_use,
             cpu_share: cpu_use.and_then(|used| sample::cpu_share(busy_times, used, cpus)),
@@ -137,8 +140,13 @@ impl Sampler {
             neighbours: Vec::new(),
             busy,
             busiest,
+            unseen: None,
             of: rank,
+        };
+        if may_use_gpus && !sample.are_gpus_known() {
+            sample.unseen = Some(gpus.unseen.clone());
         }
+        sample
     }
 
     /// Also keeps the threads' times for the next look.
