@@ -14,13 +14,13 @@ use crate::discover::gpu_use::GpuUse;
 use crate::discover::program::Program;
 use crate::launcher::{self, RunningRank};
 use crate::model::text::{bytes, count, join, or_dash, printable};
+use crate::model::watch_log::GpuFigures;
 use crate::model::{CpuSet, Error, GlobalRank, GpuSet, LocalRank, Result};
 use crate::os::process::{self, Ancestor};
 use crate::os::sysroot::Sysroot;
 use crate::os::wait::Watchdog;
 use crate::program::Table;
 use crate::report::output::{self, cell};
-use crate::report::watch_log::GpuFigures;
 
 /// The time between the two looks.
 const INTERVAL: Duration = Duration::from_secs(1);

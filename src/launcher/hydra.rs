@@ -2,6 +2,7 @@
 
 use super::{Launcher, Traits, View};
 use crate::model::{ByRank, CpuGrant, CpuSet, LauncherKind};
+use crate::os::process::Ancestor;
 
 const USER_BINDINGS: [&str; 3] = ["HYDRA_USER_PROVIDED_BINDING", "I_MPI_PIN_PROCESSOR_LIST", "I_MPI_PIN_DOMAIN"];
 
@@ -18,6 +19,11 @@ impl Launcher for Hydra {
             size: &["PMI_SIZE"],
             ..Traits::PLAIN
         }
+    }
+
+    /// The address at which all of its proxies reach `mpiexec`. Intel's proxies have none in common.
+    fn launch_name(&self, proxy: &Ancestor) -> Option<String> {
+        proxy.arguments().into_iter().skip_while(|word| word != "--control-port").nth(1)
     }
 
     fn cpus(&self, view: &View<'_>) -> CpuGrant {

@@ -26,7 +26,9 @@ use std::str::FromStr;
 pub(crate) use self::grant::{complete_without_meeting, read_grant};
 pub(crate) use self::job::{JobNodes, first_host, job_shape};
 pub(crate) use self::process::Process;
-pub(crate) use self::rank::{daemon, detect_rank, global_ranks, has_several_programs, previewed_rank, site_launcher};
+pub(crate) use self::rank::{
+    daemon, detect_rank, global_ranks, has_several_programs, launch_name, previewed_rank, site_launcher,
+};
 pub(crate) use self::running::{RunningRank, is_of_a_job, ranks_among};
 pub(crate) use self::slurm::{cpu_unit, is_task as is_slurm_task};
 pub(crate) use self::torchrun::unset_torchruns_thread_count;
@@ -35,6 +37,7 @@ use crate::model::{
     ByRank, CpuGrant, DeviceVariable, Environment, GlobalRank, GpuGrant, Id, LauncherKind, LocalRank, Result, Size,
     VisibleGpu, hosts,
 };
+use crate::os::process::Ancestor;
 
 /// Most likely to be innermost first, for when the process tree cannot tell.
 const LAUNCHERS: [&dyn Launcher; 8] = [
@@ -141,6 +144,11 @@ trait Launcher: Sync {
     /// Whether it shows that the job has several programs, whose options may differ.
     fn has_several_programs(&self, _env: &Environment) -> bool {
         false
+    }
+
+    /// A name that this launch has on all of its nodes and no other launch has, for a launcher that puts none into a variable.
+    fn launch_name(&self, _daemon: &Ancestor) -> Option<String> {
+        None
     }
 
     /// By default a mask is common to all ranks if it is still the launcher's own.

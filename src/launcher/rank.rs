@@ -126,6 +126,16 @@ pub(crate) fn daemon<'a>(rank: &Rank, process: &'a Process) -> Option<&'a Ancest
     process.ancestors().iter().find(|ancestor| of_kind(process, rank.launcher).runs_as(&ancestor.name))
 }
 
+/// A name that all ranks of this launch have, and those of no other launch of the job.
+pub(crate) fn launch_name(rank: &Rank, process: &Process) -> Option<String> {
+    if rank.step.is_some() || rank.launcher == LauncherKind::None {
+        return rank.step.clone();
+    }
+    let daemon = daemon(rank, process)?;
+    let on_one_node = || rank.is_one_node_job().then(|| format!("{}:{}", process.host, daemon.id()));
+    of_kind(process, rank.launcher).launch_name(daemon).or_else(on_one_node)
+}
+
 /// The number in the job of each rank on this node.
 pub(crate) fn global_ranks(rank: &Rank, process: &Process) -> Option<ByRank<GlobalRank>> {
     let listed = of_kind(process, rank.launcher).global_ranks(&process.env);

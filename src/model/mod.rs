@@ -30,6 +30,7 @@ mod set;
 pub(crate) mod text;
 pub(crate) mod variables;
 mod warning;
+pub(crate) mod watch_log;
 
 pub(crate) use self::claim::{GpuShare, MemorySize, Part, Room, Vacancy};
 pub(crate) use self::code::Code;

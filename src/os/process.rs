@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 use std::str::FromStr;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, io};
 
 use nix::time::{ClockId, clock_gettime};
@@ -24,6 +24,11 @@ pub(crate) fn environment() -> Environment {
 
 pub(crate) fn host() -> String {
     unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// In seconds since 1970, to the millisecond.
+pub(crate) fn time_of_day() -> f64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as f64 / 1000.0
 }
 
 /// The clock by which /proc gives a process's start. It ticks 100 times a second on every 64-bit Linux.

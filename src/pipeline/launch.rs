@@ -85,7 +85,7 @@ impl<'a> Gathered<'a> {
         mps::join(&launch, &mut warnings)?;
         request.finish_warnings(&launch, reporter.shows_placement(), &mut warnings)?;
         reporter.launching(&launch, &warnings)?;
-        if let Err(cause) = watcher::start(&launch, reporter.is_quiet()) {
+        if let Err(cause) = watcher::start(&launch, &request.options.as_typed, reporter.is_quiet()) {
             reporter.not_watched(&launch, &cause);
         }
         let _limits = apply::prepare(&launch.mine().1)?;

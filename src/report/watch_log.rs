@@ -1,56 +1,31 @@
-//! A line of `--watch-log`: one rank's figures at one moment, as JSON. The watcher writes it, and `audit` reads it.
+//! Recognising the lines of `--watch-log`.
 
-use serde::{Deserialize, Serialize};
+use super::json::record_in;
+use crate::model::watch_log::{Found, Start, Usage};
 
-use crate::model::{GlobalRank, GpuIndex, LocalRank};
+/// Every line holds one of these.
+pub(crate) const MARKS: [&str; 3] = [USAGE, START, FINDING];
+const USAGE: &str = "gpurun-usage";
+const START: &str = "gpurun-start";
+const FINDING: &str = "gpurun-finding";
 
-/// Every line holds this.
-pub(crate) const MARK: &str = "gpurun-usage";
-
-/// docs/diagnosis.md describes each key. A figure that could not be seen is `None`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(tag = "record", rename = "gpurun-usage")]
-pub(crate) struct Usage {
-    pub host: String,
-    pub job: String,
-    pub rank: Option<GlobalRank>,
-    pub local_rank: LocalRank,
-    pub pid: i32,
-    /// In seconds: since 1970, and until the next line is due.
-    pub time: f64,
-    pub interval: f64,
-    pub cpus: usize,
-    pub cpu_use: Option<f64>,
-    pub memory: Option<u64>,
-    pub gpus: Option<Vec<GpuFigures>>,
-    /// The whole node's counter, in joules.
-    pub energy: Option<u64>,
-    /// The codes of the findings that have stood so far.
-    pub findings: Vec<String>,
-    /// Whether the rank had ended by `time`.
-    pub ended: bool,
+pub(crate) enum Record {
+    Start(Start),
+    Usage(Usage),
+    Finding(Found),
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct GpuFigures {
-    pub index: GpuIndex,
-    /// The whole GPU's, in percent.
-    pub load: Option<u32>,
-    /// The rank's own, in bytes.
-    pub memory: Option<u64>,
-    /// Whether the driver shows the rank submitting work.
-    #[serde(skip)]
-    pub has_work: bool,
+impl Record {
+    /// Reads the record in `line`. `None` if it holds none, `Some(None)` if that is damaged.
+    pub(crate) fn parse(line: &[u8]) -> Option<Option<Self>> {
+        let usage = record_in(line, USAGE).map(|record| record.map(Self::Usage));
+        let start = || record_in(line, START).map(|record| record.map(Self::Start));
+        let finding = || record_in(line, FINDING).map(|record| record.map(Self::Finding));
+        usage.or_else(start).or_else(finding)
+    }
 }
 
 /// Whether a watcher wrote `line`.
 pub(crate) fn is_of_a_watcher(line: &[u8]) -> bool {
-    line.strip_prefix(br#"{"record":""#).is_some_and(|rest| rest.starts_with(MARK.as_bytes()))
-}
-
-impl Usage {
-    /// Reads the record in `line`. `None` if it holds none, `Some(None)` if that is damaged.
-    pub(crate) fn parse(line: &[u8]) -> Option<Option<Self>> {
-        super::json::record_in(line, MARK)
-    }
+    line.strip_prefix(br#"{"record":""#).is_some_and(|rest| MARKS.iter().any(|mark| rest.starts_with(mark.as_bytes())))
 }

@@ -39,5 +39,6 @@ mod twin_current;
 mod variables;
 mod waiting;
 mod watch;
+mod watch_log;
 mod watcher;
 mod workers;

@@ -156,18 +156,16 @@ fn pages_that_a_ranks_processes_share_count_once() {
 }
 
 #[test]
-fn after_the_grace_period_an_untouched_gpu_is_unused_unless_it_cannot_be_seen() {
-    require!(needs::time());
+fn gpu_use_that_cannot_be_seen_is_unknown_and_not_none() {
     let sandbox = amd_node();
-    let look = "gpurun ranks --json --pid $! --sysroot t";
+    let look = "gpurun ranks --pid $! --sysroot t";
     let ran = sandbox.run(&format!(
         r#"{STARTED}; gpurun -q --sysroot t -- sleep 600 & trap 'kill $!' EXIT; started $!
-        {look} >early
-        wait-until "{look} >late; [ \$? = 1 ]"
-        rm -r t/sys/class/kfd/kfd/proc; {look}"#
+        {look} --json >seen
+        rm -r t/sys/class/kfd/kfd/proc; {look} >text; {look} --json"#
     ));
-    assert_has(&sandbox.read("early"), &[r#""gpus":[]"#, r#""findings":[]"#]);
-    assert_has(&sandbox.read("late"), &[r#""code":"gpu-unused""#]);
+    assert_has(&sandbox.read("seen"), &[r#""gpus":[]"#, r#""findings":[]"#]);
+    assert_has(&sandbox.read("text"), &["no findings, but GPU use is unknown: the driver does not show"]);
     assert_eq!(codes(&ran), "");
     assert_eq!(column(&ran.json(), "/gpus"), "-");
 }

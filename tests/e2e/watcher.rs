@@ -1,22 +1,21 @@
-//! `--watch` and its log, beside real programs and under real launchers.
+//! `--watch`, beside real programs and under real launchers.
 
 use crate::launchers::{SLURM, has_mpi, has_slurm, run_lines};
 use crate::ranks::amd_node;
 use crate::real_programs::{MELT, with_gromacs_input};
 use crate::support::needs::{self, require};
-use crate::support::tree::Tree;
 use crate::support::{Ran, Sandbox, assert_has, spaced};
 
 /// Each rank's watcher writes a line to a log of its own after each sample, which tells a test how far it has come. Other tests
 /// keep the cores busy.
-const WATCH: &str = "--silence cores-busy --watch-interval 0.4 --watch-log 'log.{local_rank}'";
+pub(crate) const WATCH: &str = "--silence cores-busy --watch-interval 0.4 --watch-log 'log.{local_rank}'";
 pub(crate) const MPIRUN: &str = "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none";
 /// Fails if a watcher, or a probe of one, that was started in this sandbox stays.
 pub(crate) const NONE_LEFT: &str = r#"wait-until '[ -z "$(helpers)" ]'"#;
 /// Waits until the watcher of the rank that runs it has taken a sample.
-const SAMPLED: &str = "wait-until test -s log.$GPURUN_MY_LOCAL_RANK";
+const SAMPLED: &str = "wait-until grep -qs ended.:false log.$GPURUN_MY_LOCAL_RANK";
 /// A watcher reports what three samples in a row show. Before those, one may be under way and the next measures from that one.
-const ENOUGH_SAMPLES: usize = 5;
+pub(crate) const ENOUGH_SAMPLES: usize = 5;
 
 /// The codes of gpurun's warnings in `output`.
 pub(crate) fn warnings(output: &str) -> String {
@@ -24,12 +23,12 @@ pub(crate) fn warnings(output: &str) -> String {
 }
 
 /// Lines of bash that wait until so many `ranks` have each made a file `ready.*`.
-fn until_ready(ranks: usize) -> String {
+pub(crate) fn until_ready(ranks: usize) -> String {
     format!("wait-until '[ $(ls | grep -c ^ready) = {ranks} ]'")
 }
 
 /// Lines of bash that empty the logs of so many `ranks`, and wait until each holds so many `samples` again.
-fn until_sampled(ranks: usize, samples: usize) -> String {
+pub(crate) fn until_sampled(ranks: usize, samples: usize) -> String {
     format!(
         r#"for ((rank = 0; rank < {ranks}; rank++)); do : >log.$rank; done
         for ((rank = 0; rank < {ranks}; rank++)); do wait-until "[ \$(grep -c 'ended.:false' log.$rank) -ge {samples} ]"; done"#
@@ -134,7 +133,7 @@ fn pythons_children_inherit_the_mask_of_a_thread_that_openmp_pinned() {
 fn torchruns_watcher_takes_each_worker_for_a_rank() {
     require!(needs::two_cpus());
     let sandbox = amd_node();
-    // The watcher logs nothing until there are workers, but it opens the energy counter after each sample. That is a pipe
+    // The watcher opens the energy counter after each sample. That is a pipe
     // here, so opening its other end waits until the watcher has seen torchrun alone.
     sandbox.run("mkdir -p t/sys/cray/pm_counters; mkfifo t/sys/cray/pm_counters/energy").ok();
     sandbox.script(
@@ -156,7 +155,11 @@ fn torchruns_watcher_takes_each_worker_for_a_rank() {
         touch enough; wait $job; {NONE_LEFT}
         gpurun audit log.0"#
     ));
-    assert_has(ran.quiet(), &["job x: 2 ranks on 1 node", "2 ranks: no findings"]);
+    assert_has(
+        ran.quiet(),
+        &["job x: 2 ranks on 1 node", "command: ./torchrun x.py", "rank 1 has CPUs", "2 ranks: no findings"],
+    );
+    assert!(!ran.out.contains("job none"), "{}", ran.out);
 }
 
 #[test]
@@ -333,78 +336,6 @@ fn under_flux() {
     let run = "flux run -N1 -n2 --exclusive";
     let signal = "flux job kill -s USR1 $(flux job last)";
     assert_harmless_under(&sandbox, &crate::flux::instance(&sandbox), run, "./mpich", signal);
-}
-
-#[test]
-fn audit_sums_up_the_logs_of_a_real_job() {
-    require!(needs::two_cpus(), needs::programs("mpirun.openmpi"));
-    let sandbox = amd_node();
-    Tree::at(sandbox.path("t")).file("sys/cray/pm_counters/energy", "1000 J 5 us");
-    // Rank 0 spins. Rank 1 is idle until its child is ended.
-    sandbox.script(
-        "job",
-        "if [ $GPURUN_MY_RANK = 0 ]; then exec ./spin 600 200; fi
-        sleep 600 & echo $! >idler
-        touch ready.$$; wait",
-    );
-    let until_ready = until_ready(2);
-    // The logs that are kept begin after the sample which measures the ranks' start.
-    let until_settled = until_sampled(2, 2);
-    let until_judged = until_sampled(2, ENOUGH_SAMPLES);
-    let ran = sandbox.run(&format!(
-        r#"trap 'touch enough' EXIT
-        {MPIRUN} -n 2 gpurun --sysroot t --cores 1 {WATCH} -- ./use-gpu ./job & job=$!
-        {until_ready}
-        {until_settled}
-        {until_judged}
-        echo 3601000 J >new; mv new t/sys/cray/pm_counters/energy
-        kill $(cat idler)
-        wait-until grep -q ended.:true log.1
-        wait-until "[ \$(wc -l <log.0) -ge $(($(wc -l <log.0) + 2)) ]"
-        touch enough; wait $job; {NONE_LEFT}
-        gpurun audit log.0 log.1"#
-    ));
-    let expected = [
-        "2 ranks on 1 node",
-        "GPU load: median 87 %",
-        "from 0 % (rank 1",
-        "peak GPU memory: median 2.0 GiB",
-        "to 20",
-        " MiB (rank 0",
-        "energy: 1.000 kWh",
-        "ended first: rank 1",
-        "no findings",
-    ];
-    assert_has(ran.quiet(), &expected);
-}
-
-#[test]
-fn audit_names_the_ranks_and_nodes_that_stand_out() {
-    let line = |rank: usize, time: usize| {
-        let node = rank / 4;
-        let load = if node == 2 || rank == 17 { 5 } else { 90 };
-        let findings = if node == 3 && time == 20 { r#""gpu-other""# } else { "" };
-        format!(
-            r#"{{"record":"gpurun-usage","host":"n{node}","job":"7.0","rank":{rank},"local_rank":{},"pid":{rank},"time":{time},"interval":5,"cpus":8,"cpu_use":4,"memory":1000,"gpus":[{{"index":0,"load":{load},"memory":null}}],"energy":null,"findings":[{findings}],"ended":false}}"#,
-            rank % 4
-        ) + "\n"
-    };
-    let mut log = String::new();
-    for rank in 0..24 {
-        // Rank 6 was killed along with its watcher, and so has no final line.
-        let last_time = if rank == 6 { 5 } else { 20 };
-        log.extend((0..=last_time).step_by(5).map(|time| line(rank, time)));
-    }
-    let ran = Sandbox::new().write("log", log).run("gpurun audit log");
-    let expected = [
-        "24 ranks on 6 nodes, watched for 20 s",
-        "far below the rest: all ranks on n2; rank 17 on n4",
-        "use of cores: median 50 %",
-        "ended first: rank 6 on n1, at least 10.0 s",
-        "[gpu-other] the watcher found this on n3",
-    ];
-    assert_has(ran.exits(1), &expected);
-    assert!(!ran.out.contains("far above") && !ran.out.contains("energy"));
 }
 
 /// Runs `outer -- script`, where the script runs `inner -- program`, with GPURUN_WATCH_LOG exported. Returns the orders of each

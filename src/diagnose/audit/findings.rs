@@ -112,7 +112,7 @@ impl Check {
         let cases = hosts_by_case.into_iter().map(|(which, on)| format!("{which} on {}", shortened(&hosts::fold(on))));
         Some(Finding {
             code: self.code,
-            subject: JobPart { job: launch.job.clone(), count: total, hosts: hosts::fold(all_hosts) },
+            subject: JobPart { job: launch.job.clone(), count: total, hosts: hosts::fold(all_hosts), first: None },
             message: format!("{} {}: {}", count(total, self.noun), self.fault, first_few(cases)),
             remedy: if are_placed { self.remedy_if_placed } else { self.remedy },
         })
@@ -195,7 +195,7 @@ fn missing_ranks(launch: &Launch) -> Option<Finding<JobPart>> {
     }
     Some(Finding {
         code: Code::RanksMissing,
-        subject: JobPart { job: launch.job.clone(), count: number, hosts },
+        subject: JobPart { job: launch.job.clone(), count: number, hosts, first: None },
         message: format!("{} missing from the output: {which}", count(number, "rank")),
         remedy: "Give audit every output file of the job, standard error too. If they are \
                  whole, those ranks never started: try gpurun explain.",
@@ -233,7 +233,7 @@ fn differing_variables(launch: &Launch) -> Vec<Finding<JobPart>> {
         let hosts = hosts::fold(values.values().map(|&(_, host)| host));
         findings.push(Finding {
             code: Code::VariableDiffers,
-            subject: JobPart { job: launch.job.clone(), count: cases.len(), hosts },
+            subject: JobPart { job: launch.job.clone(), count: cases.len(), hosts, first: None },
             message: format!("{name} differs between ranks: {}", first_few(cases.into_iter().map(|(_, case)| case))),
             remedy: "Give it one value for the whole job with gpurun -e, and look for a \
                      start-up file that sets it on some nodes.",

@@ -11,13 +11,21 @@ const EXAMPLES: usize = 3;
 pub(super) const LIST_LIMIT: usize = 200;
 
 #[derive(Default)]
-pub(super) struct JobPart {
+pub(crate) struct JobPart {
     /// Empty if the lines do not name the job.
     pub job: String,
     /// How many ranks, GPUs, nodes, values or lines it has.
     pub count: usize,
     /// A host list.
     pub hosts: String,
+    /// For what a watcher found.
+    pub first: Option<Occasion>,
+}
+
+/// The rank of which something was found, and when, in seconds since 1970.
+pub(crate) struct Occasion {
+    pub rank: usize,
+    pub time: f64,
 }
 
 /// As `gpurun audit --json` prints it.
@@ -28,6 +36,10 @@ impl Serialize for Finding<JobPart> {
         object.serialize_entry("code", &self.code)?;
         object.serialize_entry("count", &self.subject.count)?;
         object.serialize_entry("hosts", &self.subject.hosts)?;
+        if let Some(Occasion { rank, time }) = &self.subject.first {
+            object.serialize_entry("rank", rank)?;
+            object.serialize_entry("time", time)?;
+        }
         object.serialize_entry("message", &self.message)?;
         object.serialize_entry("remedy", self.remedy)?;
         object.end()

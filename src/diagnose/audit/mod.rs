@@ -17,7 +17,7 @@ use serde::Serialize;
 use self::job_part::JobPart;
 use self::launches::{Launch, Launches};
 use self::nodes::{Comparison, Nodes};
-use self::watched::{Summary, Tally};
+use self::watched::{Job, Summary, Tally};
 use super::finding::{self, Finding};
 use super::logs;
 use crate::model::text::{count, join, or_dash, printable};
@@ -25,10 +25,10 @@ use crate::model::{CpuSet, Error, GpuIndex, LocalRank, Memory, Result, hosts};
 use crate::report::exclude;
 use crate::report::node_line::{self, NodeLine};
 use crate::report::output::{self, cell};
-use crate::report::watch_log::{self, Usage};
+use crate::report::watch_log::{self, Record};
 use crate::report::whereabouts::{MARK, Whereabouts};
 
-/// At most this many layouts are printed, so that the findings stay in view. JSON has them all.
+/// At most this many layouts, and as many watched jobs, are printed, so that the findings stay in view. JSON has them all.
 const TABLE_LIMIT: usize = 16;
 
 #[derive(Serialize)]
@@ -78,7 +78,8 @@ struct Row<'a> {
 pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
     let Records { launches, watched, nodes, damaged } = read(files)?;
     let launches = launches.finish();
-    let usage = watched.summaries();
+    let watched: Vec<Job> = watched.finish();
+    let usage: Vec<_> = watched.iter().map(Summary::of).collect();
     if launches.is_empty() && usage.is_empty() && nodes.len() == 0 {
         let damaged = if damaged > 0 { format!(" that are whole ({damaged} damaged)") } else { String::new() };
         return Err(Error::Usage(format!(
@@ -88,7 +89,7 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
     }
     let Comparison { findings: of_nodes, exclude, common } = nodes.compare();
     let mut findings: Vec<_> = launches.iter().flat_map(findings::of).collect();
-    findings.extend(watched.findings());
+    findings.extend(watched.iter().flat_map(watched::findings));
     findings.extend(of_nodes);
     findings.extend(findings::of_damage(damaged));
 
@@ -111,7 +112,7 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
 
 fn read(files: &[PathBuf]) -> Result<Records> {
     let mut records = Records::default();
-    let marks = [MARK, watch_log::MARK, node_line::MARK].map(Finder::new);
+    let marks: Vec<_> = [MARK, node_line::MARK].into_iter().chain(watch_log::MARKS).map(Finder::new).collect();
     for file in logs::inputs(files) {
         logs::read(file, |line| {
             if marks.iter().any(|mark| mark.find(line.text).is_some()) {
@@ -125,9 +126,9 @@ fn read(files: &[PathBuf]) -> Result<Records> {
 impl Records {
     /// Adds the record that `line` holds, if any.
     fn add(&mut self, line: &[u8]) {
-        if let Some(record) = Usage::parse(line) {
+        if let Some(record) = Record::parse(line) {
             match record {
-                Some(usage) => self.watched.add(usage),
+                Some(record) => self.watched.add(record),
                 None => self.damaged += 1,
             }
         } else if let Some(record) = NodeLine::parse(line) {
@@ -176,12 +177,18 @@ impl Report<'_> {
         if self.layouts.len() > TABLE_LIMIT {
             text += &format!("{} more layouts are left out; --json has them.\n\n", self.layouts.len() - TABLE_LIMIT);
         }
-        text.extend(self.usage.iter().map(Summary::render));
+        text.extend(self.usage.iter().take(TABLE_LIMIT).map(Summary::render));
+        if self.usage.len() > TABLE_LIMIT {
+            text += &format!("{} more jobs are left out; --json has them.\n\n", self.usage.len() - TABLE_LIMIT);
+        }
         for Finding { code, subject, message, remedy } in &self.findings {
             text +=
                 &format!("{}\n  Remedy: {remedy}\n", printable(&format!("{}[{code}] {message}", job(&subject.job))));
         }
-        let verdict = finding::verdict(&self.findings);
+        let mut verdict = finding::verdict(&self.findings);
+        if let Some(where_and_why) = watched::unknown_gpu_use(&self.usage) {
+            verdict += &printable(&format!(", but GPU use was unknown {where_and_why}"));
+        }
         text.extend(self.common.iter().map(|fault| printable(&format!("Note: {fault}")) + "\n"));
         let seen = [(self.ranks, "rank"), (self.nodes, "node")].into_iter().filter(|&(number, _)| number > 0);
         text += &format!("{}: {verdict}.\n", join(seen.map(|(number, noun)| count(number, noun)), " and "));

@@ -35,7 +35,7 @@ pub(super) fn shared_cores(launch: &[&Sample]) -> Option<Finding<Processes>> {
 struct Spread<'a> {
     /// The ranks on each GPU that has any.
     users: BTreeMap<GpuIndex, Vec<&'a Sample>>,
-    /// How many of the granted GPUs have none. 0 if that is not known.
+    /// How many of the granted GPUs have never had one. 0 if that is not known.
     idle: usize,
 }
 
@@ -59,11 +59,12 @@ impl<'a> Spread<'a> {
                 users.entry(gpu).or_default().push(rank);
             }
         }
+        let used = &users.keys().copied().collect::<GpuSet>() | &launch[0].used_before;
         let has_kept_gpus = launch[0].of.given.as_ref().is_some_and(|given| given.has_kept_gpus);
         let idle = match granted_gpus(node, launch) {
             // gpurun left it those only because it might use them.
             _ if has_kept_gpus => 0,
-            Some(granted) if granted <= launch[0].known_gpus.len() => granted.saturating_sub(users.len()),
+            Some(granted) if granted <= launch[0].known_gpus.len() => granted.saturating_sub(used.len()),
             // The ranks may be working on a GPU whose users cannot be seen.
             _ => 0,
         };

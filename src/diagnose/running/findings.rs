@@ -10,7 +10,12 @@ use crate::diagnose::finding::Finding;
 use crate::model::{Code, Node};
 
 /// How long a program may take to start before it is expected on its GPU.
-pub(crate) const GRACE: Duration = Duration::from_secs(30);
+pub(super) const GRACE: Duration = Duration::from_secs(120);
+
+/// Whether a finding only says that a GPU has not been used so far. It is wrong once that GPU is.
+pub(crate) fn is_refuted_by_later_use(code: Code) -> bool {
+    matches!(code, Code::GpuUnused | Code::GpuIdle | Code::GpuShared)
+}
 
 /// The running ranks that a finding is about.
 #[derive(Clone, Debug)]

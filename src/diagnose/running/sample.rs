@@ -6,8 +6,8 @@ use crate::discover::cgroup::{self, Usage};
 use crate::discover::gpu_use::Unseen;
 use crate::discover::processes::ThreadTimes;
 use crate::launcher::RunningRank;
+use crate::model::watch_log::GpuFigures;
 use crate::model::{CpuSet, GpuIndex, GpuSet, NumaId};
-use crate::report::watch_log::GpuFigures;
 
 /// A thread is busy if it runs, or waits to run, for this part of the time.
 const BUSY: f64 = 0.5;
@@ -39,6 +39,8 @@ pub(crate) struct Sample {
     /// The GPUs whose users can be seen, and those of them on which the rank holds anything.
     pub known_gpus: GpuSet,
     pub gpus: Vec<GpuFigures>,
+    /// The GPUs that the launch was seen using earlier. Only a watcher knows of any.
+    pub used_before: GpuSet,
     /// Why its use of GPUs is not known, if it may have any.
     pub unseen: Option<Unseen>,
     /// The other processes on the node's GPUs.
@@ -131,6 +133,11 @@ impl Sample {
             _ => false,
         };
         self.gpus.iter().filter(|it| !is_stray(it)).map(|it| it.index).collect()
+    }
+
+    /// The GPUs that it works on, and those of its own on which any process may be working for it.
+    pub(crate) fn gpus_in_use(&self) -> GpuSet {
+        &self.working_gpus() | &self.neighbours.iter().map(|it| it.gpu).collect()
     }
 
     /// Whether `gpus` can be taken for all that it uses. If not, an empty list says nothing.

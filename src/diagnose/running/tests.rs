@@ -8,15 +8,15 @@ use super::findings;
 use super::sample::{Neighbour, Rival, Sample, Shortage};
 use crate::launcher::RunningRank;
 use crate::model::text::join;
+use crate::model::watch_log::GpuFigures;
 use crate::model::{GlobalRank, GpuIndex, LauncherKind, LocalRank, NumaId, Rank};
 use crate::os::process::Ancestor;
 use crate::render::exported::OuterPlacement;
-use crate::report::watch_log::GpuFigures;
 use crate::testing::{environment, node_of, set, small_node};
 
 const MIB: u64 = 1 << 20;
 
-/// A rank that Slurm started a minute ago, without gpurun. It sleeps, and holds nothing on any GPU.
+/// A rank that Slurm started five minutes ago, without gpurun. It sleeps, and holds nothing on any GPU.
 fn rank(number: usize, local_size: usize) -> Sample {
     let pid = 100 + number as i32;
     let rank = Rank {
@@ -35,7 +35,7 @@ fn rank(number: usize, local_size: usize) -> Sample {
     let processes = vec![Ancestor { pid, ..Ancestor::default() }];
     Sample {
         of: RunningRank { rank, daemon: Some(50), given: None, env: environment(""), processes },
-        age: Duration::from_secs(60),
+        age: Duration::from_secs(300),
         cpu_use: Some(0.0),
         busy: Vec::new(),
         cpu_share: None,
@@ -46,6 +46,7 @@ fn rank(number: usize, local_size: usize) -> Sample {
         shortage: None,
         known_gpus: set("0-3"),
         gpus: Vec::new(),
+        used_before: set(""),
         unseen: None,
         neighbours: Vec::new(),
     }
@@ -77,7 +78,13 @@ impl Sample {
     }
 
     fn holding(mut self, gpu: usize, mebibytes: u64) -> Self {
-        self.gpus.push(GpuFigures { index: GpuIndex(gpu), load: None, memory: Some(mebibytes * MIB), has_work: false });
+        self.gpus.push(GpuFigures {
+            index: GpuIndex(gpu),
+            load: None,
+            memory: Some(mebibytes * MIB),
+            memory_total: None,
+            has_work: false,
+        });
         self
     }
 
@@ -207,17 +214,18 @@ fn a_rank_must_work_on_the_gpu_that_it_was_given() {
 fn a_gpu_is_unused_only_after_the_grace_period_and_if_nobody_can_be_using_it() {
     let kept = || rank(0, 1).given("0-3", "2-3").with(|it| it.placement().has_kept_gpus = true);
     assert_alone([
-        ("still starting", placed().aged(29), ""),
-        ("after it", placed().aged(30), "[gpu-unused] rank 0 was given GPU 3, and after 30 s holds nothing there"),
+        ("still starting", placed().aged(119), ""),
+        ("after it", placed().aged(120), "[gpu-unused] rank 0 was given GPU 3, and after 120 s holds nothing there"),
         (
             "one of two",
             rank(0, 1).given("0-3", "2-3").on(3),
-            "[gpu-unused] rank 0 was given GPU 2, and after 60 s holds nothing there",
+            "[gpu-unused] rank 0 was given GPU 2, and after 300 s holds nothing there",
         ),
         ("one of those that it kept", kept().on(3), ""),
-        ("none of those", kept(), "[gpu-unused] rank 0 was given GPU 2-3, and after 60 s holds nothing there"),
+        ("none of those", kept(), "[gpu-unused] rank 0 was given GPU 2-3, and after 300 s holds nothing there"),
         ("its users cannot be seen", placed().with(|it| it.known_gpus = set("0-2")), ""),
         ("an MPS server is there", placed().beside(3, None), ""),
+        ("it has done with it", placed().with(|it| it.used_before = set("3")), ""),
         ("it holds a little", placed().holding(3, 1), ""),
     ]);
 }
@@ -330,10 +338,14 @@ fn a_gpu_is_shared_if_it_has_two_ranks_more_than_another() {
         ("with only that GPU listed", launch(&[0, 0], 5, "CUDA_VISIBLE_DEVICES=0"), ""),
         ("the other GPU cannot be seen", changed(launch(&[0, 0], 5, two), |it| it.known_gpus = set("0")), ""),
         ("a third rank is out of view", changed(launch(&[0, 0], 5, two), |it| it.of.rank.local_size = Some(3)), ""),
-        ("a third rank is starting", vec![rank(0, 3).on(0).aged(5), rank(1, 3).on(0).aged(5), rank(2, 3).aged(29)], ""),
+        (
+            "a third rank is starting",
+            vec![rank(0, 3).on(0).aged(5), rank(1, 3).on(0).aged(5), rank(2, 3).aged(119)],
+            "",
+        ),
         (
             "a third rank takes no GPU",
-            vec![rank(0, 3).on(0).aged(5), rank(1, 3).on(0).aged(5), rank(2, 3).aged(30)],
+            vec![rank(0, 3).on(0).aged(5), rank(1, 3).on(0).aged(5), rank(2, 3).aged(120)],
             shared,
         ),
     ]);
@@ -344,11 +356,12 @@ fn a_granted_gpu_is_idle_if_no_rank_works_on_it_after_the_grace_period() {
     let four = "SLURM_GPUS_ON_NODE=4";
     let of_two = |sample: Sample| vec![sample.with(|it| it.placement().gpus_of_step = Some(2))];
     assert_together([
-        ("still starting", launch(&[0, 1], 29, four), ""),
-        ("after it", launch(&[0, 1], 30, four), "[gpu-idle] the ranks work on GPU 0-1, and leave 2 granted GPUs idle"),
-        ("without a scheduler", launch(&[0, 1], 30, ""), ""),
-        ("no rank uses any GPU", changed(launch(&[0, 1], 30, four), |it| it.gpus.clear()), ""),
-        ("without a launcher", changed(launch(&[0], 30, four), |it| it.of.rank.launcher = LauncherKind::None), ""),
+        ("still starting", launch(&[0, 1], 119, four), ""),
+        ("after it", launch(&[0, 1], 120, four), "[gpu-idle] the ranks work on GPU 0-1, and leave 2 granted GPUs idle"),
+        ("without a scheduler", launch(&[0, 1], 120, ""), ""),
+        ("they have done with the others", changed(launch(&[0, 1], 120, four), |it| it.used_before = set("0-3")), ""),
+        ("no rank uses any GPU", changed(launch(&[0, 1], 120, four), |it| it.gpus.clear()), ""),
+        ("without a launcher", changed(launch(&[0], 120, four), |it| it.of.rank.launcher = LauncherKind::None), ""),
         (
             "placed by gpurun",
             of_two(placed().on(3)),
@@ -367,7 +380,7 @@ fn a_granted_gpu_is_idle_if_no_rank_works_on_it_after_the_grace_period() {
         (
             "because the rank uses one of its two",
             of_two(rank(0, 1).given("0-3", "2-3").on(3)),
-            "[gpu-unused] rank 0 was given GPU 2, and after 60 s holds nothing there",
+            "[gpu-unused] rank 0 was given GPU 2, and after 300 s holds nothing there",
         ),
         (
             "the rank kept both by default",

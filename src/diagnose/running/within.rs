@@ -113,6 +113,7 @@ fn gpu_other(sample: &Sample) -> Option<Finding> {
 fn gpu_unused(sample: &Sample) -> Option<Finding> {
     // Any other process there may be working for this rank, as an MPS server or a container's process does.
     let held: GpuSet = sample.gpus.iter().map(|it| it.index).chain(sample.neighbours.iter().map(|it| it.gpu)).collect();
+    let held = &held | &sample.used_before;
     let unused = &(&sample.given_gpus() & &sample.known_gpus) - &held;
     // A program that was merely left all of the node's GPUs is sound with any one of them.
     let needs_only_one = sample.of.given.as_ref().is_some_and(|given| given.has_kept_gpus);

@@ -13,16 +13,16 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use self::agreement::Agreement;
+use self::agreement::{Agreement, Evidence};
 use self::log::Log;
 use self::stall::{Abort, StallGuard};
 use self::warning_printer::WarningPrinter;
 use super::finding::Finding;
 use super::running::findings::{self, Processes};
-use super::running::sample::Shortage;
+use super::running::sample::{Sample, Shortage};
 use super::running::sampler::Sampler;
 use crate::launcher::{self, RunningRank};
-use crate::model::Code;
+use crate::model::{Code, GpuSet};
 use crate::os::sys::{Disposition, SignalGuard};
 use crate::os::sysroot::Sysroot;
 use crate::os::wait::{self, Watchdog};
@@ -43,7 +43,7 @@ const LAST_LINE_LIMIT: Duration = Duration::from_millis(500);
 struct Watcher {
     orders: Orders,
     printer: WarningPrinter,
-    log: Log,
+    log: Option<Log>,
     abort: Abort,
 }
 
@@ -66,7 +66,7 @@ pub(crate) fn run(orders: &str) -> io::Result<()> {
         watchdog = watchdog.armed(PULSE_LIMIT);
         wait::for_an_end(&[watcher.orders.rank], &[], PULSE);
     }
-    wait::at_most(LAST_LINE_LIMIT, || watcher.log.write_end());
+    wait::at_most(LAST_LINE_LIMIT, || watcher.log.as_ref().map(Log::write_end));
     WarningPrinter::close();
     watcher.abort.wait_for_its_end();
     Ok(())
@@ -79,6 +79,9 @@ impl Watcher {
 
     /// Samples the rank until the process ends.
     fn sample(&'static self) {
+        if let Some(log) = &self.log {
+            log.begin();
+        }
         let interval = self.orders.spec.interval;
         std::thread::sleep(interval.min(FIRST_LOOK));
         let mut sampler = match Sampler::new(self.root(), exported::outer_vendor(&process::environment())) {
@@ -97,20 +100,38 @@ impl Watcher {
     fn sample_once(&self, sampler: &mut Sampler, agreement: &mut Agreement) {
         let (ranks, own_pids) = self.ranks(sampler, self.orders.compares_ranks);
         let gpus = sampler.gpu_use(ranks.iter().flat_map(|rank| &rank.processes));
-        let samples = sampler.look(ranks, &gpus);
+        let mut samples = sampler.look(ranks, &gpus);
+        for sample in &mut samples {
+            sample.used_before = agreement.used_gpus.clone();
+        }
         let own: Vec<_> = samples.iter().filter(|sample| own_pids.contains(&sample.of.pid())).collect();
 
-        let mut found = findings::of(&sampler.node, &samples);
-        found.retain(|finding| is_ours_to_report(finding, &own_pids) && !self.orders.silenced.contains(&finding.code));
-        let shows_kill = own.iter().any(|sample| sample.shortage == Some(Shortage::Killed));
-        for Finding { code, message, remedy, .. } in agreement.add_sample(found, shows_kill) {
+        let mut findings = findings::of(&sampler.node, &samples);
+        findings
+            .retain(|finding| is_ours_to_report(finding, &own_pids) && !self.orders.silenced.contains(&finding.code));
+        let news = agreement.add_sample(Evidence {
+            findings,
+            gpus_in_use: GpuSet::union(&Vec::from_iter(samples.iter().map(Sample::gpus_in_use))),
+            shows_kill: own.iter().any(|sample| sample.shortage == Some(Shortage::Killed)),
+        });
+        let mut logged = Ok(());
+        if let Some(log) = &self.log {
+            for finding in &news.believed {
+                let first_at_fault = samples.iter().find(|sample| finding.subject.pids.contains(&sample.of.pid()));
+                log.write_finding(finding, first_at_fault.map(|sample| &sample.of));
+            }
+            news.refuted.iter().for_each(|&code| log.write_refutation(code));
+            logged = log.write_samples(&own, &Vec::from_iter(agreement.standing()), sampler.energy());
+        }
+
+        for Finding { code, message, remedy, .. } in news.believed {
             self.printer.warn(code, &format!("{message}. {remedy}"));
         }
         if let Some(why) = agreement.add_unseen(own.iter().find_map(|sample| sample.unseen.as_ref())) {
-            self.printer
-                .note(Code::GpuUseUnknown, format!("GPU use is unknown, so only cores and memory are watched: {why}"));
+            let message = format!("GPU use is unknown, so only cores and memory are watched: {why}");
+            self.printer.note(Code::GpuUseUnknown, message);
         }
-        if let Err(why) = self.log.write(&own, &agreement.confirmed, sampler.energy()) {
+        if let Err(why) = logged {
             self.printer.warn(Code::NotWatched, &format!("{why}. The job goes on without its figures"));
         }
     }

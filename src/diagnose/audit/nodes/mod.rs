@@ -87,7 +87,7 @@ impl Nodes {
         };
         comparison.findings.push(Finding {
             code: Code::NodesMissing,
-            subject: JobPart { job: String::new(), count: silent, hosts },
+            subject: JobPart { job: String::new(), count: silent, hosts, first: None },
             message: format!("{} gave no line{which}", count(silent, "node")),
             remedy: "Run `doctor --report` on every node, and give audit all of its output. If that was done, those \
                      nodes could not start it.",
@@ -182,7 +182,7 @@ fn folded(of_nodes: Vec<Finding<&NodeLine>>) -> Vec<Finding<JobPart>> {
     let mut findings = Vec::new();
     for ((code, remedy), hosts_by_message) in by_code {
         let all: BTreeSet<_> = hosts_by_message.values().flatten().copied().collect();
-        let subject = JobPart { job: String::new(), count: all.len(), hosts: hosts::fold(all) };
+        let subject = JobPart { job: String::new(), count: all.len(), hosts: hosts::fold(all), first: None };
         let cases =
             hosts_by_message.into_iter().map(|(message, on)| format!("{}: {message}", shortened(&hosts::fold(on))));
         findings.push(Finding { code, subject, message: first_few(cases), remedy });

@@ -20,12 +20,12 @@ use crate::discover::gpu_use::{GpuUse, GpuUseReader};
 use crate::discover::processes::{self, ProcessTable, ThreadTimes};
 use crate::discover::{self, nvidia, quota};
 use crate::launcher::RunningRank;
+use crate::model::watch_log::GpuFigures;
 use crate::model::{CpuSet, Environment, GpuSet, Node, Result, Vendor, Warnings};
 use crate::os::process::{self, Ancestor, ProcessId};
 use crate::os::sys;
 use crate::os::sysroot::Sysroot;
 use crate::render::exported;
-use crate::report::watch_log::GpuFigures;
 
 pub(crate) struct Sampler {
     root: Sysroot,
@@ -140,6 +140,7 @@ impl Sampler {
             neighbours: Vec::new(),
             busy,
             busiest,
+            used_before: GpuSet::default(),
             unseen: None,
             of: rank,
         };
@@ -209,7 +210,10 @@ fn figures(rank: &RunningRank, gpus: &GpuUse) -> Vec<GpuFigures> {
     for holding in gpus.holdings.iter().filter(|it| rank.has(it.pid)) {
         let index = holding.gpu;
         let load = gpus.loads.get(&index).copied();
-        let figures = by_gpu.entry(index).or_insert(GpuFigures { index, load, memory: None, has_work: false });
+        // An APU has no memory of its own.
+        let memory_total = gpus.memory.get(&index).map(|memory| memory.total).filter(|&total| total > 0);
+        let figures =
+            by_gpu.entry(index).or_insert(GpuFigures { index, load, memory: None, memory_total, has_work: false });
         if let Some(bytes) = holding.bytes {
             figures.memory = Some(figures.memory.unwrap_or(0).saturating_add(bytes));
         }

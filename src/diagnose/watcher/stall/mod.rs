@@ -9,16 +9,20 @@ mod clock;
 mod verdict;
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 pub(super) use self::abort::Abort;
 use self::changes::{Care, StallPath, Unsuitable};
 use self::clock::RunningClock;
-use self::verdict::{Activity, Schedule, Streak, Verdict};
+use self::verdict::{Activity, Schedule, Seen, Streak, Verdict};
 use super::Watcher;
+use super::log::Log;
 use super::warning_printer::WarningPrinter;
 use crate::config::intent::StallSpec;
+use crate::diagnose::finding::Finding;
+use crate::diagnose::running::remedy;
 use crate::diagnose::running::sample::Sample;
 use crate::diagnose::running::sampler::Sampler;
 use crate::discover::gpu_use::GpuUse;
@@ -34,8 +38,8 @@ const SAMPLE_TIME: Duration = Duration::from_millis(300);
 const READ_LIMIT: Duration = Duration::from_secs(5);
 /// How long the guard of one of several ranks leaves the others for their last look.
 const COURTESY: Duration = Duration::from_secs(2);
-/// For saying why a rank is ended. Its standard error may be a pipe that nobody reads.
-const PRINT_LIMIT: Duration = Duration::from_secs(1);
+/// For a warning or a line of the log. Standard error may be a pipe that nobody reads, and a file system may be what hangs.
+const WRITE_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub(super) struct StallGuard {
@@ -47,9 +51,7 @@ impl StallGuard {
     pub(super) fn run(self) {
         match self.wait_for_stall() {
             Ok(ranks) => self.act(verdict::warning(self.spec, &ranks)),
-            Err(why) => {
-                self.cannot_guard(&format!("{why}, so no stall will be noticed. Name another file in --stall-file"));
-            }
+            Err(why) => self.cannot_guard(why, "Name another file in --stall-file."),
         }
     }
 
@@ -62,14 +64,21 @@ impl StallGuard {
         streak.judge(0, path.look(Care::Quick)?);
         // Finding out what the ranks do takes time, so one more look must then confirm the stall.
         let mut suspects = None;
+        let mut is_unseen = false;
         loop {
             let ticks = clock.wait_for_next_look();
             let seen = path.look(if suspects.is_some() { Care::Thorough } else { Care::Quick })?;
+            if is_unseen && seen != Seen::Nothing {
+                is_unseen = false;
+                self.log(|log| log.write_refutation(Code::NotWatched));
+            }
             match (streak.judge(ticks, seen), suspects.take()) {
                 (Verdict::Alive, _) => {}
-                (Verdict::Unseen, _) => self.cannot_guard(
-                    "does not exist or cannot be read, so no stall can be noticed. Check the path in --stall-file",
-                ),
+                (Verdict::Unseen, _) if is_unseen => {}
+                (Verdict::Unseen, _) => {
+                    is_unseen = true;
+                    self.cannot_guard("does not exist or cannot be read", "Check the path in --stall-file.");
+                }
                 (Verdict::Stalled, _) if clock.is_suspended() => {}
                 (Verdict::Stalled, Some(ranks)) => return Ok(ranks),
                 (Verdict::Stalled, None) if path.compare_contents(&mapped_inodes()) => {}
@@ -80,9 +89,19 @@ impl StallGuard {
         }
     }
 
-    fn cannot_guard(self, why: &str) {
-        let message = format!("{} {why}", self.spec.path.display());
-        wait::at_most(PRINT_LIMIT, move || self.watcher.printer.warn(Code::NotWatched, &message));
+    fn cannot_guard(self, why: impl Display, remedy: &'static str) {
+        let message = format!("{} {why}, so no stall can be noticed", self.spec.path.display());
+        let warning = format!("{message}. {remedy}");
+        if !self.watcher.orders.silenced.contains(&Code::NotWatched) {
+            self.log(move |log| log.write_finding(&Finding::new(Code::NotWatched, message, remedy), None));
+        }
+        wait::at_most(WRITE_LIMIT, move || self.watcher.printer.warn(Code::NotWatched, &warning));
+    }
+
+    fn log(self, write: impl FnOnce(&Log) + Send + 'static) {
+        if let Some(log) = &self.watcher.log {
+            wait::at_most(WRITE_LIMIT, move || write(log));
+        }
     }
 
     /// The time that can be spent between two looks without missing the second.
@@ -96,7 +115,11 @@ impl StallGuard {
             std::thread::sleep(COURTESY.min(self.half_a_pause()));
         }
         let ends_rank = self.spec.action == OnStall::Abort;
-        wait::at_most(PRINT_LIMIT, move || {
+        if ends_rank || !orders.silenced.contains(&Code::Stalled) {
+            let finding = Finding::new(Code::Stalled, warning.clone(), remedy::of(Code::Stalled));
+            self.log(move |log| log.write_finding(&finding, None));
+        }
+        wait::at_most(WRITE_LIMIT, move || {
             // A node's ranks that share a path share one warning.
             let event = format!("stalled-{:x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.spec.path));
             let is_wanted = ends_rank || printer.is_wanted(Code::Stalled);

@@ -1,5 +1,7 @@
 //! Leaving a watcher beside the program. diagnose/watcher/ is what it then does.
 
+mod heading;
+
 use std::ffi::OsString;
 use std::io;
 use std::process::Stdio;
@@ -22,6 +24,8 @@ use crate::render::exported;
 pub(crate) const ROLE: &str = "--watch-rank";
 /// Lists the guarded ranks that a process descends from. The guard can so tell a process that has lost its parent.
 pub(crate) const GUARDED: &str = "GPURUN_MY_GUARDED_RANKS";
+/// Holds the first line of the watcher's log. As an argument, the command in it would make `pgrep -f` find the watcher too.
+pub(crate) const HEADING: &str = "GPURUN_MY_LOG_HEADING";
 const START_LIMIT: Duration = Duration::from_secs(5);
 
 /// The watcher also gets the program's environment, which says how the rank was placed.
@@ -75,8 +79,8 @@ pub(super) fn programs_environment(launch: &Launch) -> Environment {
     env
 }
 
-/// Starts the watcher, if one was asked for and the rank does not have it already.
-pub(super) fn start(launch: &Launch, is_quiet: bool) -> io::Result<()> {
+/// Starts the watcher, if one was asked for and the rank does not have it already. `typed` are the options.
+pub(super) fn start(launch: &Launch, typed: &[OsString], is_quiet: bool) -> io::Result<()> {
     let Launch { setup, rank, .. } = launch;
     let Some(spec) = &launch.mine().1.watch else { return Ok(()) };
     if detach::adopts_orphans() {
@@ -117,6 +121,9 @@ pub(super) fn start(launch: &Launch, is_quiet: bool) -> io::Result<()> {
         is_provisional,
     };
     let mut command = detach::command_in(ROLE, &launch.environment())?;
+    if orders.spec.log.is_some() {
+        command.env(HEADING, serde_json::to_string(&heading::of(launch, typed, orders.rank, ties))?);
+    }
     child::run(command.arg(serde_json::to_string(&orders)?).stdin(Stdio::null()).stdout(Stdio::null()), START_LIMIT)
 }
 
