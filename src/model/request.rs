@@ -178,6 +178,6 @@ pub(crate) enum OnStall {
     /// Say so, and what each rank is doing
     #[default]
     Warn,
-    /// Also send the node's ranks TERM, and later KILL
+    /// Also send the rank's processes TERM, and later KILL
     Abort,
 }

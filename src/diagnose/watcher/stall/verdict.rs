@@ -174,7 +174,7 @@ mod tests {
     #[test]
     fn a_job_has_stalled_once_it_has_run_for_the_timeout_without_a_change() {
         // So many looks, each after so many ticks of running. There are two ticks to a look.
-        let cases: [(&str, &[(usize, u64, Seen)], Verdict); 11] = [
+        let cases: [(&str, &[_], Verdict); 11] = [
             ("not yet", &[(1, 0, Change), (10, 2, NoChange)], Alive),
             ("no change", &[(1, 0, Change), (11, 2, NoChange)], Stalled),
             (
