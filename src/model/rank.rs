@@ -42,7 +42,7 @@ impl Rank {
     /// As Slurm writes them: `4711.0`. Outside a scheduler, Open MPI's name for the launch stands for both.
     pub(crate) fn job_and_step(&self) -> String {
         match &self.step {
-            Some(step) if *step != self.job => format!("{}.{step}", self.job),
+            Some(step) if *step != self.job || self.launcher != LauncherKind::OpenMpi => format!("{}.{step}", self.job),
             _ => self.job.clone(),
         }
     }

@@ -177,6 +177,8 @@ fn open_mpis_name_for_a_launch_is_given_once() {
     for (scheduler, job) in [("", "prterun-n1-77@1"), ("SLURM_JOB_ID=5", "5.prterun-n1-77@1")] {
         assert_eq!(Sandbox::new().run(&format!("{scheduler} {rank} gpurun where --json")).json()["job"], job);
     }
+    let step = "SLURM_JOB_ID=1 SLURM_STEP_ID=1 SLURM_LOCALID=0 SLURM_PROCID=0 SLURM_NODEID=0 SLURM_STEP_NUM_TASKS=1 SLURM_GTIDS=0";
+    assert_eq!(Sandbox::new().run(&format!("{step} gpurun where --json")).json()["job"], "1.1");
 }
 
 #[test]
