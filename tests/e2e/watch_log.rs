@@ -181,6 +181,21 @@ fn launches_by_hydra_are_jobs_of_their_own_and_ranks_that_end_together_end_first
 }
 
 #[test]
+fn torchrun_is_no_rank_even_if_its_workers_are_not_placed_or_it_draws_a_finding() {
+    let sandbox = sandbox();
+    sandbox.script(
+        "torchrun",
+        "wait-until grep -qs not-watched log
+        export LOCAL_WORLD_SIZE=2 WORLD_SIZE=2 TORCHELASTIC_RUN_ID=x
+        for r in 0 1; do LOCAL_RANK=$r RANK=$r ./sampled 2 & done; wait",
+    );
+    let options = "-q --stall-file mistyped --stall-timeout 0.2";
+    let ran = sandbox.run(&format!("{LOGGED} {options} -- ./torchrun --no-python app; {NONE_LEFT}; gpurun audit log"));
+    assert_has(ran.exits(1), &["job x: 2 ranks on 1 node", "mistyped does not exist", "2 ranks: 1 finding."]);
+    assert_eq!(sizes(&sandbox), "2");
+}
+
+#[test]
 fn a_program_that_is_said_to_start_workers_is_sampled_from_the_start() {
     let sandbox = sandbox();
     let ran =

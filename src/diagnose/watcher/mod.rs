@@ -22,7 +22,7 @@ use super::running::findings::{self, Processes};
 use super::running::sample::{Sample, Shortage};
 use super::running::sampler::Sampler;
 use crate::launcher::{self, RunningRank};
-use crate::model::{Code, GpuSet};
+use crate::model::{Code, GpuSet, LauncherKind};
 use crate::os::sys::{Disposition, SignalGuard};
 use crate::os::sysroot::Sysroot;
 use crate::os::wait::{self, Watchdog};
@@ -155,8 +155,8 @@ impl Watcher {
             _ => launcher::ranks_among(table, &own),
         };
         // A program may clear or overwrite its environment, of which the watcher has a copy.
-        let shows_its_placement = ranks.iter().any(|rank| is_own(rank) && rank.given.is_some());
-        if !own.is_empty() && !shows_its_placement {
+        let is_recognised = |rank: &RunningRank| rank.given.is_some() || rank.rank.launcher == LauncherKind::Torchrun;
+        if !own.is_empty() && !ranks.iter().any(|rank| is_own(rank) && is_recognised(rank)) {
             ranks.retain(|rank| !own_pids.iter().any(|&pid| rank.has(pid)));
             let first = RunningRank::new(table, &own[0], process::environment());
             ranks.push(RunningRank { processes: own, ..first });

@@ -22,7 +22,7 @@ struct Case<'a> {
 
 impl RankTally {
     /// Its findings that have lines of their own, and that no later line refutes.
-    pub(super) fn standing(&self) -> impl Iterator<Item = (Code, &Found)> {
+    fn standing(&self) -> impl Iterator<Item = (Code, &Found)> {
         let is_refuted =
             |found: &Found| self.found.iter().any(|it| it.refuted && it.code == found.code && it.time >= found.time);
         self.found

@@ -50,17 +50,26 @@ pub(super) fn of(mut ranks: Vec<RankTally>) -> Vec<Job> {
     jobs
 }
 
-/// Leaves out the watched processes that did nothing but start ranks, as torchrun does.
+/// Leaves out the watched processes that did nothing but start ranks, as torchrun does. What was found of such a process, other
+/// than that it used no GPU, goes to the first of those ranks.
 fn drop_launchers(ranks: &mut Vec<RankTally>) {
-    let starter_of = |rank: &RankTally| {
-        let heading = rank.heading.as_ref()?;
-        Some((rank.host.clone(), heading.started_by?, heading.run.clone()))
+    let mut first_workers = HashMap::new();
+    for (place, rank) in ranks.iter().enumerate() {
+        if let Some(heading) = &rank.heading
+            && let Some(launcher) = heading.started_by
+        {
+            first_workers.entry((rank.host.clone(), launcher, heading.run.clone())).or_insert(place);
+        }
+    }
+    let first_worker = |rank: &RankTally| {
+        let key = (rank.host.clone(), rank.pid, rank.heading.as_ref()?.run.clone());
+        first_workers.get(&key).copied().filter(|_| rank.gpus.is_empty())
     };
-    let starters: HashSet<_> = ranks.iter().filter_map(starter_of).collect();
-    ranks.retain(|rank| {
-        let is_starter =
-            rank.heading.as_ref().is_some_and(|it| starters.contains(&(rank.host.clone(), rank.pid, it.run.clone())));
-        let has_own_fault = || rank.standing().any(|(code, _)| !is_refuted_by_later_use(code));
-        !is_starter || !rank.gpus.is_empty() || has_own_fault()
-    });
+    for place in 0..ranks.len() {
+        let Some(worker) = first_worker(&ranks[place]) else { continue };
+        let mut found = std::mem::take(&mut ranks[place].found);
+        found.retain(|it| !it.code.parse().is_ok_and(is_refuted_by_later_use));
+        ranks[worker].found.extend(found);
+    }
+    ranks.retain(|rank| first_worker(rank).is_none());
 }
