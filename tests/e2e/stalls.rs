@@ -120,6 +120,30 @@ fn a_suspended_job_goes_on_and_is_still_guarded() {
 }
 
 #[test]
+fn one_stopped_rank_among_running_ones_is_a_stall_wherever_the_guard_is() {
+    require!(needs::programs("mpirun.mpich"));
+    let sandbox = sandbox();
+    sandbox.script("job", "touch out; [ $PMI_RANK != 0 ] || kill -STOP $$; exec sleep 600");
+    let guarded = format!("{GUARDED} -q --stall-file out --");
+    for line in
+        [format!("{guarded} mpirun.mpich -n 2 ./job"), format!("mpirun.mpich -n 1 {guarded} ./job : -n 1 ./job")]
+    {
+        let ran = sandbox.run(&format!("timeout 100 {line} || true"));
+        assert_has(&ran.err, &["warning [stalled]", "rank 0: stopped"]);
+    }
+}
+
+#[test]
+fn time_in_the_queue_for_a_claim_does_not_count() {
+    let script = format!(
+        "export GPURUN_SYSROOT=$PWD/t CUDA_VISIBLE_DEVICES=0; touch out
+        gpurun -q --claim -- sh -c 'touch held; sleep 4' & wait-until test -e held
+        {GUARDED} -q --stall-file out -- gpurun -q --claim -- sh -c 'echo ran; exec sleep 600' || echo $?"
+    );
+    assert_eq!(Sandbox::with_gpus().run(&script).ok(), "ran\n143");
+}
+
+#[test]
 fn a_watcher_that_was_stopped_for_long_goes_on_guarding() {
     require!(needs::time());
     let job = "./work out 3; kill -STOP $(helpers --watch-rank); ./work out 70; exec sleep 600";

@@ -21,6 +21,7 @@ use super::finding::Finding;
 use super::running::findings::{self, Processes};
 use super::running::sample::{Sample, Shortage};
 use super::running::sampler::Sampler;
+use crate::discover::processes::ProcessTable;
 use crate::launcher::{self, RunningRank};
 use crate::model::{Code, GpuSet, LauncherKind};
 use crate::os::sys::{Disposition, SignalGuard};
@@ -98,7 +99,7 @@ impl Watcher {
     }
 
     fn sample_once(&self, sampler: &mut Sampler, agreement: &mut Agreement) {
-        let (ranks, own_pids) = self.ranks(sampler, self.orders.compares_ranks);
+        let (ranks, own_pids) = self.ranks(&mut sampler.table, self.orders.compares_ranks);
         let gpus = sampler.gpu_use(ranks.iter().flat_map(|rank| &rank.processes));
         let mut samples = sampler.look(ranks, &gpus);
         for sample in &mut samples {
@@ -144,9 +145,8 @@ impl Watcher {
 
     /// The watched rank, or the ranks that it has started, and `with_others` the node's other ranks. The pids are those of the
     /// watched process and its descendants.
-    fn ranks(&self, sampler: &mut Sampler, with_others: bool) -> (Vec<RunningRank>, Vec<i32>) {
-        sampler.table.refresh();
-        let table = &sampler.table;
+    fn ranks(&self, table: &mut ProcessTable, with_others: bool) -> (Vec<RunningRank>, Vec<i32>) {
+        table.refresh();
         let own = table.tree(self.orders.rank.pid);
         let own_pids: Vec<_> = own.iter().map(|process| process.pid).collect();
         let is_own = |rank: &RunningRank| own_pids.contains(&rank.pid());

@@ -1,25 +1,29 @@
-//! The time for which a job has run, less that for which it was suspended.
+//! The time for which a job has run, less that for which it was suspended or was waiting for a claim.
 
 use std::time::{Duration, SystemTime};
 
+use super::super::Watcher;
 use super::verdict::{Schedule, Stops};
 use crate::discover::processes::ProcessTable;
-use crate::os::process::{ProcessId, lineage};
-use crate::pipeline::watcher::Orders;
+use crate::launcher::RunningRank;
+use crate::os::process::{Ancestor, lineage};
+use crate::peers::claims::board::Board;
+use crate::peers::claims::entry::Kind;
+use crate::pipeline::watcher::Ties;
 
 pub(super) struct RunningClock<'a> {
-    orders: &'a Orders,
+    watcher: &'a Watcher,
     schedule: Schedule,
     table: ProcessTable,
     stops: Stops,
 }
 
 impl<'a> RunningClock<'a> {
-    pub(super) fn new(orders: &'a Orders, schedule: Schedule) -> Self {
-        Self { orders, schedule, table: ProcessTable::default(), stops: Stops::default() }
+    pub(super) fn new(watcher: &'a Watcher, schedule: Schedule) -> Self {
+        Self { watcher, schedule, table: ProcessTable::default(), stops: Stops::default() }
     }
 
-    /// Sleeps until the next look is due, and returns in how many ticks the job was not suspended.
+    /// Sleeps until the next look is due, and returns in how many ticks the job could run.
     ///
     /// Ticks go by the time of day, so all guards of a job look at the same moments. They then judge before any of them
     /// acts, which matters because a warning or a dying rank may change the stall file.
@@ -31,22 +35,44 @@ impl<'a> RunningClock<'a> {
         let mut ticks = 0;
         loop {
             std::thread::sleep(Duration::from_nanos((tick - now() % tick) as u64));
-            ticks += u64::from(!self.is_suspended());
+            ticks += u64::from(!self.is_held_up());
             if now() / pause != last_look {
                 return ticks;
             }
         }
     }
 
-    pub(super) fn is_suspended(&mut self) -> bool {
-        let rank = self.orders.rank;
+    pub(super) fn is_held_up(&mut self) -> bool {
+        self.table.refresh();
+        let own = self.table.tree(self.watcher.orders.rank.pid);
+        self.is_suspended(&own) || self.waits_for_gpus(&own)
+    }
+
+    /// `own` are the rank's processes.
+    fn is_suspended(&mut self, own: &[Ancestor]) -> bool {
+        let Watcher { orders, .. } = self.watcher;
         // Ctrl-Z may stop only the launcher, and with it the job's output.
-        if lineage(rank.pid).skip(1).any(|above| above.id().is_stopped()) {
+        let is_below_a_stop = |pid| lineage(pid).skip(1).any(|above| above.id().is_stopped());
+        if is_below_a_stop(orders.rank.pid) {
             return true;
         }
-        self.table.refresh();
-        let is_stopped = |rank: ProcessId| self.table.tree(rank.pid).iter().any(|process| process.id().is_stopped());
-        let others = || self.orders.of_other_ranks().iter().map(|other| is_stopped(other.rank)).collect();
-        self.stops.is_suspended(is_stopped(rank), others)
+        let has_a_stop = |processes: &[Ancestor]| processes.iter().any(|process| process.id().is_stopped());
+        let each_rank = || {
+            let (ranks, _) = self.watcher.ranks(&mut self.table, orders.ties == Ties::OfOneJob);
+            ranks.iter().map(|rank: &RunningRank| has_a_stop(&rank.processes) || is_below_a_stop(rank.pid())).collect()
+        };
+        self.stops.is_suspended(has_a_stop(own), each_rank)
+    }
+
+    /// Whether the rank has started tasks that queue under `--claim`, and none that holds a GPU.
+    fn waits_for_gpus(&self, own: &[Ancestor]) -> bool {
+        if !own.iter().any(|process| process.name.contains("gpurun")) {
+            return false;
+        }
+        let board = Board::new(&self.watcher.root());
+        let mut entries = board.entries().unwrap_or_default();
+        entries.retain(|entry| own.iter().any(|it| it.id() == entry.process) && board.verify(entry).is_some());
+        let has = |is_of_kind: fn(&Kind) -> bool| entries.iter().any(|entry| is_of_kind(&entry.kind));
+        has(|kind| matches!(kind, Kind::Waiting { .. })) && !has(|kind| matches!(kind, Kind::Holding { .. }))
     }
 }

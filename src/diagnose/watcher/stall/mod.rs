@@ -58,7 +58,7 @@ impl StallGuard {
     /// Returns what the ranks are doing, once they have stalled.
     fn wait_for_stall(self) -> Result<Vec<(String, Activity)>, Unsuitable> {
         let schedule = Schedule::new(self.spec.timeout);
-        let mut clock = RunningClock::new(&self.watcher.orders, schedule);
+        let mut clock = RunningClock::new(self.watcher, schedule);
         let mut path = StallPath::new(self.spec.path.as_ref());
         let mut streak = Streak::new(schedule);
         streak.judge(0, path.look(Care::Quick)?);
@@ -79,7 +79,7 @@ impl StallGuard {
                     is_unseen = true;
                     self.cannot_guard("does not exist or cannot be read", "Check the path in --stall-file.");
                 }
-                (Verdict::Stalled, _) if clock.is_suspended() => {}
+                (Verdict::Stalled, _) if clock.is_held_up() => {}
                 (Verdict::Stalled, Some(ranks)) => return Ok(ranks),
                 (Verdict::Stalled, None) if path.compare_contents(&mapped_inodes()) => {}
                 (Verdict::Stalled, None) => {
@@ -141,7 +141,7 @@ impl StallGuard {
 
         let mut sampler = Sampler::without_gpus(self.watcher.root()).ok()?;
         let mut look = || {
-            let (mut ranks, _) = self.watcher.ranks(&mut sampler, guarded.len() > 1);
+            let (mut ranks, _) = self.watcher.ranks(&mut sampler.table, guarded.len() > 1);
             let is_guarded = |pid| lineage(pid).any(|process| guarded.contains(&process.id()));
             ranks.retain(|rank| rank.processes.iter().any(|process| is_guarded(process.pid)));
             sampler.look(ranks, &GpuUse::default())

@@ -85,20 +85,20 @@ pub(super) struct Stops {
 }
 
 impl Stops {
-    /// Takes note of one tick. `others` tells of each other living rank of the job on this node whether it is stopped.
-    pub(super) fn is_suspended(&mut self, is_stopped: bool, others: impl FnOnce() -> Vec<bool>) -> bool {
+    /// Takes note of one tick. `is_stopped` is for the watched rank, and `each_rank` for all of the job's on this node.
+    pub(super) fn is_suspended(&mut self, is_stopped: bool, each_rank: impl FnOnce() -> Vec<bool>) -> bool {
         if !is_stopped {
             self.alone_for = 0;
             return false;
         }
-        let others = others();
-        if others.contains(&false) {
+        let are_stopped = each_rank();
+        if are_stopped.contains(&false) {
             self.alone_for = self.alone_for.saturating_add(1);
             return false;
         }
         // Where this rank hung the job, the others' guards may have ended them already. One tick proves nothing, since a
         // job's ranks are stopped one after another.
-        !others.is_empty() || self.alone_for < 2
+        are_stopped.len() > 1 || self.alone_for < 2
     }
 }
 
@@ -217,8 +217,8 @@ mod tests {
         ] {
             let mut stops = Stops::default();
             let found = ticks.split(' ').map(|states| {
-                let others = || states[1..].chars().map(|state| state == 'T').collect();
-                if stops.is_suspended(states.starts_with('T'), others) { 's' } else { '-' }
+                let each_rank = || states.chars().map(|state| state == 'T').collect();
+                if stops.is_suspended(states.starts_with('T'), each_rank) { 's' } else { '-' }
             });
             assert_eq!(found.collect::<String>(), expected, "{ticks}");
         }
