@@ -159,6 +159,11 @@ impl ProcessId {
         self.started
     }
 
+    /// Orders processes by when they started. Within one tick of the clock, their pids tell.
+    pub(crate) fn birth_order(self) -> (u64, i32) {
+        (self.started, self.pid)
+    }
+
     pub(crate) fn is_stopped(self) -> bool {
         self.living().is_some_and(|living| living.is_stopped)
     }

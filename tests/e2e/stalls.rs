@@ -239,6 +239,12 @@ fn orphans_are_ended_with_the_rank_and_other_tasks_orphans_are_not() {
     ran.ok();
 }
 
+#[test]
+fn a_task_that_the_shell_started_before_it_became_the_rank_is_spared() {
+    let line = format!("(./work other 40; echo done) & exec {GUARDED} --stall-file out -- sleep 600");
+    assert_eq!(sandbox().run(&format!("touch out; setsid -w bash -c '{line}' | cat")).ok(), "done");
+}
+
 /// The guard gives it ten seconds.
 #[test]
 fn what_ignores_term_or_is_started_after_it_is_killed() {

@@ -83,7 +83,8 @@ impl Board {
     /// The holders that this board's tasks must respect: its own, and those that have outlived the claim they were inside.
     pub(crate) fn holders(&self, entries: &[Entry]) -> Vec<Holder> {
         // A claim that is older than this board's may be one that it is inside.
-        let is_outside = |entry: &Entry| self.within.is_some_and(|outer| age_order(entry.process) <= age_order(outer));
+        let is_outside =
+            |entry: &Entry| self.within.is_some_and(|outer| entry.process.birth_order() <= outer.birth_order());
         self.holders_among(entries, |entry| {
             if entry.within == self.within {
                 matches!(entry.kind, Kind::Holding { .. })
@@ -107,7 +108,7 @@ impl Board {
         };
         // Outer claims are verified first. If one ends meanwhile, either it counts or those inside it do.
         let mut outermost_first: Vec<_> = entries.iter().collect();
-        outermost_first.sort_by_key(|entry| entry.within.map(age_order));
+        outermost_first.sort_by_key(|entry| entry.within.map(ProcessId::birth_order));
         outermost_first.into_iter().filter_map(holder).collect()
     }
 
@@ -283,11 +284,6 @@ impl Board {
 
 fn has_outlived_outer_claim(entry: &Entry) -> bool {
     entry.within.is_some_and(|outer| outer.living().is_none())
-}
-
-/// Orders processes by when they started. Within one tick of the clock, their pids tell.
-fn age_order(process: ProcessId) -> (u64, i32) {
-    (process.started(), process.pid)
 }
 
 /// One step of a hash that every build of gpurun computes alike.

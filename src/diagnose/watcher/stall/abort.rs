@@ -66,46 +66,60 @@ fn send(signal: Signal, processes: &[ProcessId]) {
     }
 }
 
-/// A rank's first process and all that descend from it, even if their parents have ended.
+/// A rank's first process and all that its program has started, even if their parents have ended.
 struct Family {
     rank: ProcessId,
+    /// It was started just before the program was.
+    watcher: ProcessId,
     table: ProcessTable,
     members: IndexSet<ProcessId>,
+    /// The children that the first process had before it ran gpurun, as a shell has that runs its last command by `exec`.
+    earlier_children: Vec<ProcessId>,
     /// The orphans that have been examined, and whether each is the rank's.
     orphans: HashMap<ProcessId, bool>,
 }
 
 impl Family {
     fn of(rank: ProcessId) -> Self {
-        Self { rank, table: ProcessTable::default(), members: [rank].into(), orphans: HashMap::new() }
+        let watcher = ProcessId::this().unwrap_or(rank);
+        let mut table = ProcessTable::default();
+        table.refresh();
+        let children = table.children(rank.pid).map(Ancestor::id);
+        let earlier_children = children.filter(|child| child.birth_order() < watcher.birth_order()).collect();
+        Self { rank, watcher, table, members: [rank].into(), earlier_children, orphans: HashMap::new() }
     }
 
     fn living(&mut self) -> Vec<ProcessId> {
         self.table.refresh();
-        // The watcher is itself an orphan of the rank's, so its parent is the process that adopts the others.
-        let adopted = self.table.children(getppid().as_raw());
-        for orphan in adopted.filter(|orphan| orphan.started >= self.rank.started()) {
-            if *self.orphans.entry(orphan.id()).or_insert_with(|| descends_from(self.rank, orphan)) {
-                self.members.insert(orphan.id());
-            }
-        }
+        self.add_orphans();
+        let tree = |top: &ProcessId| self.table.tree(top.pid).iter().map(Ancestor::id).collect::<Vec<_>>();
+        let spared: IndexSet<_> = self.earlier_children.iter().flat_map(tree).collect();
         let mut living = IndexSet::new();
         for member in &self.members {
             if !living.contains(member) && member.living().is_some() {
-                living.extend(self.table.tree(member.pid).iter().map(Ancestor::id));
+                living.extend(tree(member));
             }
         }
-        living.retain(|member| member.living().is_some());
+        living.retain(|member| member.living().is_some() && !spared.contains(member));
         self.members = living;
         self.members.iter().copied().collect()
     }
+
+    fn add_orphans(&mut self) {
+        // The watcher is itself an orphan of the rank's, so its parent is the process that adopts the others.
+        let adopted = self.table.children(getppid().as_raw());
+        for orphan in adopted.filter(|orphan| orphan.id().birth_order() > self.watcher.birth_order()) {
+            let is_in_ranks_group = || getpgid(Some(Pid::from_raw(orphan.pid))) == Ok(Pid::from_raw(self.rank.pid));
+            let is_ranks = || self.earlier_children.is_empty() && is_in_ranks_group() || is_marked(orphan, self.rank);
+            if *self.orphans.entry(orphan.id()).or_insert_with(is_ranks) {
+                self.members.insert(orphan.id());
+            }
+        }
+    }
 }
 
-/// Whether an `orphan` is in the process group that `rank` leads, or has inherited the variable that names it.
-fn descends_from(rank: ProcessId, orphan: &Ancestor) -> bool {
-    if getpgid(Some(Pid::from_raw(orphan.pid))) == Ok(Pid::from_raw(rank.pid)) {
-        return true;
-    }
+/// Whether an `orphan` has inherited the variable that names `rank`.
+fn is_marked(orphan: &Ancestor, rank: ProcessId) -> bool {
     let orphan = orphan.clone();
     let Some(env) = wait::at_most(READ_LIMIT, move || orphan.environment()).flatten() else { return false };
     // gpurun's own helpers end by themselves, and one that keeps an MPS daemon may serve other ranks too.
