@@ -1,6 +1,7 @@
 //! The node's processes and their threads, from the real /proc.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::unistd::{self, SysconfVar};
@@ -107,6 +108,15 @@ pub(crate) fn inodes_mapped_for_writing(pid: i32) -> Vec<u64> {
         _ => None,
     };
     String::from_utf8_lossy(&maps).lines().filter_map(inode).collect()
+}
+
+/// The links in /proc to all that a process has open for writing.
+pub(crate) fn descriptors_for_writing(pid: i32) -> Vec<PathBuf> {
+    let links = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    links
+        .filter(|link| link.metadata().is_ok_and(|link| !link.permissions().readonly()))
+        .map(|link| link.path())
+        .collect()
 }
 
 pub(crate) fn resident_bytes(pid: i32) -> Option<u64> {

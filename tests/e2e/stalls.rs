@@ -120,6 +120,27 @@ fn a_suspended_job_goes_on_and_is_still_guarded() {
 }
 
 #[test]
+fn a_job_whose_output_is_held_up_by_a_stopped_srun_goes_on() {
+    require!(has_slurm());
+    let sandbox = sandbox();
+    let line = format!(
+        "srun -N1 -n2 {GUARDED} -q --sysroot / --stall-file out -- ./work /dev/stdout 70 >out & job=$!
+        wait-until test -s out; kill -STOP $job; sleep 5; kill -CONT $job
+        wait $job; wc -l <out"
+    );
+    assert_eq!(run_lines(&sandbox, SLURM, &[&line]), ["140\n"]);
+}
+
+#[test]
+fn a_file_that_is_rotated_or_removed_while_the_job_writes_to_it_is_followed() {
+    for rotation in ["mv out out.1; touch out", "rm out"] {
+        let job = format!("./work /dev/stdout 5; {rotation}; ./work /dev/stdout 30; echo done >&2; exec sleep 600");
+        let ran = sandbox().run(&format!("{GUARDED} --stall-file out -- sh -c '{job}' >>out || echo $?"));
+        assert!(ran.ok() == "143" && ran.err.starts_with("done\n"), "{rotation}: {ran:?}");
+    }
+}
+
+#[test]
 fn one_stopped_rank_among_running_ones_is_a_stall_wherever_the_guard_is() {
     require!(needs::programs("mpirun.mpich"));
     let sandbox = sandbox();

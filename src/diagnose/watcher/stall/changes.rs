@@ -10,6 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::verdict::Seen;
+use super::writers::{FileId, Writers};
 use crate::os::file;
 use crate::report::watch_log;
 
@@ -40,15 +41,18 @@ pub(super) enum Care {
     Thorough,
 }
 
-/// A device and an inode.
-type FileId = (u64, u64);
-
+#[derive(Default)]
 pub(super) struct StallPath {
     path: PathBuf,
     has_existed: bool,
     files: HashMap<FileId, KnownFile>,
     /// The inodes of the files whose contents are compared.
     mapped: HashSet<u64>,
+    /// What the path led to at the last look, and before it was last renamed, removed or replaced.
+    top: Option<FileId>,
+    replaced: Option<FileId>,
+    /// Leads to such a file, which a process still has open.
+    followed: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -63,15 +67,20 @@ struct KnownFile {
 
 impl StallPath {
     pub(super) fn new(path: &Path) -> Self {
-        Self { path: path.into(), has_existed: false, files: HashMap::new(), mapped: HashSet::new() }
+        Self { path: path.into(), ..Self::default() }
     }
 
-    /// A write through `mmap` may leave a file's times as they are. So from now on, looks compare the contents of the files
-    /// that have one of these `inodes`. Returns whether that adds any.
-    pub(super) fn compare_contents(&mut self, inodes: &HashSet<u64>) -> bool {
-        let before = self.mapped.len();
-        self.mapped.extend(self.files.keys().map(|&(_, inode)| inode).filter(|inode| inodes.contains(inode)));
-        self.mapped.len() > before
+    /// Returns whether `writers` show that the job may be writing unseen. Later looks then see that too.
+    pub(super) fn allow_for(&mut self, writers: &Writers) -> bool {
+        // A write through `mmap` may leave a file's times as they are.
+        let mapped_before = self.mapped.len();
+        self.mapped.extend(self.files.keys().map(|&(_, inode)| inode).filter(|inode| writers.mapped.contains(inode)));
+        let still_written = self.replaced.take().and_then(|id| writers.open.iter().find(|file| file.id == id));
+        if let Some(file) = still_written {
+            self.followed = Some(file.descriptor.clone());
+        }
+        let is_held_up = writers.open.iter().any(|file| file.is_held_up && self.files.contains_key(&file.id));
+        self.mapped.len() > mapped_before || still_written.is_some() || is_held_up
     }
 
     pub(super) fn look(&mut self, care: Care) -> Result<Seen, Unsuitable> {
@@ -85,6 +94,13 @@ impl StallPath {
             Err(_) => return Ok(Seen::Nothing),
         };
         self.has_existed = true;
+        let top = found.first().map(|(_, file)| id(file));
+        if top != self.top {
+            self.replaced = self.top.or(self.replaced);
+            self.top = top;
+        }
+        let followed = self.followed.iter().filter_map(|link| Some((link.clone(), link.metadata().ok()?)));
+        found.extend(followed.filter(|(_, file)| file.is_file() && Some(id(file)) != top));
         let is_mapped = |file: &Metadata| file.is_file() && self.mapped.contains(&file.ino());
         if found.iter().filter(|(_, file)| is_mapped(file)).map(|(_, file)| file.len()).sum::<u64>() > READ_LIMIT {
             return Err(Unsuitable::MappedAndLarge);
@@ -265,8 +281,8 @@ mod tests {
         file.as_file().set_len(READ_LIMIT + 1).unwrap();
         assert_eq!(path.look(Care::Quick), Ok(Change));
         let inode = file.as_file().metadata().unwrap().ino();
-        assert!(!path.compare_contents(&[inode + 1].into()));
-        assert!(path.compare_contents(&[inode].into()));
+        assert!(!path.allow_for(&Writers { mapped: [inode + 1].into(), ..Writers::default() }));
+        assert!(path.allow_for(&Writers { mapped: [inode].into(), ..Writers::default() }));
         assert_eq!(path.look(Care::Quick), Err(Unsuitable::MappedAndLarge));
     }
 }

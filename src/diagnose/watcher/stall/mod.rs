@@ -7,8 +7,8 @@ mod abort;
 mod changes;
 mod clock;
 mod verdict;
+mod writers;
 
-use std::collections::HashSet;
 use std::fmt::Display;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
@@ -17,6 +17,7 @@ pub(super) use self::abort::Abort;
 use self::changes::{Care, StallPath, Unsuitable};
 use self::clock::RunningClock;
 use self::verdict::{Activity, Schedule, Seen, Streak, Verdict};
+use self::writers::Writers;
 use super::Watcher;
 use super::log::Log;
 use super::warning_printer::WarningPrinter;
@@ -26,7 +27,7 @@ use crate::diagnose::running::remedy;
 use crate::diagnose::running::sample::Sample;
 use crate::diagnose::running::sampler::Sampler;
 use crate::discover::gpu_use::GpuUse;
-use crate::discover::processes::{self, ProcessTable};
+use crate::discover::processes;
 use crate::model::{Code, OnStall};
 use crate::os::process::lineage;
 use crate::os::wait;
@@ -81,7 +82,11 @@ impl StallGuard {
                 }
                 (Verdict::Stalled, _) if clock.is_held_up() => {}
                 (Verdict::Stalled, Some(ranks)) => return Ok(ranks),
-                (Verdict::Stalled, None) if path.compare_contents(&mapped_inodes()) => {}
+                (Verdict::Stalled, None)
+                    if path.allow_for(&wait::at_most(READ_LIMIT, Writers::read).unwrap_or_default()) =>
+                {
+                    streak.judge(0, Seen::Change);
+                }
                 (Verdict::Stalled, None) => {
                     suspects = Some(wait::at_most(READ_LIMIT, move || self.activities()).flatten().unwrap_or_default());
                 }
@@ -156,14 +161,4 @@ fn activity(sample: &Sample) -> Activity {
     let threads = sample.of.processes.iter().flat_map(|process| processes::thread_states(process.pid));
     let states: Vec<_> = threads.map(|(state, _)| state).collect();
     Activity::of(&states, sample.busy_threads())
-}
-
-/// The files that any of the user's processes on this node can write to through its memory.
-fn mapped_inodes() -> HashSet<u64> {
-    let read = || {
-        let mut table = ProcessTable::default();
-        table.refresh();
-        table.visible().iter().flat_map(|process| processes::inodes_mapped_for_writing(process.pid)).collect()
-    };
-    wait::at_most(READ_LIMIT, read).unwrap_or_default()
 }
