@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::launcher::{self, Overrides, Process};
 use crate::model::text::printable;
-use crate::model::{Error, GlobalRank, Rank, Scope, Warning, Warnings};
+use crate::model::{Code, Error, GlobalRank, Rank, Scope, Warning, Warnings};
 use crate::os::sysroot::Sysroot;
 use crate::peers;
 use crate::report::output::print_to_stderr;
@@ -61,6 +61,12 @@ pub(crate) fn warn_without_rank(warning: &Warning) {
 /// Prints a warning or a note about the ranks of this node, which names them itself.
 pub(crate) fn tell_of_node(message: &impl Display) {
     say(&prefix(&crate::os::process::host(), None), &message.to_string());
+}
+
+/// Whether a `line` of a job's output is gpurun's warning with this code.
+pub(crate) fn is_warning(line: &[u8], code: Code) -> bool {
+    let start = Warning { code, message: String::new(), scope: Scope::Node }.to_string();
+    String::from_utf8_lossy(line).split_once("gpurun: ").is_some_and(|(_label, rest)| rest.contains(&start))
 }
 
 pub(crate) fn tell(process: &Process, rank: &Rank, message: &str) {

@@ -89,7 +89,10 @@ pub(super) fn start(launch: &Launch, typed: &[OsString], is_quiet: bool) -> io::
         ));
     }
     // The watcher leaves the working directory, so as not to keep it busy.
-    let spec = spec.with_paths(|path, _| std::path::absolute(path).map(OsString::from))?;
+    let spec = spec.with_paths(|path, option| match std::path::absolute(path) {
+        Ok(path) => Ok(path.into()),
+        Err(cause) => Err(io::Error::other(format!("the path of {option}: {cause}"))),
+    })?;
     let (provisional, lasting): (Vec<_>, Vec<_>) =
         outer_watchers().into_iter().partition(|(_, orders)| orders.is_provisional);
     for (watcher, _) in provisional {

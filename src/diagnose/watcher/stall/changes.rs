@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 
 use super::verdict::Seen;
 use super::writers::{FileId, Writers};
+use crate::model::Code;
 use crate::os::file;
-use crate::report::watch_log;
+use crate::report::{messages, watch_log};
 
 /// A directory that holds more than this is too costly to go through.
 const ENTRY_LIMIT: usize = 10_000;
@@ -180,8 +181,8 @@ fn fingerprint(path: &Path, file: &Metadata, with_contents: bool) -> u64 {
     hasher.finish()
 }
 
-/// Where the file now ends, if all that has happened to it since it was `known` is that watchers have appended lines. They may
-/// be other ranks' watchers, whose logs have other names.
+/// Where the file now ends, if all that has happened to it since it was `known` is that watchers have appended their records or
+/// their warnings of a stall. They may be other ranks' watchers, whose logs have other names.
 fn end_of_appended_log(path: &Path, file: &Metadata, known: KnownFile) -> Option<u64> {
     if !file.is_file() || file.len() < known.length {
         return None;
@@ -193,7 +194,7 @@ fn end_of_appended_log(path: &Path, file: &Metadata, known: KnownFile) -> Option
     loop {
         let mut line = Vec::new();
         (&mut appended).take(LINE_LIMIT).read_until(b'\n', &mut line).ok()?;
-        if !line.is_empty() && !watch_log::is_of_a_watcher(&line) {
+        if !line.is_empty() && !watch_log::is_of_a_watcher(&line) && !messages::is_warning(&line, Code::Stalled) {
             return None;
         }
         if !line.ends_with(b"\n") {
@@ -260,6 +261,7 @@ mod tests {
             (&format!("{SAMPLE} | tail -c +31 >>out/log"), Ok(NoChange)),
             (&format!("({SAMPLE}; echo step 1; {SAMPLE}) >>out/log"), Ok(Change)),
             (&format!("{SAMPLE} >>out/log"), Ok(NoChange)),
+            ("echo '3: gpurun: n1: warning [stalled]: out has not changed' >>out/log", Ok(NoChange)),
             ("printf . >>out/log", Ok(Change)),
         ]);
     }

@@ -51,7 +51,7 @@ pub(super) struct StallGuard {
 impl StallGuard {
     pub(super) fn run(self) {
         match self.wait_for_stall() {
-            Ok(ranks) => self.act(verdict::warning(self.spec, &ranks)),
+            Ok(ranks) => self.act(verdict::warning(self.spec, self.watcher.orders.rank.pid, &ranks)),
             Err(why) => self.cannot_guard(why, "Name another file in --stall-file."),
         }
     }

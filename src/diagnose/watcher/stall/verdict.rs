@@ -136,21 +136,20 @@ impl Activity {
 }
 
 /// What has stalled. `ranks` has the name and the activity of each of the node's ranks that the path is for, if they could be
-/// seen in time.
-pub(super) fn warning(spec: &StallSpec, ranks: &[(String, Activity)]) -> String {
+/// seen in time. `pid` is the watched rank's.
+pub(super) fn warning(spec: &StallSpec, pid: i32, ranks: &[(String, Activity)]) -> String {
     let mut by_activity = IndexMap::<Activity, Vec<&str>>::new();
     for (name, activity) in ranks {
         by_activity.entry(*activity).or_default().push(name);
     }
     let groups = by_activity.iter().map(|(activity, names)| format!("{}: {activity}", names.join(", ")));
     let outcome = match spec.action {
-        OnStall::Abort if ranks.len() > 1 => "Ending them",
-        OnStall::Abort => "Ending the program",
-        OnStall::Warn => "Cancel the job, or next time give --on-stall abort",
+        OnStall::Abort if ranks.len() > 1 => "Ending them".into(),
+        OnStall::Abort => format!("Ending process {pid}"),
+        OnStall::Warn => "Cancel the job, or next time give --on-stall abort".into(),
     };
     let seconds = spec.timeout.as_secs_f64();
-    let sentences =
-        [format!("{} has not changed for {seconds} s", spec.path.display()), join(groups, "; "), outcome.into()];
+    let sentences = [format!("{} has not changed for {seconds} s", spec.path.display()), join(groups, "; "), outcome];
     join(sentences.iter().filter(|sentence| !sentence.is_empty()), ". ")
 }
 
@@ -251,7 +250,7 @@ mod tests {
         {
             let spec = StallSpec { path: "out".into(), timeout: Duration::from_millis(1500), action };
             let facts = "out has not changed for 1.5 s. rank 0, rank 2: spinning; rank 1: stuck in the kernel";
-            assert_eq!(warning(&spec, &ranks), format!("{facts}. {outcome}"));
+            assert_eq!(warning(&spec, 7, &ranks), format!("{facts}. {outcome}"));
         }
     }
 }
