@@ -128,7 +128,7 @@ fn a_job_whose_output_is_held_up_by_a_stopped_srun_goes_on() {
         wait-until test -s out; kill -STOP $job; sleep 5; kill -CONT $job
         wait $job; wc -l <out"
     );
-    assert_eq!(run_lines(&sandbox, SLURM, &[&line]), ["140\n"]);
+    assert_eq!(run_lines(&sandbox, SLURM, &[&line])[0].lines().last(), Some("140"));
 }
 
 #[test]

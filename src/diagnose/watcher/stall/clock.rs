@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::super::Watcher;
 use super::verdict::{Schedule, Stops};
 use crate::discover::processes::ProcessTable;
-use crate::launcher::RunningRank;
+use crate::launcher::{self, RunningRank};
 use crate::os::process::{Ancestor, lineage};
 use crate::peers::claims::board::Board;
 use crate::peers::claims::entry::Kind;
@@ -58,7 +58,12 @@ impl<'a> RunningClock<'a> {
         }
         let has_a_stop = |processes: &[Ancestor]| processes.iter().any(|process| process.id().is_stopped());
         let each_rank = || {
-            let (ranks, _) = self.watcher.ranks(&mut self.table, orders.ties == Ties::OfOneJob);
+            let (mut ranks, _) = self.watcher.ranks(&mut self.table, orders.ties == Ties::OfOneJob);
+            // The watcher takes ranks that gpurun has not placed for one, as under `gpurun -- mpirun`.
+            let inner = launcher::ranks_among(&self.table, own);
+            if inner.len() > 1 {
+                ranks.extend(inner);
+            }
             ranks.iter().map(|rank: &RunningRank| has_a_stop(&rank.processes) || is_below_a_stop(rank.pid())).collect()
         };
         self.stops.is_suspended(has_a_stop(own), each_rank)
