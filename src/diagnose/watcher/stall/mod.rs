@@ -110,14 +110,14 @@ impl StallGuard {
     }
 
     /// The time that can be spent between two looks without missing the second.
-    fn half_a_pause(self) -> Duration {
+    fn half_a_tick(self) -> Duration {
         Schedule::new(self.spec.timeout).tick / 2
     }
 
     fn act(self, warning: String) {
         let Watcher { orders, printer, abort, .. } = self.watcher;
         if orders.ties == Ties::OfOneJob {
-            std::thread::sleep(COURTESY.min(self.half_a_pause()));
+            std::thread::sleep(COURTESY.min(self.half_a_tick()));
         }
         let ends_rank = self.spec.action == OnStall::Abort;
         if ends_rank || !orders.silenced.contains(&Code::Stalled) {
@@ -152,7 +152,7 @@ impl StallGuard {
             sampler.look(ranks, &GpuUse::default())
         };
         look();
-        std::thread::sleep(SAMPLE_TIME.min(self.half_a_pause()));
+        std::thread::sleep(SAMPLE_TIME.min(self.half_a_tick()));
         Some(look().iter().map(|sample| (sample.name(), activity(sample))).collect())
     }
 }
