@@ -73,6 +73,7 @@ fn a_path_that_appears_late_is_guarded_from_then_on() {
 /// online, in the tree that it is given, where this test has put a pipe. The watcher's own samples have read it long before.
 #[test]
 fn a_job_that_resumes_just_before_the_verdict_goes_on() {
+    require!(needs::time());
     let sandbox = Sandbox::with_gpus();
     sandbox.script(
         "job",
@@ -87,7 +88,7 @@ fn a_job_that_resumes_just_before_the_verdict_goes_on() {
 
 #[test]
 fn writes_through_mmap_are_seen_and_so_is_their_end() {
-    require!(needs::programs("python3"));
+    require!(needs::time(), needs::programs("python3"));
     let sandbox = sandbox();
     let job = [
         "import mmap, time",
@@ -104,6 +105,7 @@ fn writes_through_mmap_are_seen_and_so_is_their_end() {
 
 #[test]
 fn a_suspended_job_goes_on_and_is_still_guarded() {
+    require!(needs::time());
     // Ctrl-Z stops the job's process group. A scheduler may stop the watcher too, or only the launcher may be stopped.
     for stopped in ["-$job", "-$job $(helpers --watch-rank)", "$job"] {
         let sandbox = sandbox();
@@ -133,6 +135,7 @@ fn a_job_whose_output_is_held_up_by_a_stopped_srun_goes_on() {
 
 #[test]
 fn a_file_that_is_rotated_or_removed_while_the_job_writes_to_it_is_followed() {
+    require!(needs::time());
     for rotation in ["mv out out.1; touch out", "rm out"] {
         let job = format!("./work /dev/stdout 5; {rotation}; ./work /dev/stdout 30; echo done >&2; exec sleep 600");
         let ran = sandbox().run(&format!("{GUARDED} --stall-file out -- sh -c '{job}' >>out || echo $?"));
@@ -156,6 +159,7 @@ fn one_stopped_rank_among_running_ones_is_a_stall_wherever_the_guard_is() {
 
 #[test]
 fn time_in_the_queue_for_a_claim_does_not_count() {
+    require!(needs::time());
     let script = format!(
         "export GPURUN_SYSROOT=$PWD/t CUDA_VISIBLE_DEVICES=0; touch out
         gpurun -q --claim -- sh -c 'touch held; sleep 4' & wait-until test -e held
@@ -212,7 +216,7 @@ fn a_hung_task_with_a_file_of_its_own_leaves_its_siblings_alone() {
 /// Each rank's end changes the file, which must not put off the end of the others.
 #[test]
 fn ranks_that_share_their_output_as_the_stall_file_end_together() {
-    require!(needs::programs("mpirun.mpich"));
+    require!(needs::time(), needs::programs("mpirun.mpich"));
     let sandbox = sandbox();
     sandbox.script("job", "trap 'date +%s%N >>out; exit 0' TERM; sleep 600 & wait");
     let guarded = "gpurun -q --stall-timeout 5 --on-stall abort --stall-file out";
