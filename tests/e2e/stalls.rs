@@ -143,6 +143,24 @@ fn a_file_that_is_rotated_or_removed_while_the_job_writes_to_it_is_followed() {
     }
 }
 
+/// Its writer may be on another node, where this guard cannot look.
+#[test]
+fn a_rotated_file_ends_no_job_of_several_nodes_until_the_new_one_has_been_written() {
+    require!(needs::time());
+    let one_of_two_nodes = "MPI_LOCALRANKID=0 MPI_LOCALNRANKS=1 PMI_RANK=1 PMI_SIZE=2";
+    for rotation in ["mv out out.1; touch out", "rm out"] {
+        let sandbox = sandbox();
+        let job = format!(
+            "./work out 10; {rotation}; wait-until grep -q renamed.or.removed said
+            sleep 1; echo done; echo >>out; exec sleep 600"
+        );
+        let ran =
+            sandbox.run(&format!("{one_of_two_nodes} {GUARDED} --stall-file out -- sh -c '{job}' 2>said || echo $?"));
+        assert_eq!(ran.ok(), "done\n143", "{rotation}");
+        assert_eq!(warnings(&sandbox.read("said")), "not-watched stalled");
+    }
+}
+
 #[test]
 fn one_stopped_rank_among_running_ones_is_a_stall_wherever_the_guard_is() {
     require!(needs::programs("mpirun.mpich"));

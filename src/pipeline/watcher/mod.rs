@@ -35,6 +35,8 @@ pub(crate) struct Orders {
     /// The process from which the node's other ranks descend too, if there are any.
     pub daemon: Option<ProcessId>,
     pub ties: Ties,
+    /// Whether its job may have ranks on other nodes.
+    pub spans_nodes: bool,
     /// Whether it also compares the node's ranks with each other.
     pub compares_ranks: bool,
     pub spec: WatchSpec,
@@ -116,6 +118,7 @@ pub(super) fn start(launch: &Launch, typed: &[OsString], is_quiet: bool) -> io::
         rank: ProcessId::this()?,
         daemon,
         ties,
+        spans_nodes: ties == Ties::OfOneJob && !rank.is_one_node_job(),
         compares_ranks,
         spec,
         silenced,

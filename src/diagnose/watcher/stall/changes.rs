@@ -84,6 +84,12 @@ impl StallPath {
         self.mapped.len() > mapped_before || still_written.is_some() || is_held_up
     }
 
+    /// Whether the path has gone, or has been given to an empty file. The job may still be writing to the old one.
+    pub(super) fn was_rotated(&self) -> bool {
+        let is_empty = |top| self.files.get(&top).is_some_and(|file| file.length == 0);
+        self.replaced.is_some() && self.top.is_none_or(is_empty)
+    }
+
     pub(super) fn look(&mut self, care: Care) -> Result<Seen, Unsuitable> {
         let mut found = match metadata(&self.path, Care::Thorough) {
             Ok(top) if top.is_file() || top.is_dir() => match walk(&self.path, top, care)? {

@@ -68,7 +68,13 @@ impl StallGuard {
         let mut is_unseen = false;
         loop {
             let ticks = clock.wait_for_next_look();
-            let seen = path.look(if suspects.is_some() { Care::Thorough } else { Care::Quick })?;
+            let mut seen = path.look(if suspects.is_some() { Care::Thorough } else { Care::Quick })?;
+            let mut why_unseen = "does not exist or cannot be read";
+            // Only the node that writes to the old file could follow it, and the others must not end the job meanwhile.
+            if self.watcher.orders.spans_nodes && path.was_rotated() {
+                seen = Seen::Nothing;
+                why_unseen = "has been renamed or removed";
+            }
             if is_unseen && seen != Seen::Nothing {
                 is_unseen = false;
                 self.log(|log| log.write_refutation(Code::NotWatched));
@@ -78,7 +84,7 @@ impl StallGuard {
                 (Verdict::Unseen, _) if is_unseen => {}
                 (Verdict::Unseen, _) => {
                     is_unseen = true;
-                    self.cannot_guard("does not exist or cannot be read", "Check the path in --stall-file.");
+                    self.cannot_guard(why_unseen, "Check the path in --stall-file.");
                 }
                 (Verdict::Stalled, _) if clock.is_held_up() => {}
                 (Verdict::Stalled, Some(ranks)) => return Ok(ranks),
