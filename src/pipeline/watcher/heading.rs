@@ -27,7 +27,7 @@ pub(super) fn of(launch: &Launch, typed: &[OsString], me: ProcessId, ties: Ties)
         options: fit_for_a_log(exported.chain(typed.iter().map(text))),
         launch: match ties {
             Ties::None => Some(format!("{}:{me}", setup.process.host)),
-            Ties::OfOneJob => launcher::launch_name(rank, &setup.process),
+            Ties::WithinNode | Ties::AcrossNodes => launcher::launch_name(rank, &setup.process),
         },
     };
     let time = process::time_of_day();

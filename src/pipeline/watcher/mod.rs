@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Launch;
 use crate::config::intent::WatchSpec;
 use crate::launcher;
-use crate::model::{Code, Environment, LocalRank, OnStall};
+use crate::model::{Code, Environment, LocalRank, OnStall, Rank};
 use crate::os::process::{self, Ancestor, ProcessId};
 use crate::os::sysroot::Sysroot;
 use crate::os::{child, detach};
@@ -35,8 +35,6 @@ pub(crate) struct Orders {
     /// The process from which the node's other ranks descend too, if there are any.
     pub daemon: Option<ProcessId>,
     pub ties: Ties,
-    /// Whether its job may have ranks on other nodes.
-    pub spans_nodes: bool,
     /// Whether it also compares the node's ranks with each other.
     pub compares_ranks: bool,
     pub spec: WatchSpec,
@@ -53,7 +51,7 @@ impl Orders {
         if self.ties == Ties::None || self.daemon.is_none() {
             return Vec::new();
         }
-        let is_of_job = |other: &Self| other.daemon == self.daemon && other.ties == Ties::OfOneJob;
+        let is_of_job = |other: &Self| other.daemon == self.daemon && other.ties != Ties::None;
         let all = running().into_iter().map(|(_, orders)| orders);
         all.filter(|other| is_of_job(other) && other.rank != self.rank && other.rank.living().is_some()).collect()
     }
@@ -64,8 +62,22 @@ impl Orders {
 pub(crate) enum Ties {
     /// It is a job of its own.
     None,
-    /// It is one of a job's ranks. The others may be on other nodes.
-    OfOneJob,
+    /// It is one of a job's ranks, which are all on this node.
+    WithinNode,
+    /// It is one of a job's ranks, of which some may be on other nodes.
+    AcrossNodes,
+}
+
+impl Ties {
+    fn of(rank: &Rank) -> Self {
+        if rank.is_independent || rank.size == Some(1) {
+            Self::None
+        } else if rank.is_one_node_job() {
+            Self::WithinNode
+        } else {
+            Self::AcrossNodes
+        }
+    }
 }
 
 /// The program's environment. If the stall guard may end the rank, that names this process in [`GUARDED`].
@@ -113,12 +125,11 @@ pub(super) fn start(launch: &Launch, typed: &[OsString], is_quiet: bool) -> io::
     };
     let compares_ranks = rank.local == LocalRank(0);
     let is_provisional = setup.config.intent().is_provisional;
-    let ties = if rank.is_independent || rank.size == Some(1) { Ties::None } else { Ties::OfOneJob };
+    let ties = Ties::of(rank);
     let orders = Orders {
         rank: ProcessId::this()?,
         daemon,
         ties,
-        spans_nodes: ties == Ties::OfOneJob && !rank.is_one_node_job(),
         compares_ranks,
         spec,
         silenced,

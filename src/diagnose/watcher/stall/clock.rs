@@ -58,7 +58,7 @@ impl<'a> RunningClock<'a> {
         }
         let has_a_stop = |processes: &[Ancestor]| processes.iter().any(|process| process.id().is_stopped());
         let each_rank = || {
-            let (mut ranks, _) = self.watcher.ranks(&mut self.table, orders.ties == Ties::OfOneJob);
+            let (mut ranks, _) = self.watcher.ranks(&mut self.table, orders.ties != Ties::None);
             // The watcher takes ranks that gpurun has not placed for one, as under `gpurun -- mpirun`.
             let inner = launcher::ranks_among(&self.table, own);
             if inner.len() > 1 {

@@ -71,7 +71,7 @@ impl StallGuard {
             let mut seen = path.look(if suspects.is_some() { Care::Thorough } else { Care::Quick })?;
             let mut why_unseen = "does not exist or cannot be read";
             // Only the node that writes to the old file could follow it, and the others must not end the job meanwhile.
-            if self.watcher.orders.spans_nodes && path.was_rotated() {
+            if self.watcher.orders.ties == Ties::AcrossNodes && path.was_rotated() {
                 seen = Seen::Nothing;
                 why_unseen = "has been renamed or removed";
             }
@@ -122,7 +122,7 @@ impl StallGuard {
 
     fn act(self, warning: String) {
         let Watcher { orders, printer, abort, .. } = self.watcher;
-        if orders.ties == Ties::OfOneJob {
+        if orders.ties != Ties::None {
             std::thread::sleep(COURTESY.min(self.half_a_tick()));
         }
         let ends_rank = self.spec.action == OnStall::Abort;
