@@ -106,7 +106,7 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
         common,
         exclude,
     };
-    output::print(&if json { output::json(&report)? } else { report.render(has_several_jobs) })?;
+    output::print(&if json { output::json(&report)? } else { report.render(&watched, has_several_jobs) })?;
     Ok(report.findings.is_empty())
 }
 
@@ -159,7 +159,7 @@ fn layouts(launch: &Launch) -> impl Iterator<Item = Layout<'_>> {
 }
 
 impl Report<'_> {
-    fn render(&self, name_jobs: bool) -> String {
+    fn render(&self, watched: &[Job], name_jobs: bool) -> String {
         let job = |job: &str| if name_jobs && !job.is_empty() { format!("job {job}: ") } else { String::new() };
         let marked = |text: String, is_far| {
             if is_far { cell(format!("{text} (far)")).fg(Color::Red) } else { cell(or_dash(text)) }
@@ -186,7 +186,7 @@ impl Report<'_> {
                 &format!("{}\n  Remedy: {remedy}\n", printable(&format!("{}[{code}] {message}", job(&subject.job))));
         }
         let mut verdict = finding::verdict(&self.findings);
-        if let Some(where_and_why) = watched::unknown_gpu_use(&self.usage) {
+        if let Some(where_and_why) = watched::unknown_gpu_use(watched) {
             verdict += &printable(&format!(", but GPU use was unknown {where_and_why}"));
         }
         text.extend(self.common.iter().map(|fault| printable(&format!("Note: {fault}")) + "\n"));

@@ -48,7 +48,7 @@ struct Measure {
 const PERCENT: fn(f64) -> String = |value| format!("{value:.0} %");
 const BYTES: fn(f64) -> String = |value| bytes(value as u64);
 const MEASURES: [Measure; 4] = [
-    Measure { name: "GPU load", of: |it| it.gpu_load.get(), total: |_| None, print: PERCENT, margin: 20.0 },
+    Measure { name: "GPU load", of: RankTally::gpu_load, total: |_| None, print: PERCENT, margin: 20.0 },
     Measure { name: "use of cores", of: |it| it.cpu_use.get(), total: |_| None, print: PERCENT, margin: 20.0 },
     Measure {
         name: "peak GPU memory",

@@ -62,8 +62,6 @@ struct IdleGpu {
 struct Unknown {
     hosts: String,
     why: String,
-    #[serde(skip)]
-    each_host: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
@@ -86,7 +84,7 @@ impl Summary {
             started: started(job),
             figures: figures::of(job),
             idle_gpus: job.ranks.iter().flat_map(idle_gpus).collect(),
-            gpu_use_unknown: gpu_use_unknown(job),
+            gpu_use_unknown: unknown_by_reason(job.ranks.iter()),
             joules: job.nodes().try_fold(0, |sum: u64, node| sum.checked_add(joules(node)?)),
             ended_first: first_end(job),
         }
@@ -191,28 +189,19 @@ fn why_unknown(rank: &RankTally) -> Option<&str> {
     }
 }
 
-fn gpu_use_unknown(job: &Job) -> Vec<Unknown> {
-    by_reason(job.ranks.iter().filter_map(|rank| Some((why_unknown(rank)?, &*rank.host))))
-}
-
-/// From pairs of a reason and a host.
-fn by_reason<'a>(cases: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<Unknown> {
-    let mut hosts_by_reason = BTreeMap::<&str, BTreeSet<String>>::new();
-    for (why, host) in cases {
-        hosts_by_reason.entry(why).or_default().insert(host.into());
+fn unknown_by_reason<'a>(ranks: impl Iterator<Item = &'a RankTally>) -> Vec<Unknown> {
+    let mut hosts_by_reason = BTreeMap::<&str, BTreeSet<&str>>::new();
+    for rank in ranks {
+        if let Some(why) = why_unknown(rank) {
+            hosts_by_reason.entry(why).or_default().insert(&rank.host);
+        }
     }
-    let unknown = |(why, each_host): (&str, BTreeSet<String>)| Unknown {
-        hosts: hosts::fold(each_host.iter().map(String::as_str)),
-        why: why.into(),
-        each_host,
-    };
-    hosts_by_reason.into_iter().map(unknown).collect()
+    hosts_by_reason.into_iter().map(|(why, nodes)| Unknown { hosts: hosts::fold(nodes), why: why.into() }).collect()
 }
 
 /// Where and why the use of GPUs was unknown in any of the jobs.
-pub(crate) fn unknown_gpu_use(jobs: &[Summary]) -> Option<String> {
-    let each = jobs.iter().flat_map(|job| &job.gpu_use_unknown);
-    let merged = by_reason(each.flat_map(|it| it.each_host.iter().map(|host| (it.why.as_str(), host.as_str()))));
+pub(crate) fn unknown_gpu_use(jobs: &[Job]) -> Option<String> {
+    let merged = unknown_by_reason(jobs.iter().flat_map(|job| &job.ranks));
     let cases = merged.iter().map(|it| format!("on {}: {}", shortened(&it.hosts), it.why));
     if merged.is_empty() { None } else { Some(first_few(cases)) }
 }

@@ -39,7 +39,6 @@ pub(super) struct RankTally {
     pub why_gpus_unknown: Option<Rc<str>>,
     pub gpus: Vec<GpuTally>,
     pub cpu_use: Mean,
-    pub gpu_load: Mean,
     pub memory: Option<u64>,
     /// At its peak, and all that those GPUs have.
     pub gpu_memory: Option<(u64, Option<u64>)>,
@@ -151,6 +150,13 @@ impl RankTally {
         self.global.map_or(self.local.get(), Id::get)
     }
 
+    /// Over all samples of all of its GPUs.
+    pub(super) fn gpu_load(&self) -> Option<f64> {
+        let loads = || self.gpus.iter().map(|gpu| gpu.load);
+        let count = loads().map(|load| load.count).fold(0, u32::saturating_add);
+        Mean { sum: loads().map(|load| load.sum).sum(), count }.get()
+    }
+
     /// When it ended, or when its next line was due.
     pub(super) fn end(&self) -> Option<f64> {
         self.ended.or(Some(self.last + self.interval?))
@@ -197,7 +203,6 @@ impl RankTally {
             tally.first = tally.first.min(line.time);
             if let Some(load) = gpu.load {
                 tally.load.add(load.into());
-                self.gpu_load.add(load.into());
             }
         }
         let held = gpus.iter().filter_map(|gpu| gpu.memory).reduce(u64::saturating_add);
