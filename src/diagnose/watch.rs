@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::Write;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use super::running::sampler::{Sampler, Traffic};
 use crate::discover::cgroup::{self, Cgroup, Usage};
@@ -121,7 +120,7 @@ fn figures(sampler: &mut Sampler, usage: Option<&Usage>) -> String {
 /// The lines as text, each with the host and the time before it.
 fn stamped(lines: &[String]) -> String {
     let host = pair("host", &process::host());
-    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+    let time = process::time_of_day();
     lines.iter().map(|line| format!("gpurun-watch {host} time={time:.2} {line}\n")).collect()
 }
 
