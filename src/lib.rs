@@ -30,7 +30,7 @@ pub mod hardware {
     pub use crate::model::pci::{PciAddress, is_apu, is_gpu_class, is_intel_integrated};
     pub use crate::model::{
         Attachment, CardHealth, CardUse, Cpu, CpuSet, Fabric, Gpu, GpuKind, GpuMemory, Hardware, Nic, Numa, NumaId,
-        Vendor,
+        RuntimeAnswer, RuntimeDevice, Vendor,
     };
 }
 

@@ -12,7 +12,8 @@ use super::plan::PlanArgs;
 use crate::diagnose::profile_check::ProfileCheck;
 use crate::diagnose::ranks::Ranks;
 use crate::diagnose::watch::Watch;
-use crate::diagnose::{audit, claims, explain, whereabouts};
+use crate::diagnose::whereabouts::Where;
+use crate::diagnose::{audit, claims, explain};
 use crate::model::parse::Seconds;
 use crate::model::{Result, Vendor};
 use crate::os::sysroot::Sysroot;
@@ -35,6 +36,9 @@ pub(crate) enum Command {
         /// Whose GPUs to report on a node that has several vendors'
         #[arg(long, env = "GPURUN_VENDOR")]
         vendor: Option<Vendor>,
+        /// Also ask CUDA, HIP or Level Zero which GPUs it really shows to this process
+        #[arg(long)]
+        runtime: bool,
         #[command(flatten)]
         site: SiteArgs,
         #[command(flatten)]
@@ -176,8 +180,8 @@ impl Command {
     pub(crate) fn run(self) -> Result<u8> {
         match self {
             Self::Plan(plan) => plan.run()?,
-            Self::Where { format, vendor, site, rank } => {
-                whereabouts::run(&site.into(), &rank.into(), vendor, format.json)?
+            Self::Where { format, vendor, runtime, site, rank } => {
+                Where { site: site.into(), overrides: rank.into(), vendor, asks_runtime: runtime }.run(format.json)?
             }
             Self::Ranks { pid, job, format, root } => {
                 return Ranks { pids: pid, job }.run(root.into(), format.json).map(status);

@@ -33,6 +33,7 @@ impl Defect {
             Self::Hang => (Code::DriverHangs, "the driver of a GPU or a NIC hangs", ByItself, DRIVER),
             Self::NoDriver => (Code::GpuNoDriver, "GPUs on the PCI bus have no driver", ByItself, DRIVER),
             Self::NoNvml => (Code::NvmlFails, "NVML cannot be asked", AboveOthers(0), DRIVER),
+            Self::RuntimeFails => (Code::RuntimeFails, "the GPU runtime does not start", ByItself, DRIVER),
             Self::LinkDegraded => {
                 (Code::PcieWidth, "a PCIe link is narrower than both its ends allow", ByItself, RESEAT)
             }

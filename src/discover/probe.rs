@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, Write};
-use std::path::PathBuf;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -10,12 +11,14 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::de::DeserializeOwned;
 
 use crate::model::pci::PciAddress;
-use crate::model::{CardHealth, CardUse, Error, Hardware, Result};
+use crate::model::{CardHealth, CardUse, Environment, Error, Hardware, Result, RuntimeAnswer, Vendor};
 use crate::os::child::{self, Dialogue};
 use crate::os::sysroot::Sysroot;
 
 /// Without persistence mode, NVML takes seconds to start.
 const DRIVER_TIME_LIMIT: Duration = Duration::from_secs(5);
+/// A runtime sets up every GPU that it shows, and its libraries may come from a busy file system.
+const RUNTIME_TIME_LIMIT: Duration = Duration::from_secs(60);
 const HWLOC_TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// The GPUs that NVML shows this process.
@@ -49,6 +52,35 @@ pub(super) fn card_uses(probe: &mut Dialogue) -> Result<Option<Vec<CardUse>>> {
     let uses: std::result::Result<_, String> =
         serde_json::from_slice(&answer).map_err(|_| Error::Probe("gpurun-probe is of another release".into()))?;
     uses.map(Some).map_err(Error::Probe)
+}
+
+/// The devices that `vendor`'s runtime shows to a program whose environment is `env`. No launch calls this.
+pub(crate) fn runtime(vendor: Vendor, env: &Environment) -> RuntimeAnswer {
+    let (mut command, probe) = match command(&["runtime", vendor.into()]) {
+        Ok(found) => found,
+        Err(why) => return RuntimeAnswer::Absent(why.to_string()),
+    };
+    command.env_clear().envs(env.iter().filter(|&(name, _)| name != "LD_PRELOAD"));
+    let answer = match child::ask(&mut command, RUNTIME_TIME_LIMIT) {
+        Ok(answer) => answer,
+        Err(cause) if cause.kind() == ErrorKind::TimedOut => {
+            return RuntimeAnswer::Failed(format!("it gave no answer in {} s", RUNTIME_TIME_LIMIT.as_secs()));
+        }
+        Err(cause) => return RuntimeAnswer::Absent(cannot_run(&probe, &cause)),
+    };
+    // A runtime may print to standard output too.
+    if let Some(said) = answer.stdout.rsplit(|&byte| byte == b'\n').find_map(|line| serde_json::from_slice(line).ok()) {
+        return said;
+    }
+    match answer.status.signal() {
+        Some(_) if answer.stderr.is_empty() => RuntimeAnswer::Failed(format!("it crashed with {}", answer.status)),
+        Some(_) => RuntimeAnswer::Failed(format!("it crashed with {}: {}", answer.status, answer.complaint())),
+        // The probe itself did not start, as where it is of another release or lacks a library of its own.
+        None if matches!(answer.status.code(), Some(2 | 126 | 127)) => {
+            RuntimeAnswer::Absent(format!("{} does not run: {}", probe.display(), answer.complaint()))
+        }
+        None => RuntimeAnswer::Failed(format!("it ended the process: {}", answer.complaint())),
+    }
 }
 
 /// The node of an `lstopo` dump.
@@ -85,11 +117,12 @@ fn ask<T: DeserializeOwned>(arguments: &[&str], input: Stdio, root: Option<PathB
     let answer = child::ask_about(&mut command, input, limit).map_err(|cause| {
         Error::Probe(match cause.kind() {
             ErrorKind::TimedOut => format!("gpurun-probe gave no answer in {} s", limit.as_secs()),
-            _ => format!(
-                "cannot run {}: {cause}. It comes with gpurun's packages, and with `cargo install --features hwloc`",
-                probe.display()
-            ),
+            _ => cannot_run(&probe, &cause),
         })
     })?;
     serde_json::from_slice(&answer.stdout).map_err(|_| Error::Probe(answer.complaint()))
+}
+
+fn cannot_run(probe: &Path, cause: &io::Error) -> String {
+    format!("cannot run {}: {cause}. It comes with gpurun's packages, and with `cargo install`", probe.display())
 }

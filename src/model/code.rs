@@ -80,6 +80,9 @@ pub enum Code {
     LinesDamaged,
     NicFar,
     RanksMissing,
+    RuntimeAbsent,
+    RuntimeDiffers,
+    RuntimeFails,
     VariableDiffers,
 
     // What only `audit` finds, by comparing nodes.

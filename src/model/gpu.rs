@@ -80,6 +80,15 @@ impl Vendor {
         [(0x10de, Self::Nvidia), (0x1002, Self::Amd), (0x8086, Self::Intel)].iter().find(|it| it.0 == id).map(|it| it.1)
     }
 
+    /// The runtime through which programs find its GPUs.
+    pub(crate) fn runtime(self) -> &'static str {
+        match self {
+            Self::Nvidia => "CUDA",
+            Self::Amd => "HIP",
+            Self::Intel => "Level Zero",
+        }
+    }
+
     /// How the names of its runtime's libraries begin.
     pub(crate) fn libraries(self) -> &'static [&'static str] {
         match self {

@@ -9,6 +9,8 @@ use super::text::join;
 
 /// How many of the devices that have a defect are named.
 const NAMED: usize = 2;
+/// How much of a library's complaint goes into a node's or a rank's line. Launchers break long lines.
+pub(crate) const COMPLAINT_LIMIT: usize = 120;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Health {
@@ -32,6 +34,8 @@ pub(crate) enum Defect {
     NoDriver,
     /// 1 if NVML fails, so that the memory, errors and clocks of NVIDIA's GPUs are unknown.
     NoNvml,
+    /// 1 if CUDA, HIP or Level Zero is installed, and does not start or finds none of the job's GPUs.
+    RuntimeFails,
     /// Devices behind a PCIe link that is narrower than both of its ends allow.
     LinkDegraded,
     /// The lanes that the other devices lack to 16, as in a narrow slot.

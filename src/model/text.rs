@@ -24,6 +24,14 @@ pub(crate) fn or_dash(value: impl Display) -> String {
     Some(value.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| "-".into())
 }
 
+/// At most `limit` characters of `text`, and three dots if it has more.
+pub(crate) fn abridged(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
+}
+
 /// Text from a profile, a dump or a log, made harmless to a terminal and legal in XML.
 pub(crate) fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}")

@@ -3,12 +3,14 @@
 #[cfg(feature = "hwloc")]
 mod hwloc;
 mod nvml;
+mod runtime;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use gpurun::hardware::Vendor;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -24,6 +26,11 @@ enum Source {
     Health,
     /// For each line on standard input, the processes on each card and its load
     Watch,
+    /// The devices that CUDA, HIP or Level Zero shows to a program in this environment
+    Runtime {
+        /// nvidia, amd or intel
+        vendor: Vendor,
+    },
     /// The whole node as hwloc has it
     Hwloc {
         /// A dump made by `lstopo FILE.xml`, or - for standard input [default: this node]
@@ -39,6 +46,7 @@ impl Source {
             Self::InUse => print(&nvml::cards_in_use().map_err(failed)?),
             Self::Health => print(&nvml::health().map_err(failed)?),
             Self::Watch => nvml::watch(std::io::stdin().lines().map_while(std::io::Result::ok), print),
+            Self::Runtime { vendor } => runtime::answer(vendor),
             #[cfg(feature = "hwloc")]
             Self::Hwloc { dump } => print(&hwloc::read(dump.as_deref())?),
             #[cfg(not(feature = "hwloc"))]

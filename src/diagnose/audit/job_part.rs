@@ -3,7 +3,7 @@
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::diagnose::finding::Finding;
-use crate::model::text::join;
+use crate::model::text::{abridged, join};
 
 /// How many cases a message spells out.
 const EXAMPLES: usize = 3;
@@ -54,8 +54,5 @@ pub(super) fn first_few(cases: impl ExactSizeIterator<Item = String>) -> String 
 }
 
 pub(super) fn shortened(list: &str) -> String {
-    match list.char_indices().nth(LIST_LIMIT) {
-        Some((end, _)) => format!("{}...", &list[..end]),
-        None => list.into(),
-    }
+    abridged(list, LIST_LIMIT)
 }

@@ -73,10 +73,12 @@ impl Launches {
         let mut turn = 0;
         if let Some(last) = self.filed.get_mut(&key) {
             // `--report`, and `where` as the program, describe one process. Either may come first in the log.
-            let counterpart = Whereabouts { report: !whereabouts.report, ..whereabouts.clone() };
-            let last_line = &self.launches[&(name.clone(), last.turn)].nodes[&whereabouts.host][last.place];
+            let last_line = &mut self.launches[&(name.clone(), last.turn)].nodes[&whereabouts.host][last.place];
+            let runtime = last_line.runtime.clone();
+            let counterpart = Whereabouts { report: !whereabouts.report, runtime, ..whereabouts.clone() };
             if !last.is_paired && *last_line == counterpart {
                 last.is_paired = true;
+                last_line.runtime = counterpart.runtime.or(whereabouts.runtime);
                 return;
             }
             turn = last.turn + 1;
@@ -100,6 +102,7 @@ impl Launches {
             launch.nodes.sort_unstable_keys();
             for node in launch.nodes.values_mut() {
                 node.sort_by_key(|rank| rank.local_rank);
+                node.iter_mut().for_each(Whereabouts::believe_runtime);
             }
         }
         launches

@@ -4,6 +4,7 @@ mod findings;
 mod job_part;
 mod launches;
 mod nodes;
+mod runtime;
 mod watched;
 
 use std::collections::BTreeSet;
@@ -39,6 +40,8 @@ struct Report<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     usage: Vec<Summary>,
     findings: Vec<Finding<JobPart>>,
+    /// What is worth a look, but is no sure fault.
+    notes: Vec<Finding<JobPart>>,
     /// How many nodes gave a line of `doctor --report`, the faults that most of them have, and the ones to avoid.
     nodes: usize,
     common: Vec<String>,
@@ -89,6 +92,7 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
     }
     let Comparison { findings: of_nodes, exclude, common } = nodes.compare();
     let mut findings: Vec<_> = launches.iter().flat_map(findings::of).collect();
+    findings.extend(launches.iter().filter_map(runtime::finding));
     findings.extend(watched.iter().flat_map(watched::findings));
     findings.extend(of_nodes);
     findings.extend(findings::of_damage(damaged));
@@ -102,6 +106,7 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
         usage,
         layouts: launches.iter().flat_map(layouts).collect(),
         findings,
+        notes: launches.iter().flat_map(runtime::notes).collect(),
         nodes: nodes.len(),
         common,
         exclude,
@@ -181,11 +186,17 @@ impl Report<'_> {
         if self.usage.len() > TABLE_LIMIT {
             text += &format!("{} more jobs are left out; --json has them.\n\n", self.usage.len() - TABLE_LIMIT);
         }
-        for Finding { code, subject, message, remedy } in &self.findings {
-            text +=
-                &format!("{}\n  Remedy: {remedy}\n", printable(&format!("{}[{code}] {message}", job(&subject.job))));
+        for (label, findings) in [("", &self.findings), ("Note: ", &self.notes)] {
+            for Finding { code, subject, message, remedy } in findings {
+                text += &printable(&format!("{label}{}[{code}] {message}", job(&subject.job)));
+                text += &format!("\n  Remedy: {remedy}\n");
+            }
         }
-        let mut verdict = finding::verdict(&self.findings);
+        let mut verdict = match (self.findings.len(), self.notes.len() + self.common.len()) {
+            (_, 0) => finding::verdict(&self.findings),
+            (0, notes) => format!("no firm finding, {}", count(notes, "note")),
+            (_, notes) => format!("{}, {}", finding::verdict(&self.findings), count(notes, "note")),
+        };
         if let Some(where_and_why) = watched::unknown_gpu_use(watched) {
             verdict += &printable(&format!(", but GPU use was unknown {where_and_why}"));
         }

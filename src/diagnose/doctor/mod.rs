@@ -4,6 +4,7 @@ mod devices;
 mod libraries;
 mod mpi_io;
 pub(crate) mod report;
+mod runtime;
 mod system;
 mod views;
 
@@ -91,10 +92,16 @@ impl Doctor {
         config.outline.apply(&mut env);
         let subject = libraries::Subject::new(program, &env, node);
         let health = health::read(&root);
+        let preview = Preview { node_kind: Some("this".into()), ..Preview::default() }.decide(site, options, command);
+        let runtime = match &preview {
+            Ok((launch, _)) => runtime::check(launch),
+            Err(why) => Status::Unchecked.because(format!("no launch can be planned here: {why}")),
+        };
         let checks = [
             ("profile", profile_match),
             ("hwloc", hwloc),
             ("nvml", nvml),
+            ("runtime", runtime),
             ("libraries", subject.libraries()),
             ("gtl", subject.gtl()),
             ("xpmem", subject.xpmem()),
@@ -108,16 +115,10 @@ impl Doctor {
             ("pcie", devices::pcie(&health)),
         ];
         let checks = checks.into_iter().map(|(check, verdict)| Check { check, verdict }).collect();
-        let report = Report { host: &process.host, profile: &profile.name, checks, notes: self.notes() };
+        let notes = preview.map(|(_, warnings)| warnings.notes().to_vec()).unwrap_or_default();
+        let report = Report { host: &process.host, profile: &profile.name, checks, notes };
         output::print(&if json { output::json(&report)? } else { report.render() })?;
         Ok(report.checks.iter().all(|it| it.verdict.status < if strict { Status::Warning } else { Status::Failed }))
-    }
-
-    /// The notes of a preview of this node. A preview that fails has none.
-    fn notes(&self) -> Vec<Note> {
-        let preview = Preview { node_kind: Some("this".into()), ..Preview::default() };
-        let decided = preview.decide(&self.site, &self.options, &self.command);
-        decided.map(|(_, warnings)| warnings.notes().to_vec()).unwrap_or_default()
     }
 }
 

@@ -4,10 +4,13 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::discover::processes::{self, ProcessTable};
-use crate::discover::{self, health};
+use crate::discover::{self, health, probe};
 use crate::launcher::{self, JobNodes, Process};
-use crate::model::{Defect, Health, Numa, Result, Warnings, hosts};
+use crate::model::text::abridged;
+use crate::model::{COMPLAINT_LIMIT, Defect, Environment, Health, Node, Numa, Result, RuntimeAnswer, Warnings, hosts};
 use crate::os::process;
+use crate::os::sysroot::Sysroot;
+use crate::render::gpu::{self, Reading};
 use crate::report::node_line::{JOB_HOSTS_LIMIT, NodeLine, NumaMemory};
 use crate::report::output;
 use crate::site::Site;
@@ -44,7 +47,27 @@ pub(crate) fn run(site: &Site) -> Result<()> {
     if root.is_real() {
         add_busy_processes(&mut line.health);
     }
+    // This comes last, as starting a runtime takes CPU time and memory.
+    if line.health.amount(Defect::Hang) == 0 {
+        add_runtime_failure(root, &process.env, &mut line.health)?;
+    }
     output::print(&output::json(&line)?)
+}
+
+fn add_runtime_failure(root: &Sysroot, env: &Environment, health: &mut Health) -> Result<()> {
+    let hardware = discover::hardware(root, env, &mut Warnings::default())?;
+    let Some(&vendor) = hardware.vendors().first() else { return Ok(()) };
+    // A job that was given no GPU here learns nothing of the node from its runtime.
+    if gpu::listing(&Node::new(hardware, Some(vendor)), env, Reading::Literal).visible.is_empty() {
+        return Ok(());
+    }
+    let why = match probe::runtime(vendor, env) {
+        RuntimeAnswer::Failed(why) => why,
+        RuntimeAnswer::Devices(devices) if devices.is_empty() => "it finds no GPU".into(),
+        RuntimeAnswer::Devices(_) | RuntimeAnswer::Absent(_) => return Ok(()),
+    };
+    health.add(Defect::RuntimeFails, 1, abridged(&format!("{}: {why}", vendor.runtime()), COMPLAINT_LIMIT));
+    Ok(())
 }
 
 /// The job's whole list if it is short, and otherwise as many as fit of the nodes that follow `this` in it.

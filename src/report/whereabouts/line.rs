@@ -40,7 +40,7 @@ impl Whereabouts {
             pair(key, &crate::model::text::or_dash(join(items, ",")))
         }
         let flag = |is_so| [if is_so { "yes" } else { "no" }];
-        let words = [
+        let mut words = vec![
             word("host", [&self.host]),
             word("rank", self.rank),
             word("size", self.size),
@@ -67,6 +67,16 @@ impl Whereabouts {
             word("launcher", [&self.launcher]),
             word("job", [&self.job]),
         ];
+        if let Some(runtime) = &self.runtime {
+            words.extend([
+                word("runtime", [&runtime.name]),
+                word("runtime-status", [runtime.status]),
+                word("runtime-gpus", &runtime.gpus),
+                word("runtime-pci", &runtime.pci),
+                word("runtime-far", flag(runtime.far)),
+            ]);
+            words.extend(runtime.error.iter().map(|error| pair("runtime-error", error)));
+        }
         let variables = self.env.iter().map(|(name, value)| pair(&format!("env.{name}"), value));
         format!("{MARK} {} {END}\n", join(words.into_iter().chain(variables).chain(extra), " "))
     }
@@ -119,6 +129,12 @@ impl Whereabouts {
                 "nic-far" => it.nic_far = value == "yes",
                 "launcher" => it.launcher = value.into(),
                 "job" => it.job = value.into(),
+                "runtime" => it.runtime.get_or_insert_default().name = value.into(),
+                "runtime-status" => it.runtime.as_mut()?.status = value.parse().ok()?,
+                "runtime-gpus" => it.runtime.as_mut()?.gpus = list(value)?,
+                "runtime-pci" => it.runtime.as_mut()?.pci = list(value)?,
+                "runtime-far" => it.runtime.as_mut()?.far = value == "yes",
+                "runtime-error" => it.runtime.as_mut()?.error = Some(value.into()),
                 // Another rank's line has been written into this one.
                 "host" => return None,
                 _ => it.env.extend(key.strip_prefix("env.").map(|name| (decoded(name).into(), value.into()))),
@@ -134,13 +150,14 @@ mod tests {
 
     use super::*;
     use crate::model::GpuIndex;
+    use crate::report::whereabouts::{RuntimeStatus, RuntimeView};
     use crate::testing::{seeded, set};
 
     proptest! {
         #![proptest_config(seeded(128))]
 
         #[test]
-        fn a_line_reads_back_whole_or_not_at_all(value in "\\PC{0,12}|[ %=\n-]{0,6}", cut in 0..400usize) {
+        fn a_line_reads_back_whole_or_not_at_all(value in "\\PC{0,12}|[ %=\n-]{0,6}", cut in 0..700usize) {
             let whereabouts = Whereabouts {
                 host: "n 1".into(),
                 job: "7.0".into(),
@@ -148,6 +165,14 @@ mod tests {
                 cpus: set("1-7,65"),
                 gpus: vec![GpuIndex(4), GpuIndex(2)],
                 gpu_far: true,
+                runtime: Some(Box::new(RuntimeView {
+                    name: "Level Zero".into(),
+                    status: RuntimeStatus::Differs,
+                    pci: vec!["0000:c1:00.0".parse().unwrap()],
+                    gpus: vec![GpuIndex(3)],
+                    far: true,
+                    error: Some(value.clone()),
+                })),
                 env: [("UCX_TLS".into(), value)].into(),
                 ..Whereabouts::default()
             };

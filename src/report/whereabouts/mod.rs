@@ -2,12 +2,14 @@
 //! `where` and `--report` print it, and `audit` reads it.
 
 mod line;
+mod runtime;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::line::{MARK, pair};
+pub(crate) use self::runtime::{RuntimeStatus, RuntimeView};
 use super::json::shown_changes;
 use super::program::Recognised;
 use crate::config::cray_mpich;
@@ -59,6 +61,9 @@ pub(crate) struct Whereabouts {
     /// The variable that chose them. Without one, the library chooses and `nics` only names the nearest.
     pub nics_by: Option<String>,
     pub nic_far: bool,
+    /// Only under `where --runtime`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<Box<RuntimeView>>,
     pub env: BTreeMap<String, String>,
 }
 
@@ -121,6 +126,7 @@ impl Whereabouts {
                 .filter(|(name, _)| variables::is_tuning(name))
                 .map(|(name, value)| (name.into(), value.to_string_lossy().into()))
                 .collect(),
+            runtime: None,
             visible,
             gpus_chosen,
             gpus,

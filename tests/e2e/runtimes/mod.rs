@@ -4,6 +4,7 @@ pub(crate) mod bed;
 mod cases;
 mod compare;
 pub(crate) mod nodes;
+mod shipped_check;
 
 use std::path::PathBuf;
 

@@ -150,7 +150,18 @@ impl Ran {
     /// `CODE:COUNT` of each finding that `audit --json` printed.
     #[track_caller]
     pub(crate) fn findings(&self) -> String {
-        spaced(items(&self.json()["findings"]).map(|it| format!("{}:{}", text(&it["code"]), it["count"])))
+        self.counted_codes("findings")
+    }
+
+    /// The same for its notes.
+    #[track_caller]
+    pub(crate) fn notes(&self) -> String {
+        self.counted_codes("notes")
+    }
+
+    #[track_caller]
+    fn counted_codes(&self, key: &str) -> String {
+        spaced(items(&self.json()[key]).map(|it| format!("{}:{}", text(&it["code"]), it["count"])))
     }
 
     /// One of the checks that `doctor --json` printed.

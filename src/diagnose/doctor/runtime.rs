@@ -1,0 +1,100 @@
+//! The plan against an independent witness: the vendor's own runtime, started in each rank's environment.
+
+use strum::VariantArray;
+
+use super::{Status, Verdict};
+use crate::discover::probe;
+use crate::model::pci::is_intel_integrated;
+use crate::model::text::{count, join};
+use crate::model::{AmdSelect, Environment, GpuIndex, Identified, Node, RuntimeAnswer, RuntimeDevice, Vendor};
+use crate::pipeline::Launch;
+
+/// Stops at the first rank that is wrong, so that a runtime which hangs is waited for only once.
+pub(super) fn check(launch: &Launch) -> Verdict {
+    let (node, inherited) = (&launch.setup.node, &launch.setup.process.env);
+    let Some(vendor) = node.vendor() else { return on_a_node_without_gpus(inherited) };
+    let runtime = vendor.runtime();
+    let mut has_assumed_parts = false;
+    for (placement, spec) in &launch.ranks {
+        let rank = placement.local_rank;
+        let mut env = inherited.clone();
+        spec.changes.apply(&mut env);
+        let devices = match probe::runtime(vendor, &env) {
+            RuntimeAnswer::Devices(devices) => devices,
+            RuntimeAnswer::Absent(why) => {
+                return Status::Unchecked.because(format!(
+                    "{runtime} cannot be asked: {why}. Load the modules that the job will have, or run this in its container"
+                ));
+            }
+            RuntimeAnswer::Failed(why) => {
+                return Status::Failed.because(format!(
+                    "{runtime} does not start for local rank {rank} ({}): {why}. If it starts on other nodes, have this \
+                     node's driver checked",
+                    filters(vendor, &env)
+                ));
+            }
+        };
+        let mut planned = placement.seen(&launch.grant.gpus);
+        if !vendor.keeps_order() {
+            planned.sort_unstable();
+        }
+        let shown = Identified::of(&devices, node, &planned);
+        if !shown.is(&planned, node) {
+            return Status::Failed.because(format!(
+                "local rank {rank} is to see {}, but {runtime} shows it {} ({}). Unless you set that variable or the \
+                 runtime does not support these GPUs, please report this with `gpurun doctor --capture FILE.tar.gz`",
+                describe(&planned, node),
+                addresses(&devices),
+                filters(vendor, &env)
+            ));
+        }
+        has_assumed_parts |= shown.has_assumed_parts;
+    }
+    if launch.ranks.iter().all(|(placement, _)| placement.gpus.is_empty()) {
+        return Status::Irrelevant
+            .because(format!("no rank is to have a GPU, and {runtime} shows none that is not planned"));
+    }
+    let by_rank = join(launch.ranks.iter().map(|(placement, _)| numbers(&placement.gpus)), " ");
+    let limit = if has_assumed_parts { ". It names the cards, but not their tiles or partitions" } else { "" };
+    Status::Ok.because(format!(
+        "{runtime} shows the planned GPUs to {}, whose own are: {by_rank}{limit}",
+        count(launch.ranks.len(), "rank")
+    ))
+}
+
+/// Finds GPUs that gpurun has missed altogether.
+fn on_a_node_without_gpus(env: &Environment) -> Verdict {
+    for &vendor in Vendor::VARIANTS {
+        let RuntimeAnswer::Devices(mut devices) = probe::runtime(vendor, env) else { continue };
+        devices.retain(|device| vendor != Vendor::Intel || !is_intel_integrated(device.pci));
+        if !devices.is_empty() {
+            return Status::Failed.because(format!(
+                "the kernel's files show no GPU, but {} shows {}. Please report this with `gpurun doctor --capture \
+                 FILE.tar.gz`",
+                vendor.runtime(),
+                addresses(&devices)
+            ));
+        }
+    }
+    Status::Irrelevant.because("no GPU")
+}
+
+fn numbers(gpus: &[GpuIndex]) -> String {
+    if gpus.is_empty() { "-".into() } else { join(gpus, ",") }
+}
+
+fn describe(gpus: &[GpuIndex], node: &Node) -> String {
+    let described = |&gpu: &GpuIndex| node.pci(gpu).map_or(format!("GPU {gpu}"), |pci| format!("GPU {gpu} at {pci}"));
+    if gpus.is_empty() { "no GPU".into() } else { join(gpus.iter().map(described), ", ") }
+}
+
+fn addresses(devices: &[RuntimeDevice]) -> String {
+    if devices.is_empty() { "no GPU".into() } else { join(devices.iter().map(|device| device.pci), ", ") }
+}
+
+/// The variables by which the runtime chose.
+fn filters(vendor: Vendor, env: &Environment) -> String {
+    let setting = |name: &&str| Some(format!("{name}={}", env.get(name)?.display()));
+    let settings: Vec<_> = vendor.filters(AmdSelect::Rocr).iter().filter_map(setting).collect();
+    if settings.is_empty() { format!("{} is unset", vendor.variables()[0]) } else { join(settings, " ") }
+}
