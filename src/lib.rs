@@ -27,7 +27,7 @@ use std::ffi::OsString;
 /// The values that `gpurun-probe` hands to `gpurun`.
 #[doc(hidden)]
 pub mod hardware {
-    pub use crate::model::pci::{PciAddress, is_apu, is_gpu_class, is_intel_integrated};
+    pub use crate::model::pci::{PciAddress, is_apu, is_connectx_7, is_gpu_class, is_intel_integrated};
     pub use crate::model::{
         Attachment, CardHealth, CardUse, Cpu, CpuSet, Fabric, Gpu, GpuKind, GpuMemory, Hardware, Nic, Numa, NumaId,
         RuntimeAnswer, RuntimeDevice, Vendor,

@@ -1,12 +1,13 @@
 //! Fabric ports from sysfs: Slingshot's, and those of every device with RDMA verbs.
 
 use super::pci;
-use crate::model::pci::{AMAZON, PciAddress};
+use crate::model::pci::{AMAZON, PciAddress, is_connectx_7};
 use crate::model::{Attachment, Fabric, Hardware, Nic, PortSpeeds};
 use crate::os::sysroot::Sysroot;
 
 const SLINGSHOT: &str = "sys/class/cxi";
 const INFINIBAND: &str = "sys/class/infiniband";
+const VERBS: &str = "sys/class/infiniband_verbs";
 
 pub(crate) fn read(root: &Sysroot, node: &Hardware) -> Vec<Nic> {
     let attachment = |dir: &str| Attachment::read(root, node, &format!("{dir}/device"), pci::behind(root, dir));
@@ -18,21 +19,52 @@ pub(crate) fn read(root: &Sysroot, node: &Hardware) -> Vec<Nic> {
             matches!(state.as_deref(), Some("down" | "dormant" | "lowerlayerdown"))
         };
         let active = !root.list(&format!("{dir}/device/net")).iter().any(is_down);
-        nics.push(Nic { name, fabric: Fabric::Slingshot, port: 1, active, attachment: attachment(&dir) });
+        nics.push(Nic { active, ..Nic::new(name, Fabric::Slingshot, 1, attachment(&dir)) });
     }
 
-    for name in root.list(INFINIBAND) {
+    let denied = denied_devices(root);
+    for name in root.list(INFINIBAND).into_iter().filter(|name| !Nic::is_for_subnet_management(name)) {
         let dir = format!("{INFINIBAND}/{name}");
         for port in root.numbered(&format!("{dir}/ports"), "") {
             let says = |file| root.value::<String>(&format!("{dir}/ports/{port}/{file}")).unwrap_or_default();
             let attachment = attachment(&dir);
             if let Some(fabric) = fabric(root, &name, &says("link_layer"), attachment.pci) {
                 let active = says("state").starts_with("4:");
-                nics.push(Nic { name: name.clone(), fabric, port, active, attachment });
+                // Omni-Path's libraries have a device file of their own.
+                let accessible = fabric == Fabric::OmniPath || !denied.contains(&name);
+                nics.push(Nic { name: name.clone(), fabric, port, active, accessible, attachment });
             }
         }
     }
-    nics
+    nics.iter().filter(|nic| !manages_nvswitches(root, nic, &nics)).cloned().collect()
+}
+
+/// The devices whose file for verbs this process cannot open.
+fn denied_devices(root: &Sysroot) -> Vec<String> {
+    // A tree that was copied from /sys alone tells nothing of that.
+    if !root.is_real() && !root.exists("dev") {
+        return Vec::new();
+    }
+    let files = root.numbered::<u32>(VERBS, "uverbs").into_iter();
+    let denied = files.filter(|number| !root.can_use(&format!("dev/infiniband/uverbs{number}")));
+    denied.filter_map(|number| root.value(&format!("{VERBS}/uverbs{number}/ibdev"))).collect()
+}
+
+/// Whether a port belongs to the ConnectX-7 through which an HGX B200 or B300 manages its NVSwitches. Those ports are up, but
+/// lead to no other node. A virtual machine may scatter the card's four functions, and only the board's id then tells it.
+fn manages_nvswitches(root: &Sysroot, nic: &Nic, all: &[Nic]) -> bool {
+    /// From scitix/sichek, `components/hca/config`.
+    const BOARDS: [&str; 2] = ["MT_0000001121", "NVD0000000079"];
+    if nic.fabric != Fabric::InfiniBand {
+        return false;
+    }
+    if nic.board(root).is_some_and(|board| BOARDS.contains(&board.as_str())) {
+        return true;
+    }
+    let on_card = all.iter().filter(|other| other.fabric == Fabric::InfiniBand && other.shares_card_with(nic));
+    let functions: Vec<_> = on_card.filter_map(|it| it.attachment.pci).collect();
+    let id = |function, name| pci::attribute(root, function, name).unwrap_or(0) as u16;
+    functions.len() == 4 && functions.iter().all(|&it| is_connectx_7(id(it, "vendor"), id(it, "device")))
 }
 
 fn fabric(root: &Sysroot, name: &str, link_layer: &str, pci: Option<PciAddress>) -> Option<Fabric> {
@@ -60,6 +92,11 @@ impl Nic {
     /// The lanes of an InfiniBand or RoCE port, whose `rate` reads `400 Gb/sec (4X NDR)`.
     pub(super) fn lanes(&self, root: &Sysroot) -> Option<u32> {
         self.rate(root)?.split_once('(')?.1.split_once('X')?.0.parse().ok()
+    }
+
+    /// The id of the card's model, which is finer than its PCI device id.
+    pub(super) fn board(&self, root: &Sysroot) -> Option<String> {
+        root.value(&format!("{INFINIBAND}/{}/board_id", self.name))
     }
 
     /// Its speed in Gb/s. A Slingshot port shows that only on its network interface.

@@ -26,6 +26,8 @@ pub struct Hardware {
     pub nics: Vec<Nic>,
     /// CPUs that the site keeps for the system.
     pub reserved: CpuSet,
+    /// The CPUs of the slower cores, where the processor has two kinds.
+    pub slow: CpuSet,
     /// Whether CPUs and GPUs draw on one pool of memory, as on an APU.
     pub unified_memory: bool,
 }
@@ -66,6 +68,8 @@ pub struct Nic {
     pub fabric: Fabric,
     pub port: u32,
     pub active: bool,
+    /// Whether this process may open it. A container sees every port, but may have been given only some.
+    pub accessible: bool,
     pub attachment: Attachment,
 }
 
@@ -82,6 +86,17 @@ pub enum Fabric {
     Efa,
     /// RDMA over Ethernet.
     Roce,
+}
+
+impl Nic {
+    /// A port that is up, and that this process may use.
+    pub fn new(name: String, fabric: Fabric, port: u32, attachment: Attachment) -> Self {
+        Self { name, fabric, port, active: true, accessible: true, attachment }
+    }
+
+    pub(crate) fn is_usable(&self) -> bool {
+        self.active && self.accessible
+    }
 }
 
 impl Fabric {
@@ -186,6 +201,13 @@ impl Hardware {
         let with_cpus = self.numa.iter().filter(|numa| !numa.cpus.is_empty());
         let nearest = self.numa(id).and_then(|_| with_cpus.min_by_key(|numa| self.distance(id, numa.id)));
         nearest.map(|numa| numa.cpus.clone()).unwrap_or_default()
+    }
+
+    /// Whether the GPUs' memory is in NUMA nodes, as on GH200 and GB200. Their firmware gives each GPU eight nodes without CPUs,
+    /// of which seven stay empty without MIG. Expansion memory and a processor's own HBM have no empty ones.
+    pub(crate) fn has_gpu_memory_nodes(&self) -> bool {
+        let without_cpus = || self.numa.iter().filter(|numa| numa.cpus.is_empty());
+        without_cpus().any(|numa| numa.has_memory) && without_cpus().filter(|numa| !numa.has_memory).count() >= 7
     }
 
     pub fn vendors(&self) -> Vec<Vendor> {

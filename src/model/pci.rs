@@ -48,6 +48,12 @@ pub fn is_gpu_class(class: u16) -> bool {
     matches!(class >> 8, 0x03 | 0x12)
 }
 
+/// A physical function of a ConnectX-7. Four of them for InfiniBand on one device are the card through which an HGX B200 or
+/// B300 manages its NVSwitches: no card for a fabric has more than two such ports.
+pub fn is_connectx_7(vendor: u16, device: u16) -> bool {
+    (vendor, device) == (0x15b3, 0x1021)
+}
+
 /// The MI300A, whose CPUs and GPUs have one memory.
 pub fn is_apu(vendor: u16, device: u16) -> bool {
     (vendor, device) == (0x1002, 0x74a0)

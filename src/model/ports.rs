@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use wildmatch::WildMatch;
 
+use super::pci::PciAddress;
 use super::{Fabric, Hardware, Nic};
 
 /// Each port's speed in Gb/s, where it is known.
@@ -38,7 +39,7 @@ impl PortChoice {
         (self.named.is_empty() || self.named.iter().any(matches)) && !self.excluded.iter().any(matches)
     }
 
-    /// The active ports that the profile names or, where it names none, the fastest class of those that it admits.
+    /// The usable ports that the profile names or, where it names none, the fastest class of those that it admits.
     pub(crate) fn choose(&self, node: &Hardware, speeds: &PortSpeeds) -> Vec<Nic> {
         #[derive(PartialEq, Eq, PartialOrd, Ord)]
         struct Class {
@@ -48,7 +49,7 @@ impl PortChoice {
             /// Of equally fast ports, the Ethernet ones are the likeliest to be for management.
             fabric: Reverse<Fabric>,
         }
-        let candidates = || node.active_nics().filter(|nic| self.admits(nic));
+        let candidates = || node.nics.iter().filter(|nic| nic.is_usable() && self.admits(nic));
         let are_comparable = candidates().all(|nic| speeds.get(nic).is_some());
         let class = |nic: &Nic| Class {
             is_slingshot: nic.fabric == Fabric::Slingshot,
@@ -61,6 +62,18 @@ impl PortChoice {
 }
 
 impl Nic {
+    /// ConnectX-8 has a device `smiN` beside each real one. It shows a port for each plane, and has no verbs (Linux,
+    /// `uverbs_main.c`).
+    pub fn is_for_subnet_management(name: &str) -> bool {
+        name.strip_prefix("smi").is_some_and(|number| number.parse::<u32>().is_ok())
+    }
+
+    /// Whether both are functions or ports of one PCI device.
+    pub(crate) fn shares_card_with(&self, other: &Self) -> bool {
+        let card = |nic: &Self| nic.attachment.pci.map(|address| PciAddress { function: 0, ..address });
+        card(self).is_some() && card(self) == card(other)
+    }
+
     /// As UCX and NCCL write it: `mlx5_0:1`.
     pub(crate) fn port_name(&self) -> String {
         format!("{}:{}", self.name, self.port)

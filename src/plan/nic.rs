@@ -26,8 +26,8 @@ fn homes(node: &Node) -> Vec<NumaSet> {
 
 /// The NICs of each rank, given its GPUs and CPUs: one for each of its cards, or one if it has no GPU.
 ///
-/// A GPU needs several EFA devices for its bandwidth, and libfabric hides those that FI_EFA_IFACE does not name. So the ranks
-/// share out all of the nearest.
+/// A library uses only the ports that its variable names. So the ranks share out all of the nearest where one GPU needs several
+/// for its bandwidth. That is so with EFA, and on a node of one GPU: DGX Spark shows each cable as two PCIe devices.
 pub(crate) fn spread<'r>(node: &Node, ranks: impl Iterator<Item = (&'r [GpuIndex], &'r CpuSet)>) -> Vec<Vec<Nic>> {
     struct Need {
         rank: usize,
@@ -55,7 +55,12 @@ pub(crate) fn spread<'r>(node: &Node, ranks: impl Iterator<Item = (&'r [GpuIndex
             chosen[rank].push(node.ports()[port].clone());
         }
     }
-    for port in (0..loads.len()).filter(|&port| loads[port] == 0 && node.ports()[port].fabric == Fabric::Efa) {
+    let is_shared_out = |nic: &Nic| match nic.fabric {
+        Fabric::Efa => true,
+        Fabric::InfiniBand | Fabric::Roce => node.gpus.len() == 1,
+        Fabric::Slingshot | Fabric::OmniPath => false,
+    };
+    for port in (0..loads.len()).filter(|&port| loads[port] == 0 && is_shared_out(&node.ports()[port])) {
         let takers = needs.iter().filter(|need| need.ties.contains(&port));
         if let Some(need) = takers.min_by_key(|need| (!need.has_gpu, chosen[need.rank].len())) {
             chosen[need.rank].push(node.ports()[port].clone());

@@ -54,7 +54,7 @@ prop_compose! {
         node.gpus.truncate(12);
         for (number, (home, active)) in nics.into_iter().enumerate() {
             let attachment = Attachment { near: node.numa[home % sizes.len()].cpus.clone(), ..Attachment::default() };
-            node.nics.push(Nic { name: format!("mlx5_{number}"), fabric: Fabric::InfiniBand, port: 1, active, attachment });
+            node.nics.push(Nic { active, ..Nic::new(format!("mlx5_{number}"), Fabric::InfiniBand, 1, attachment) });
         }
         node.sorted()
     }

@@ -230,6 +230,7 @@ impl NodeKind {
             fabric: nic.fabric,
             port: nic.port.unwrap_or(1),
             active: nic.active.unwrap_or(true),
+            accessible: true,
             attachment: attach(None, &nic.numa, &CpuSet::default(), &nic.bridges),
         });
         let nics = nics.collect();

@@ -17,12 +17,28 @@ const AMPLE_MEMLOCK: u64 = 1 << 30;
 pub(crate) fn fabric(Setup { node, profile, .. }: &Setup) -> Verdict {
     // Ethernet ports without a cable are common, and matter only where ranks use their like.
     let in_use = node.ports().first().map(|nic| nic.fabric);
-    let matters =
-        |nic: &&Nic| profile.ports.admits(nic) && (nic.fabric != Fabric::Roce || in_use == Some(Fabric::Roce));
-    let down = join(node.nics.iter().filter(matters).filter(|nic| !nic.active).map(Nic::port_name), ", ");
-    let passed_over = join(node.active_nics().filter(|nic| !node.ports().contains(nic)).map(Nic::port_name), ", ");
-    let others = if passed_over.is_empty() { String::new() } else { format!("; ranks do not use {passed_over}") };
+    let matters = |nic: &Nic| profile.ports.admits(nic) && (nic.fabric != Fabric::Roce || in_use == Some(Fabric::Roce));
+    let names =
+        |suits: &dyn Fn(&Nic) -> bool| join(node.nics.iter().filter(|nic| suits(nic)).map(Nic::port_name), ", ");
+    // A card of two ports often has one cable. Only a comparison with other nodes can tell whether it should have two.
+    let is_spare = |nic: &Nic| node.active_nics().any(|other| other.shares_card_with(nic));
+    let down = names(&|nic| !nic.active && matters(nic) && !is_spare(nic));
+    let denied = names(&|nic| nic.active && !nic.accessible && profile.ports.admits(nic));
+
+    let mut others = String::new();
+    for (remark, ports) in [
+        ("ranks do not use", names(&|nic| nic.is_usable() && !node.ports().contains(nic))),
+        ("down, on a card that has another port up:", names(&|nic| !nic.active && matters(nic) && is_spare(nic))),
+        ("no file in /dev/infiniband opens for", denied.clone()),
+    ] {
+        if !ports.is_empty() {
+            others += &format!("; {remark} {ports}");
+        }
+    }
     match in_use.map(|fabric| count(node.ports().len(), &format!("{fabric} port"))) {
+        None if !denied.is_empty() => Status::Warning.because(format!(
+            "no port can be used{others}. For a job of several nodes, give the container those files"
+        )),
         None if down.is_empty() => Status::Irrelevant.because(format!("no RDMA port for ranks is up{others}")),
         None => {
             Status::Failed.because(format!("every port is down: {down}. Exclude this node, and have the links checked"))

@@ -157,7 +157,7 @@ impl System {
                     _ => Fabric::InfiniBand,
                 });
                 let port = net.port.unwrap_or(1).max(1);
-                let nic = Nic { name, fabric, port, active: true, attachment: attachment.clone() };
+                let nic = Nic::new(name, fabric, port, attachment.clone());
                 if let Some(mbps) = net.mbps {
                     speeds.insert(&nic, mbps / 1000);
                 }

@@ -60,7 +60,7 @@ pub(super) fn parse(text: &str) -> Result<Dump, String> {
         let key = format!("{}:", row.label);
         let name = lines.iter().find(|line| line.len() == 2 && line[0] == key).map_or(row.label, |legend| legend[1]);
         let fabric = Fabric::of_device_name(name).unwrap_or(Fabric::InfiniBand);
-        Nic { name: name.into(), fabric, port: 1, active: true, attachment: attachment(gpus.len() + place) }
+        Nic::new(name.into(), fabric, 1, attachment(gpus.len() + place))
     };
     let node = Hardware {
         gpus: (0..gpus.len()).map(|gpu| Gpu::new(Vendor::Nvidia, attachment(gpu))).collect(),

@@ -120,7 +120,7 @@ impl Whereabouts {
             nics: pinned.as_ref().map_or_else(nearest, |(_, nics)| nics.iter().map(|it| it.name.clone()).collect()),
             nic_far: pinned
                 .as_ref()
-                .is_some_and(|(_, nics)| nics.iter().all(|it| !it.active || nic::is_far(node, it, &gpus, cpus))),
+                .is_some_and(|(_, nics)| nics.iter().all(|it| !it.is_usable() || nic::is_far(node, it, &gpus, cpus))),
             nics_by: pinned.map(|(variable, _)| variable.into()),
             env: text
                 .filter(|(name, _)| variables::is_tuning(name))

@@ -1,7 +1,8 @@
 //! GPUs and fabric NICs among hwloc's PCI devices.
 
 use gpurun::hardware::{
-    Attachment, CpuSet, Fabric, Gpu, Hardware, Nic, PciAddress, Vendor, is_apu, is_gpu_class, is_intel_integrated,
+    Attachment, CpuSet, Fabric, Gpu, Hardware, Nic, PciAddress, Vendor, is_apu, is_connectx_7, is_gpu_class,
+    is_intel_integrated,
 };
 use hwlocality::Topology;
 use hwlocality::object::TopologyObject;
@@ -30,8 +31,8 @@ pub(super) fn add(topology: &Topology, node: &mut Hardware) -> Result<()> {
             let number = ["cxi", "hsn", "hsi"].iter().find_map(|prefix| numbered(device, prefix).next());
             let name = format!("cxi{}", number.unwrap_or(node.nics.len()));
             let attachment = attachment(device, ids, node)?;
-            node.nics.push(Nic { name, fabric: Fabric::Slingshot, port: 1, active: true, attachment });
-        } else if let Some(fabric) = verbs_fabric(ids) {
+            node.nics.push(Nic::new(name, Fabric::Slingshot, 1, attachment));
+        } else if let Some(fabric) = verbs_fabric(ids).filter(|_| !manages_nvswitches(device)) {
             let attachment = attachment(device, ids, node)?;
             node.nics.extend(device.io_children().flat_map(|card| ports(card, fabric, &attachment)));
         }
@@ -75,10 +76,21 @@ fn verbs_fabric(ids: &PCIDeviceAttributes) -> Option<Fabric> {
     }
 }
 
+fn manages_nvswitches(device: &TopologyObject) -> bool {
+    let card = |object: &TopologyObject| {
+        let Some(ObjectAttributes::PCIDevice(ids)) = object.attributes() else { return None };
+        let is_alike = is_connectx_7(ids.vendor_id(), ids.device_id()) && verbs_fabric(ids) == Some(Fabric::InfiniBand);
+        is_alike.then(|| PciAddress { function: 0, ..address(ids) })
+    };
+    let neighbours = device.parent().into_iter().flat_map(TopologyObject::io_children);
+    card(device).is_some() && neighbours.filter(|other| card(other) == card(device)).count() == 4
+}
+
 fn ports(card: &TopologyObject, fabric: Fabric, attachment: &Attachment) -> impl Iterator<Item = Nic> {
     (1..).map_while(move |port| {
         let active = card.info(&format!("Port{port}State"))? == c"4";
-        Some(Nic { name: name(card)?.into(), fabric, port, active, attachment: attachment.clone() })
+        let name = name(card).filter(|name| !Nic::is_for_subnet_management(name))?;
+        Some(Nic { active, ..Nic::new(name.into(), fabric, port, attachment.clone()) })
     })
 }
 
