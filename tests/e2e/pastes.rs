@@ -69,3 +69,19 @@ fn labels_gzip_and_a_blank_first_line_change_nothing() {
         }
     }
 }
+
+#[test]
+fn nccls_merged_nics_are_parted_and_its_sockets_are_no_fabric() {
+    let merged = plan("$p/nccl-merged-nic.xml --with nic");
+    assert_eq!([merged.plan().var("UCX_NET_DEVICES"), gaps(&merged)], ["mlx5_0:1,mlx5_1:1", ""]);
+    let sockets = plan("$p/nccl-sockets-subset.xml --with nic");
+    assert_eq!([sockets.plan().var("UCX_NET_DEVICES"), sockets.plan().column("/nic")], ["- -", "- -"]);
+    assert_has(&gaps(&sockets), &["lists only GPUs 0 and 3,"]);
+    let efa = plan("<(sed s/enp32s0f0/rdmap32s0/ $p/nccl-sockets-subset.xml)");
+    assert_eq!(efa.plan().column("/nic"), "rdmap32s0 rdmap32s0");
+}
+
+#[test]
+fn a_dump_without_cpus_is_refused_with_the_way_to_make_a_whole_one() {
+    plan("$p/hwloc-without-pus.xml").refused(125, &["it lists no CPUs", "lstopo FILE.xml"]);
+}

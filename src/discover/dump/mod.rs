@@ -84,6 +84,14 @@ fn of_hwloc(text: &str) -> std::result::Result<Dump, String> {
     }
     let element = &text[text.find("<topology").unwrap_or(0)..];
     let element = element.split_inclusive(END).next().unwrap_or_default();
+    // hwloc would abort.
+    if element.ends_with(END) && !["\"PU\"", "'PU'"].iter().any(|kind| element.contains(kind)) {
+        return Err(
+            "it lists no CPUs, as its PU objects were filtered or edited out. On that node, make a whole one with \
+                    `lstopo FILE.xml` and no other option"
+                .into(),
+        );
+    }
     let xml = format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{element}\n");
     Ok(Dump { hardware: probe::dump(&xml).map_err(|why| why.to_string())?, ..Dump::default() })
 }

@@ -1,6 +1,6 @@
 //! NCCL's and RCCL's XML: `<cpu>` elements that hold trees of `<pci>` elements.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
@@ -8,6 +8,7 @@ use quick_xml::events::{BytesStart, Event};
 use super::cpus::node_of;
 use super::{DEVICE_LIMIT, Dump};
 use crate::model::pci::{AMAZON, PciAddress, is_apu, is_gpu_class};
+use crate::model::text::join;
 use crate::model::{Attachment, CpuSet, Fabric, Gpu, Nic, NumaId, Vendor};
 
 const DEPTH_LIMIT: usize = 64;
@@ -34,11 +35,39 @@ pub(in crate::discover) struct Device {
     nets: Vec<Net>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Net {
     name: Option<String>,
     port: Option<u32>,
     mbps: Option<u32>,
+}
+
+impl Net {
+    /// NCCL's transport over TCP gives its interfaces port 0, where InfiniBand counts from 1. A plugin's device goes by its name.
+    fn is_socket(&self) -> bool {
+        self.port == Some(0) && self.name.as_deref().is_none_or(|name| Fabric::of_device_name(name).is_none())
+    }
+
+    /// NCCL merges the ports of one card into a NIC named `mlx5_0+mlx5_1`, which has the sum of their speeds.
+    fn unmerged(&self) -> Vec<Self> {
+        let Some(names) = &self.name else { return vec![self.clone()] };
+        let parts = names.split('+').count() as u32;
+        let part =
+            |name: &str| Self { name: Some(name.into()), port: self.port, mbps: self.mbps.map(|sum| sum / parts) };
+        names.split('+').filter(|name| !name.is_empty()).take(DEVICE_LIMIT).map(part).collect()
+    }
+}
+
+/// NCCL's dump has only the GPUs of the job that wrote it. That shows where their numbers have gaps.
+fn missing_gpus(devices: &[Device]) -> Option<String> {
+    let listed: BTreeSet<usize> = devices.iter().filter_map(|device| device.gpu?.0).collect();
+    (*listed.last()? >= listed.len()).then(|| {
+        format!(
+            "the file lists only GPUs {}, which were those of the job that wrote it. They are numbered from 0 here. For the \
+             whole node, give a dump made by `lstopo FILE.xml`",
+            join(&listed, " and ").replacen(" and ", ", ", listed.len().saturating_sub(2))
+        )
+    })
 }
 
 pub(in crate::discover) fn parse(text: &str) -> Result<System, String> {
@@ -123,6 +152,7 @@ impl System {
         }
         let Dump { hardware: mut node, mut speeds, mut gaps } = node_of(self.cpus)?;
         let mut gpus = Vec::new();
+        gaps.extend(missing_gpus(&self.devices));
         // NCCL asks the kernel for whatever a file leaves out. One that gives addresses alone lists the GPUs.
         if self.devices.iter().all(|it| it.class == 0 && it.gpu.is_none() && it.nets.is_empty()) {
             let bridges: HashSet<_> = self.devices.iter().flat_map(|it| it.bridges.clone()).collect();
@@ -149,7 +179,7 @@ impl System {
             if device.class >> 8 == ETHERNET_CLASS >> 8 && device.nets.is_empty() {
                 device.nets.push(Net::default());
             }
-            for net in &device.nets {
+            for net in device.nets.iter().filter(|net| !net.is_socket()).flat_map(Net::unmerged) {
                 let name = net.name.clone().unwrap_or_else(|| format!("nic{}", node.nics.len()));
                 let fabric = Fabric::of_device_name(&name).unwrap_or(match (device.vendor, device.class) {
                     (Some(AMAZON), _) => Fabric::Efa,
@@ -161,7 +191,13 @@ impl System {
                 if let Some(mbps) = net.mbps {
                     speeds.insert(&nic, mbps / 1000);
                 }
-                node.nics.push(nic);
+                // A dump may list the parts of a merged NIC by themselves too.
+                if node.nics.iter().all(|other| other.port_name() != nic.port_name()) {
+                    node.nics.push(nic);
+                }
+                if node.nics.len() > DEVICE_LIMIT {
+                    break;
+                }
             }
             if node.nics.len() > DEVICE_LIMIT {
                 break;
