@@ -10,12 +10,27 @@ const NODES: &str = "sys/devices/system/node";
 
 pub(crate) fn read(root: &Sysroot) -> Result<Hardware> {
     let online = online(root)?;
-    Ok(Hardware {
-        cores: cores(root, &online),
-        l3: l3(root, &online),
-        numa: numa(root, &online),
-        ..Hardware::default()
-    })
+    let numa = numa(root, &online);
+    // Only processors of one NUMA node have two kinds of core, so a server's hundreds of CPUs need not be asked.
+    let is_one_node = numa.iter().filter(|numa| !numa.cpus.is_empty()).count() == 1;
+    let slow = if is_one_node { slow_cpus(root, &online) } else { CpuSet::default() };
+    Ok(Hardware { cores: cores(root, &online), l3: l3(root, &online), numa, slow, ..Hardware::default() })
+}
+
+/// Intel lists its efficiency cores. On Arm, each CPU has a capacity, which also differs a little between cores of one kind.
+fn slow_cpus(root: &Sysroot, online: &CpuSet) -> CpuSet {
+    const SLOW_PERCENT: u64 = 85;
+    if let Some(listed) = root.value::<CpuSet>("sys/devices/cpu_atom/cpus") {
+        return &listed & online;
+    }
+    let capacity = |cpu| Some((cpu, u64::from(root.value::<u32>(&format!("{CPUS}/cpu{cpu}/cpu_capacity"))?)));
+    let capacities: Vec<_> = online.iter().map_while(capacity).collect();
+    let highest = capacities.iter().map(|&(_, capacity)| capacity).max().unwrap_or(0);
+    capacities
+        .into_iter()
+        .filter(|&(_, capacity)| 100 * capacity < SLOW_PERCENT * highest)
+        .map(|(cpu, _)| cpu)
+        .collect()
 }
 
 fn online(root: &Sysroot) -> Result<CpuSet> {

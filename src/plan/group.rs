@@ -20,10 +20,12 @@ impl GpuGroup {
         }
     }
 
-    /// The `count` cores of `cpus` that are nearest to these GPUs: each one's first thread, or with `smt` all.
+    /// The `count` cores of `cpus` that are nearest to these GPUs, and fastest: each one's first thread, or with `smt` all.
     pub(crate) fn nearest_cores(&self, node: &Node, cpus: &CpuSet, count: usize, smt: bool) -> CpuSet {
         let mut cores: Vec<_> = node.cores.iter().map(|core| core & cpus).filter(|core| !core.is_empty()).collect();
-        cores.sort_by_key(|core| (!core.overlaps(&self.l3_cpus), !core.overlaps(&self.numa_cpus)));
+        cores.sort_by_key(|core| {
+            (!core.overlaps(&self.l3_cpus), !core.overlaps(&self.numa_cpus), core.overlaps(&node.slow))
+        });
         let threads = if smt { usize::MAX } else { 1 };
         cores.iter().take(count).flat_map(|core| core.iter().take(threads)).collect()
     }

@@ -23,8 +23,13 @@ pub(super) fn owners(
                 picker.take(rank, |core| at_home(core) && core.threads.overlaps(&gpus[rank].l3_cpus));
             }
         } else {
-            ranks.sort_by_key(|&rank| Reverse(quotas[rank].at_home));
-            for alike in ranks.chunk_by(|&a, &b| quotas[a].at_home == quotas[b].at_home) {
+            if !pool.node.slow.is_empty() {
+                picker.share_evenly(&ranks, |core| at_home(core) && !core.threads.overlaps(&pool.node.slow));
+            }
+            let lacking = picker.lacking.clone();
+            ranks.retain(|&rank| lacking[rank] > 0);
+            ranks.sort_by_key(|&rank| Reverse(lacking[rank]));
+            for alike in ranks.chunk_by(|&a, &b| lacking[a] == lacking[b]) {
                 picker.take_runs(alike, at_home);
             }
         }
@@ -70,6 +75,20 @@ impl Picker<'_> {
     fn take(&mut self, rank: LocalRank, suits: impl Fn(&Core) -> bool) {
         let slots: Vec<_> = self.free(suits).take(self.lacking[rank]).collect();
         self.give(rank, &slots);
+    }
+
+    /// Deals out the free cores that suit, so that each of `ranks` gets equally many as far as it lacks them.
+    fn share_evenly(&mut self, ranks: &[LocalRank], suits: impl Fn(&Core) -> bool) {
+        let free: Vec<_> = self.free(suits).collect();
+        let lacking = &self.lacking;
+        let rounds = ranks.iter().map(|&rank| lacking[rank]).max().unwrap_or(0);
+        let turns = (0..rounds).flat_map(|round| ranks.iter().copied().filter(move |&rank| lacking[rank] > round));
+        let mut takers: Vec<LocalRank> = turns.take(free.len()).collect();
+        // Each rank's cores are adjacent.
+        takers.sort_unstable();
+        for (rank, slot) in takers.into_iter().zip(free) {
+            self.give(rank, &[slot]);
+        }
     }
 
     /// Gives `ranks`, which all lack equally many, a run of adjacent cores each.
