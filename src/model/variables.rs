@@ -12,6 +12,8 @@ pub(crate) const OPENCL: &str = "GPU_DEVICE_ORDINAL";
 pub(crate) const LEVEL_ZERO: &str = "ZE_AFFINITY_MASK";
 /// Every variable that filters some runtime's GPUs.
 pub(crate) const GPU_FILTERS: [&str; 5] = [CUDA, ROCR, HIP, OPENCL, LEVEL_ZERO];
+/// Where Grid Engine lists a job's GPUs, under the names that sites give that resource. No runtime reads these.
+pub(crate) const GRID_ENGINE_GPUS: [&str; 3] = ["SGE_HGR_gpu", "SGE_HGR_GPU", "SGE_HGR_gpu_card"];
 /// How the variables begin that tell a program how it was placed. No option's variable begins so, and a nested gpurun
 /// therefore takes none of these for one.
 pub(crate) const OWN_PREFIX: &str = "GPURUN_MY_";

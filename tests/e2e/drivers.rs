@@ -201,3 +201,21 @@ fn a_kept_list_is_dealt_out_in_blocks() {
     let plan = crate::support::run("gpurun plan -p frontier -n 4 --gpus-per-rank 2 --visible keep --json").plan();
     assert_eq!([plan.gpus(), plan.column("/gpus/1/index")], ["0 2 4 6", "1 3 5 7"]);
 }
+
+#[test]
+fn a_grant_that_only_grid_engine_names_is_kept_to() {
+    let sandbox = Sandbox::with_gpus();
+    let seen = |before: &str, options: &str| {
+        let plan = dry_run(&sandbox, before, options);
+        [plan.var(CUDA), plan.codes()]
+    };
+    assert_eq!(seen("SGE_HGR_gpu=1", ""), ["1", ""]);
+    assert_eq!(seen("SGE_HGR_gpu='gpu3 GPU0 gpu3'", ""), ["0,3", ""]);
+    assert_eq!(seen("SGE_HGR_gpu='1 3'", "--local-rank 1 --local-size 2"), ["1", ""]);
+    assert_eq!(seen("SGE_HGR_gpu=1", "--claim"), ["1", ""]);
+    assert_eq!(seen("SGE_HGR_gpu=V100_a", ""), ["0,1,2,3", "gpu-unreachable"]);
+    assert_eq!(dry_run(&sandbox, "SGE_HGR_gpu=1 CUDA_VISIBLE_DEVICES=2", "").gpus(), "2");
+    // A device cgroup has made the granted GPU the first.
+    sandbox.run("rm t/dev/nvidia[012]").ok();
+    assert_eq!(seen("SGE_HGR_gpu=gpu3", "--visible own"), ["0", ""]);
+}

@@ -11,7 +11,7 @@ use crate::config::options::Options;
 use crate::discover;
 use crate::discover::program::Program;
 use crate::launcher::{self, Process};
-use crate::model::variables::GPU_FILTERS;
+use crate::model::variables::{GPU_FILTERS, GRID_ENGINE_GPUS};
 use crate::model::{CpuSet, GpuSet, JobExtent, LauncherKind, MemoryGrant, Rank, Result, Warnings};
 use crate::os::sysroot::Sysroot;
 use crate::program::{KnownProgram, Table};
@@ -59,7 +59,7 @@ impl Preview {
         };
         if !is_this_node {
             // Ignore this shell's GPU list and memory policy, which do not apply to another node.
-            for name in GPU_FILTERS {
+            for name in GPU_FILTERS.into_iter().chain(GRID_ENGINE_GPUS) {
                 process.env.unset(name);
             }
             process.memory = MemoryGrant::default();

@@ -1,6 +1,7 @@
 //! The variables that filter GPUs: reading the inherited ones as each runtime would, and writing a rank's own.
 
 mod amd;
+mod grid_engine;
 mod intel;
 mod nvidia;
 #[cfg(test)]
@@ -8,6 +9,7 @@ mod tests;
 
 use std::ffi::OsString;
 
+use self::grid_engine::Granted;
 use self::intel::HIERARCHY;
 use super::Context;
 use crate::config::changes::Changes;
@@ -38,8 +40,8 @@ pub(crate) struct SelectOptions<'a> {
 /// Variables to set, or to remove.
 pub(crate) type Selection = Vec<(&'static str, Option<String>)>;
 
-/// The two differ where a list is spelt loosely, and where Slurm has written one list into every vendor's variable, by
-/// which HIP then filters twice.
+/// The two differ where a list is spelt loosely, where Grid Engine alone names the GPUs, and where Slurm has written one list
+/// into every vendor's variable, by which HIP then filters twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reading {
     /// What the launcher meant to grant.
@@ -70,6 +72,14 @@ pub(crate) fn inherited(node: &Node, env: &Environment, warnings: &mut Warnings)
         );
         warnings.add(Code::GpuUnreachable, Scope::Rank, message);
     }
+    if let Granted::Unreadable(variable) = grid_engine::granted(node, env) {
+        let message = format!(
+            "{variable}=\"{}\" does not name GPUs of this node as 0 or gpu0, so ranks may take one outside Grid Engine's \
+             grant. Set the GPU variable from it before gpurun",
+            env.text(variable).unwrap_or_default()
+        );
+        warnings.add(Code::GpuUnreachable, Scope::Node, message);
+    }
     listing.visible
 }
 
@@ -83,7 +93,7 @@ fn by_numbers_on_node(node: &Node, list: &str) -> Option<Vec<VisibleGpu>> {
 }
 
 pub(crate) fn listing(node: &Node, env: &Environment, reading: Reading) -> Listing {
-    match node.vendor() {
+    let mut listing = match node.vendor() {
         Some(Vendor::Nvidia) => nvidia::listing(node, env, reading),
         Some(Vendor::Amd) => amd::listing(node, env, reading),
         Some(Vendor::Intel) => intel::listing(node, env),
@@ -91,7 +101,13 @@ pub(crate) fn listing(node: &Node, env: &Environment, reading: Reading) -> Listi
             let names_one = |name| Some((name, env.text(name).filter(|list| !means_none(list))?.into()));
             Listing { visible: Vec::new(), unreachable: GPU_FILTERS.into_iter().find_map(names_one) }
         }
+    };
+    if reading == Reading::Intended
+        && let Granted::Only(gpus) = grid_engine::granted(node, env)
+    {
+        listing.visible.retain(|visible| gpus.contains(visible.gpu));
     }
+    listing
 }
 
 /// The GPUs that the runtime will show a program whose command sets these `lists` on top of `env`.
