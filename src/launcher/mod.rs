@@ -25,6 +25,7 @@ use std::str::FromStr;
 
 pub(crate) use self::grant::{complete_without_meeting, read_grant};
 pub(crate) use self::job::{JobNodes, first_host, job_shape};
+pub(crate) use self::open_mpi::mapped_nics;
 pub(crate) use self::process::Process;
 pub(crate) use self::rank::{
     daemon, detect_rank, global_ranks, has_several_programs, launch_name, previewed_rank, site_launcher,

@@ -48,11 +48,25 @@ impl Launcher for OpenMpi {
         let binding = given(&["bind-to", "bindto"]).or(BINDINGS.iter().find_map(|name| env.text(name)));
         let has_rank_file =
             env.has("OMPI_MCA_orte_rankfile") || given(&["rankfile", "rf"]).or(qualifier("rankfile")).is_some();
-        if has_rank_file || binding.is_some_and(|binding| !binding.to_lowercase().starts_with("none")) {
+        let is_beside_its_nic = mapped_nics(env).is_some();
+        if has_rank_file
+            || is_beside_its_nic
+            || binding.is_some_and(|binding| !binding.to_lowercase().starts_with("none"))
+        {
             return view.kept(None);
         }
         CpuGrant { per_task: qualifier("pe=").and_then(|count| count.parse().ok()), ..view.daemons_pool() }
     }
+}
+
+/// The NICs to which `--map-by device=nic` has tied this rank, and beside which it has bound it. Other nodes than mpirun's cannot
+/// see that option, so it is told by the pair of variables that PMIx writes for it (`src/mca/pnet/nvd/pnet_nvd.c`).
+///
+/// `--map-by device=gpu` needs nothing here: it gives each rank a GPU list of its own, which gpurun never leaves.
+pub(crate) fn mapped_nics(env: &Environment) -> Option<Vec<&str>> {
+    let nics: Vec<_> = env.text("NCCL_IB_HCA").filter(|_| env.has("PRTE_LAUNCHED"))?.split(',').collect();
+    let for_ucx = env.text("UCX_NET_DEVICES")?.split(',').map(|device| device.strip_suffix(":*"));
+    for_ucx.eq(nics.iter().copied().map(Some)).then_some(nics)
 }
 
 fn option_value<'a>(arguments: &'a [String], options: &[&str]) -> Option<&'a str> {

@@ -84,10 +84,13 @@ impl Facts {
         if let Some((cpus, memory)) = before.and_then(|before| before.binding(&rank, &process.cpus, &process.memory)) {
             process.rebind(&cpus, memory);
         }
-        let machine = match purpose {
+        let mut machine = match purpose {
             Purpose::Launch => Machine::live(&root, &process.env, &profile, warnings)?,
             Purpose::Diagnosis => Machine::observed(&root, &process.env, &profile, warnings)?,
         };
+        if let Some(names) = launcher::mapped_nics(&process.env) {
+            machine.keep_to_nics(&names);
+        }
         let table = Table(&profile.programs);
         let program = Program::new(command, table, &process.env).on(&machine.hardware, table, &process.env);
         Ok((Self { root, process, job: JobFacts::of(&rank), profile, machine, program }, rank))

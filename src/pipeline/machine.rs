@@ -68,6 +68,15 @@ impl Machine {
         Ok(Self { hardware, ports, quirks, profile_match: ProfileMatch::Kind(name.clone()), model: None })
     }
 
+    /// Has ranks use only the NICs with these names, if any of those can be used.
+    pub(crate) fn keep_to_nics(&mut self, names: &[&str]) {
+        let named = self.hardware.nics.iter().filter(|nic| nic.is_usable() && names.contains(&nic.name.as_str()));
+        let ports: Vec<_> = named.cloned().collect();
+        if !ports.is_empty() {
+            self.ports = ports;
+        }
+    }
+
     pub(crate) fn new(mut hardware: Hardware, speeds: &PortSpeeds, profile: &Profile) -> Self {
         let ports = profile.ports.choose(&hardware, speeds);
         let profile_match = compare::refine(&mut hardware, profile);

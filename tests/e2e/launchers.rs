@@ -219,3 +219,28 @@ fn ranks_with_lists_or_options_of_their_own_meet_under_each_mpirun() {
     assert_ranks(&outputs[1], "openmpi", "0/2:2,3,0 1/2:1");
     assert_has(&outputs[2], &["2 ranks: no findings"]);
 }
+
+/// This mpirun is too old for `--map-by device=`, so a script sets the variables that PMIx would.
+#[test]
+fn what_prrte_mapped_a_rank_to_is_kept() {
+    require!(has_mpi());
+    let sandbox = testbed();
+    let (first, last) = (our_cpus()[0], our_cpus().pop().unwrap());
+    let mapped = |name: &str, exports: &str| {
+        let rank =
+            format!("case $OMPI_COMM_WORLD_RANK in 0) cpu={last} nic=0 gpu=1;; 1) cpu={first} nic=1 gpu=3;; esac");
+        sandbox.script(name, &format!(r#"{rank}; export PRTE_LAUNCHED=1 {exports}; exec taskset -c $cpu "$@""#));
+    };
+    mapped("by-gpu", "CUDA_VISIBLE_DEVICES=GPU-000$gpu");
+    mapped("by-nic", "NCCL_IB_HCA=mlx5_$nic UCX_NET_DEVICES=mlx5_$nic:*");
+    let launch = |by| format!("mpirun.openmpi -np 2 ./{by} gpurun --silence gpu-idle --with nic -- gpurun where");
+    let outputs = run_lines(&sandbox, "", &[&launch("by-gpu"), &launch("by-nic")]);
+    let ranks = |output: &str| {
+        let mut lines = records(output, "gpurun-where");
+        lines.sort_by_key(|it| it["rank"]);
+        spaced(lines.iter().map(|it| format!("{}:{}:{}", it["gpus"], it["nics"], it["gpu-far"])))
+    };
+    assert_eq!(ranks(&outputs[0]), "1:mlx5_0:no 3:mlx5_1:no");
+    assert_eq!(ranks(&outputs[1]), "0:mlx5_0:no 2:mlx5_1:no");
+    assert!(!outputs.concat().contains("warning"), "{outputs:?}");
+}
