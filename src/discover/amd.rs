@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nix::errno::Errno;
 
 use super::pci;
-use crate::model::pci::{PciAddress, is_gpu_class};
+use crate::model::pci::{PciAddress, is_apu, is_gpu_class};
 use crate::model::{Attachment, Code, Gpu, GpuIndex, GpuSet, Hardware, Id, Minor, Scope, Vendor, Warnings};
 use crate::os::sysroot::{Sysroot, field};
 
@@ -104,6 +104,15 @@ fn locate_denied(root: &Sysroot, node: &Hardware, gpus: &mut [Gpu]) {
     }
 }
 
+/// Whether a card has no memory but the node's, as the MI300A. Its VRAM then reads 0 or, in later kernels, has no files.
+pub(super) fn uses_hosts_memory(root: &Sysroot, card: PciAddress) -> bool {
+    let id = |name| pci::attribute(root, card, name).unwrap_or(0) as u16;
+    match root.value::<u64>(&format!("{}/mem_info_vram_total", card.directory())) {
+        Some(bytes) => bytes == 0,
+        None => is_apu(id("vendor"), id("device")),
+    }
+}
+
 /// The GPUs on which a process has memory or a queue.
 pub(super) fn in_use(root: &Sysroot) -> GpuSet {
     let ids: Vec<_> = root.numbered(PROCESSES, "").into_iter().flat_map(|pid| held_by(root, pid).into_keys()).collect();
@@ -114,9 +123,9 @@ pub(super) fn in_use(root: &Sysroot) -> GpuSet {
 }
 
 /// What a process has on one GPU.
-#[derive(Default)]
 pub(super) struct Held {
-    pub bytes: u64,
+    /// `None` where the driver's count has gone below zero.
+    pub bytes: Option<u64>,
     pub has_queue: bool,
 }
 
@@ -124,13 +133,15 @@ pub(super) struct Held {
 pub(super) fn held_by(root: &Sysroot, pid: i32) -> BTreeMap<u32, Held> {
     let (process, mut held) = (format!("{PROCESSES}/{pid}"), BTreeMap::<u32, Held>::new());
     for id in root.numbered(&process, "vram_") {
-        if let Some(bytes @ 1..) = root.value(&format!("{process}/vram_{id}")) {
-            held.entry(id).or_default().bytes = bytes;
+        if let Some(bytes @ 1..) = root.value::<u64>(&format!("{process}/vram_{id}")) {
+            // On an APU the driver can subtract an allocation that it never added (`amdgpu_amdkfd_gpuvm.c`).
+            let has_wrapped = i64::try_from(bytes).is_err();
+            held.insert(id, Held { bytes: (!has_wrapped).then_some(bytes), has_queue: false });
         }
     }
     for queue in root.list(&format!("{process}/queues")) {
         if let Some(id) = root.value(&format!("{process}/queues/{queue}/gpuid")) {
-            held.entry(id).or_default().has_queue = true;
+            held.entry(id).or_insert(Held { bytes: Some(0), has_queue: false }).has_queue = true;
         }
     }
     held

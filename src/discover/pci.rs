@@ -1,7 +1,5 @@
 //! Where sysfs says that a PCI device is attached.
 
-use std::fs;
-
 use crate::model::pci::{PciAddress, is_intel_integrated};
 use crate::model::{Attachment, CpuSet, Hardware, Vendor};
 use crate::os::sysroot::Sysroot;
@@ -16,7 +14,12 @@ pub(crate) fn attribute(root: &Sysroot, pci: PciAddress, name: &str) -> Option<u
 
 /// The PCI device behind a class directory such as `sys/class/cxi/cxi0`.
 pub(crate) fn behind(root: &Sysroot, class_directory: &str) -> Option<PciAddress> {
-    fs::read_link(root.path(&format!("{class_directory}/device"))).ok()?.file_name()?.to_str()?.parse().ok()
+    root.link(&format!("{class_directory}/device"))?.file_name()?.to_str()?.parse().ok()
+}
+
+/// Whether the device in `directory` has been powered down for being idle. Reading some of its files would wake it.
+pub(crate) fn is_suspended(root: &Sysroot, directory: &str) -> bool {
+    root.value::<String>(&format!("{directory}/power/runtime_status")).as_deref() == Some("suspended")
 }
 
 /// The GPUs on the PCI bus that `node` lacks because their vendor's driver has not taken them.
@@ -24,8 +27,8 @@ pub(crate) fn gpus_without_driver(root: &Sysroot, node: &Hardware) -> Vec<PciAdd
     // A container may hide a card that has its driver, and vfio-pci keeps one for a virtual machine.
     const DRIVERS: [&str; 5] = ["nvidia", "amdgpu", "i915", "xe", "vfio-pci"];
     let has_driver = |card: PciAddress| {
-        let driver = fs::read_link(root.path(&format!("{}/driver", card.directory())));
-        driver.is_ok_and(|driver| DRIVERS.iter().any(|name| driver.ends_with(name)))
+        let driver = root.link(&format!("{}/driver", card.directory()));
+        driver.is_some_and(|driver| DRIVERS.iter().any(|name| driver.ends_with(name)))
     };
     // AMD's and Intel's VGA devices are mostly a server's console, and Intel's accelerators are not GPUs.
     let is_for_computing = |card| {
@@ -53,7 +56,7 @@ impl Attachment {
             Some(id) => usize::try_from(id).ok().and_then(|id| id.try_into().ok()).map(|id| node.cpus_near(id)),
             None => root.value(&format!("{directory}/local_cpulist")).map(|cpus: CpuSet| &cpus & &node.cpus()),
         };
-        let target = pci.and_then(|pci| fs::read_link(root.path(&pci.directory())).ok()).unwrap_or_default();
+        let target = pci.and_then(|pci| root.link(&pci.directory())).unwrap_or_default();
         let above = target.parent().into_iter().flatten().filter_map(|part| part.to_str());
         let bridges = above.filter(|part| part.contains(':')).map(String::from).collect();
         Self { pci, bridges, near: near.unwrap_or_default(), closest: CpuSet::default() }

@@ -46,6 +46,11 @@ impl Sysroot {
         String::from_utf8_lossy(&line).trim().parse().ok()
     }
 
+    /// Where a symbolic link points.
+    pub(crate) fn link(&self, relative: &str) -> Option<PathBuf> {
+        fs::read_link(self.path(relative)).ok()
+    }
+
     pub(crate) fn exists(&self, relative: &str) -> bool {
         self.path(relative).exists()
     }
@@ -78,12 +83,48 @@ impl Sysroot {
 
 /// The kernel's files hold bytes. It cuts a process's name at 15 of them, for one, also inside a character.
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::with_capacity(2048);
-    file::open(path)?.take(FILE_LIMIT).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(String::from_utf8_lossy(&read_by_pages(file::open(path)?.take(FILE_LIMIT))?).into_owned())
+}
+
+/// amdgpu's list of bad pages gives only whole lines. It answers the small reads of `read_to_end` as if it had ended.
+fn read_by_pages(mut source: impl Read) -> io::Result<Vec<u8>> {
+    let (mut bytes, mut page) = (Vec::new(), [0; 4096]);
+    loop {
+        match source.read(&mut page) {
+            Ok(0) => return Ok(bytes),
+            Ok(count) => bytes.extend_from_slice(&page[..count]),
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Err(cause) => return Err(cause),
+        }
+    }
 }
 
 /// The rest of the first line of `text` that starts with `key`.
 pub(crate) fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Answers as `amdgpu_ras_sysfs_badpages_read` does.
+    struct BadPages {
+        lines_left: usize,
+    }
+
+    impl Read for BadPages {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            const LINE: &[u8] = b"0x00000002 : 0x00001000 : R\n";
+            let lines = (buffer.len().saturating_sub(1) / LINE.len()).min(self.lines_left);
+            self.lines_left -= lines;
+            buffer[..lines * LINE.len()].copy_from_slice(&LINE.repeat(lines));
+            Ok(lines * LINE.len())
+        }
+    }
+
+    #[test]
+    fn a_file_that_gives_only_whole_lines_is_read_to_its_end() {
+        assert_eq!(read_by_pages(BadPages { lines_left: 600 }).unwrap().len(), 600 * 28);
+    }
 }

@@ -209,6 +209,24 @@ fn intels_fdinfo_is_counted_once_for_each_client() {
 }
 
 #[test]
+fn a_card_that_sleeps_under_xe_is_not_woken_for_its_fdinfo() {
+    let sandbox = Sandbox::new();
+    let mut tree = Tree::at(sandbox.path("t"));
+    tree.cpus(&[our_cpus().pop().unwrap() + 1], 0, 1).intel("01", 0, 1);
+    let card = "sys/bus/pci/devices/0000:01:00.0";
+    tree.link(&format!("{card}/driver"), "../../drivers/xe").link("process/fd/5", "/dev/dri/renderD128");
+    tree.file("process/fdinfo/5", "drm-client-id:\t7\ndrm-pdev:\t0000:01:00.0\ndrm-cycles-ccs:\t900");
+    let mut gpus = |status| {
+        tree.file(&format!("{card}/power/runtime_status"), status);
+        let ran = sandbox.run(
+            "sleep 600 & trap 'kill $!' EXIT; mkdir -p t/proc; cp -a t/process t/proc/$!; gpurun ranks --json --sysroot t --pid $!",
+        );
+        column(&ran.json(), "/gpus/0/index")
+    };
+    assert_eq!([gpus("active"), gpus("suspended")], ["0", "-"]);
+}
+
+#[test]
 fn a_process_or_a_job_that_is_not_there() {
     let sandbox = Sandbox::new();
     sandbox.run("gpurun ranks --pid 4194305").refused(125, &["no process 4194305"]);

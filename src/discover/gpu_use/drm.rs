@@ -3,9 +3,11 @@
 //! It names the card and not the tile, so a card of several tiles stays unknown.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use super::{GpuUse, Holding, Unseen, is_whole_card};
+use crate::discover::pci;
 use crate::model::Node;
 use crate::model::pci::PciAddress;
 use crate::os::sysroot::{Sysroot, field};
@@ -29,7 +31,13 @@ struct Client {
 impl Engines {
     pub(super) fn read(&mut self, root: &Sysroot, node: &Node, pids: &[i32]) -> GpuUse {
         let nanoseconds = self.taken.replace(Instant::now()).map(|taken| taken.elapsed().as_nanos() as u64);
-        let Some(now) = clients(root, pids) else { return GpuUse::default() };
+        let Some(mut now) = clients(root, pids) else { return GpuUse::default() };
+        // The files of a card that is asleep were not read. Nothing has changed there.
+        for (&key @ (card, _), client) in &self.before {
+            if pids.contains(&client.pid) && would_wake(root, &card.directory()) {
+                now.insert(key, *client);
+            }
+        }
         let known = node.gpu_indices().filter(|&gpu| is_whole_card(node, gpu)).collect();
         let mut seen = GpuUse { known, ..GpuUse::unknown(Unseen::Tiles) };
         for (key @ (card, _), client) in &now {
@@ -62,8 +70,12 @@ fn clients(root: &Sysroot, pids: &[i32]) -> Option<HashMap<(PciAddress, u64), Cl
     for &pid in pids {
         for fd in root.list(&format!("proc/{pid}/fdinfo")) {
             has_looked = true;
-            let target = std::fs::read_link(root.path(&format!("proc/{pid}/fd/{fd}"))).ok();
-            if target.as_ref().is_some_and(|file| !file.starts_with("/dev/dri")) {
+            let target = root.link(&format!("proc/{pid}/fd/{fd}"));
+            let is_to_be_read = |file: &PathBuf| {
+                let Ok(name) = file.strip_prefix("/dev/dri") else { return false };
+                !would_wake(root, &format!("sys/class/drm/{}/device", name.display()))
+            };
+            if !target.as_ref().is_none_or(is_to_be_read) {
                 continue;
             }
             let Ok(info) = root.read(&format!("proc/{pid}/fdinfo/{fd}")) else { continue };
@@ -75,6 +87,11 @@ fn clients(root: &Sysroot, pids: &[i32]) -> Option<HashMap<(PciAddress, u64), Cl
         }
     }
     has_looked.then_some(clients)
+}
+
+/// The xe driver wakes a card to fill in `fdinfo` (`xe_drm_client.c`). `card` is its directory in sysfs.
+fn would_wake(root: &Sysroot, card: &str) -> bool {
+    pci::is_suspended(root, card) && root.link(&format!("{card}/driver")).is_some_and(|driver| driver.ends_with("xe"))
 }
 
 fn parse(pid: i32, info: &str) -> Option<((PciAddress, u64), Client)> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{GpuUse, Holding, Unseen, is_whole_card, sees_other_pids};
-use crate::discover::amd;
+use crate::discover::{amd, available_memory};
 use crate::model::{GpuIndex, GpuMemory, GpuSet, Node};
 use crate::os::sysroot::Sysroot;
 
@@ -20,7 +20,7 @@ pub(super) fn read(root: &Sysroot, node: &Node) -> GpuUse {
     let mut holdings = Vec::new();
     for pid in root.numbered(amd::PROCESSES, "") {
         for (id, held) in amd::held_by(root, pid) {
-            let holding = |&gpu| Holding { pid, gpu, bytes: Some(held.bytes), has_work: held.has_queue };
+            let holding = |&gpu| Holding { pid, gpu, bytes: held.bytes, has_work: held.has_queue };
             holdings.extend(by_id.get(&id).map(holding));
         }
     }
@@ -35,7 +35,12 @@ pub(super) fn read(root: &Sysroot, node: &Node) -> GpuUse {
 
 fn memory(root: &Sysroot, node: &Node) -> BTreeMap<GpuIndex, GpuMemory> {
     let of_gpu = |gpu| {
-        let figure = |name| root.value(&format!("{}/mem_info_vram_{name}", node.pci(gpu)?.directory()));
+        let card = node.pci(gpu)?;
+        if amd::uses_hosts_memory(root, card) {
+            let (available, total) = available_memory(root, node.numa_of(node.numa_cpus(gpu)).first()?)?;
+            return Some((gpu, GpuMemory { total, used: total.saturating_sub(available), reserved: 0 }));
+        }
+        let figure = |name| root.value(&format!("{}/mem_info_vram_{name}", card.directory()));
         Some((gpu, GpuMemory { total: figure("total")?, used: figure("used")?, reserved: 0 }))
     };
     node.gpu_indices().filter(|&gpu| is_whole_card(node, gpu)).filter_map(of_gpu).collect()

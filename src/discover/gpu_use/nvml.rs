@@ -2,7 +2,7 @@
 
 use super::{GpuUse, Holding, Unseen, sees_other_pids};
 use crate::discover::{nvidia, probe};
-use crate::model::{CardUse, Error, Node};
+use crate::model::{CardUse, Error, GpuMemory, Node};
 use crate::os::child::Dialogue;
 use crate::os::sysroot::Sysroot;
 
@@ -33,7 +33,8 @@ impl Session {
         for card in cards {
             let Some(gpu) = node.gpu_indices().find(|&gpu| node.pci(gpu) == Some(card.pci)) else { continue };
             seen.known.insert(gpu);
-            seen.memory.extend(card.memory.map(|memory| (gpu, memory)));
+            let memory = if node.has_gpu_memory_nodes() { by_processes(&card) } else { card.memory };
+            seen.memory.extend(memory.map(|memory| (gpu, memory)));
             seen.loads.extend(card.load.map(|load| (gpu, load)));
             seen.holdings.extend(card.processes.iter().map(|&(pid, bytes)| Holding {
                 pid,
@@ -44,4 +45,13 @@ impl Session {
         }
         seen
     }
+}
+
+/// Where a GPU's memory is a NUMA node, NVML's figure includes pages that the kernel keeps until they are needed (`nvml.h`, at
+/// `nvmlDeviceGetMemoryInfo`). Only what processes hold is really in use.
+fn by_processes(card: &CardUse) -> Option<GpuMemory> {
+    let memory = card.memory?;
+    let held: Option<u64> = card.processes.iter().map(|&(_, bytes)| bytes).sum();
+    let used = held.map_or(memory.used, |held| held.saturating_add(memory.reserved).min(memory.used));
+    Some(GpuMemory { used, ..memory })
 }
