@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::model::pci::PciAddress;
 use crate::model::{CardHealth, CardUse, Environment, Error, Hardware, Result, RuntimeAnswer, Vendor};
-use crate::os::child::{self, Dialogue};
+use crate::os::child::{self, Answer, Dialogue};
 use crate::os::sysroot::Sysroot;
 
 /// Without persistence mode, NVML takes seconds to start.
@@ -73,8 +73,7 @@ pub(crate) fn runtime(vendor: Vendor, env: &Environment) -> RuntimeAnswer {
         return said;
     }
     match answer.status.signal() {
-        Some(_) if answer.stderr.is_empty() => RuntimeAnswer::Failed(format!("it crashed with {}", answer.status)),
-        Some(_) => RuntimeAnswer::Failed(format!("it crashed with {}: {}", answer.status, answer.complaint())),
+        Some(_) => RuntimeAnswer::Failed(format!("it {}", crash(&answer))),
         // The probe itself did not start, as where it is of another release or lacks a library of its own.
         None if matches!(answer.status.code(), Some(2 | 126 | 127)) => {
             RuntimeAnswer::Absent(format!("{} does not run: {}", probe.display(), answer.complaint()))
@@ -120,9 +119,20 @@ fn ask<T: DeserializeOwned>(arguments: &[&str], input: Stdio, root: Option<PathB
             _ => cannot_run(&probe, &cause),
         })
     })?;
+    if answer.status.signal().is_some() {
+        return Err(Error::Probe(format!("gpurun-probe {}", crash(&answer))));
+    }
     serde_json::from_slice(&answer.stdout).map_err(|_| Error::Probe(answer.complaint()))
 }
 
 fn cannot_run(probe: &Path, cause: &io::Error) -> String {
-    format!("cannot run {}: {cause}. It comes with gpurun's packages, and with `cargo install`", probe.display())
+    format!(
+        "cannot run {}: {cause}. It comes with gpurun's packages, and with `cargo install --features hwloc`",
+        probe.display()
+    )
+}
+
+fn crash(answer: &Answer) -> String {
+    let last_words = if answer.stderr.is_empty() { String::new() } else { format!(": {}", answer.complaint()) };
+    format!("crashed with {}{last_words}", answer.status)
 }

@@ -99,6 +99,7 @@ pub enum Code {
     GpuThrottled,
     MemoryInUse,
     MemoryTotal,
+    NodesDiffer,
     NodesMissing,
     NvmlFails,
     PcieWidth,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::pci::PciAddress;
-use super::text::join;
+use super::text::{abridged, join};
 
 /// How many of the devices that have a defect are named.
 const NAMED: usize = 2;
@@ -38,7 +38,9 @@ pub(crate) enum Defect {
     RuntimeFails,
     /// Devices behind a PCIe link that is narrower than both of its ends allow.
     LinkDegraded,
-    /// The lanes that the other devices lack to 16, as in a narrow slot.
+    /// GPUs whose link is narrow and also slow, as it may be while they save power.
+    LinkIdle,
+    /// The lanes that the devices' slots and connectors lack to 16.
     LinkNarrow,
     /// MiB in use on the fullest of the job's GPUs.
     GpuMemory,
@@ -47,8 +49,12 @@ pub(crate) enum Defect {
     /// Pages of GPU memory that are bad and still in use: they wait for a reset, or could not be retired.
     BadPages,
     RetiredPages,
+    /// GPUs that have retired nearly as many pages as their driver tolerates.
+    WornMemory,
     /// GPUs that are slowed down by heat or by their power supply.
     Throttled,
+    /// GPUs whose hardware keeps their clocks low without saying why.
+    Slowdown,
     PortDown,
     /// Ports with fewer lanes than others of the same model on the node.
     PortDegraded,
@@ -83,6 +89,13 @@ impl Health {
         }
     }
 
+    /// Cuts the libraries' complaints to the length that a line has room for.
+    pub(crate) fn abridge(&mut self) {
+        for place in self.defects.values_mut().flat_map(|extent| &mut extent.at) {
+            *place = abridged(place, COMPLAINT_LIMIT);
+        }
+    }
+
     pub(crate) fn amount(&self, defect: Defect) -> u64 {
         self.defects.get(&defect).map_or(0, |extent| extent.amount)
     }
@@ -99,4 +112,6 @@ pub struct CardHealth {
     pub retired_pages: u64,
     /// Whether heat or its power supply slows it down now. Its ordinary power cap does not count.
     pub is_throttled: bool,
+    /// Whether its hardware keeps its clocks low for a reason that it does not give.
+    pub is_slowed: bool,
 }

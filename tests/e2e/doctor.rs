@@ -145,3 +145,13 @@ fn rocms_gpurun_first_on_path() {
     assert_has(ran.exits(1), &["rocm/gpurun comes first on PATH", "ROCm's unrelated"]);
     assert_verdicts(&sandbox, "path", &[("doctor", "ok")]);
 }
+
+#[test]
+fn why_a_library_cannot_be_asked_is_said_whole_and_in_words() {
+    require!(needs::hwloc());
+    let sandbox = Sandbox::with_gpus();
+    assert_verdicts(&sandbox, "hwloc", &[("doctor --sysroot t", "unchecked: hwloc finds no CPUs in these files")]);
+    let far = "a-folder-with-a-long-name/".repeat(6);
+    let line = format!("mkdir -p {far}; echo >{far}libnvidia-ml.so.1; LD_LIBRARY_PATH={far} doctor --sysroot t");
+    assert_has(&verdict(&sandbox, &line, "gpus"), &["unchecked: ", "libnvidia-ml.so.1: file too short"]);
+}

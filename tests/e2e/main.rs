@@ -33,6 +33,7 @@ mod slips;
 mod snapshots;
 mod stalls;
 mod support;
+mod todays_nodes;
 mod transparency;
 mod twin;
 mod twin_current;

@@ -50,7 +50,7 @@ const FAULTS: [(&str, &str, &str); 20] = [
     ("printf 'ue: 2\\nce: 0\\n' >$gpu/ras/umc_err_count", "gpu-ecc", "gpus"),
     ("printf 'ue: 0\\nce: 50000\\n' >$gpu/ras/umc_err_count", "gpu-ecc", ""),
     ("echo '0x00000002 : 0x00001000 : P' >$gpu/ras/gpu_vram_bad_pages", "gpu-pages", "gpus"),
-    ("yes '0x00000002 : 0x00001000 : R' | head -40 >$gpu/ras/gpu_vram_bad_pages", "gpu-pages", ""),
+    ("yes '0x00000002 : 0x00001000 : R' | head -600 >$gpu/ras/gpu_vram_bad_pages", "gpu-pages", "gpus"),
     ("echo 101000 >$gpu/hwmon/hwmon3/temp2_input", "gpu-throttled", "gpus"),
     ("echo '1: DOWN' >$port/state", "port-down", "fabric"),
     ("echo '100 Gb/sec (2X HDR)' >$port/rate", "port-slow", "fabric"),
@@ -63,7 +63,7 @@ const FAULTS: [(&str, &str, &str); 20] = [
     (
         "sed -i 's/8388608/8300000/; s/4194304/100/' $memory; echo 'Node 1 Inactive(file): 4000000 kB' >>$memory
         echo '2.5 GT/s PCIe' >$gpu/current_link_speed; echo 300000000 >$gpu/mem_info_vram_used
-        printf 'ue: 0\\nce: 3\\n' >$gpu/ras/umc_err_count; echo '0x2 : 0x1000 : R' >$gpu/ras/gpu_vram_bad_pages",
+        printf 'ue: 0\\nce: 3\\n' >$gpu/ras/umc_err_count; yes '0x2 : 0x1000 : R' | head -16 >$gpu/ras/gpu_vram_bad_pages",
         "",
         "",
     ),
@@ -118,22 +118,65 @@ fn each_fault_names_exactly_its_node_among_eight_and_among_ten_thousand() {
 }
 
 #[test]
-fn a_second_kind_of_node_is_no_finding_but_its_faults_are() {
+fn a_second_kind_of_node_draws_a_note_and_its_faults_a_finding() {
     let sandbox = Sandbox::new();
     sound_node(&sandbox);
     let sound = line(&sandbox, ":");
-    for (damage, ..) in [0, 2, 5, 14, 15, 16, 17].map(|fault| FAULTS[fault]) {
+    for (damage, ..) in [0, 2, 14, 15, 16, 17].map(|fault| FAULTS[fault]) {
         let other = line(&sandbox, damage);
         let ran = audit(&sandbox, (0..8).map(|n| if n < 2 { &other } else { &sound }), "");
-        assert_eq!(ran.ok(), "8 nodes: no findings.", "{damage}");
+        assert_has(
+            ran.ok(),
+            &["Note: [nodes-differ] n[0-1]: ", ", where n2 has ", "8 nodes: no firm finding, 1 note."],
+        );
+        assert!(!ran.out.contains("--exclude"), "{}", ran.out);
         assert_eq!(excluded(&audit(&sandbox, (0..9).map(|n| if n < 2 { &other } else { &sound }), "--json")), "n0 n1");
     }
-    for (damage, ..) in [4, 7, 12, 13].map(|fault| FAULTS[fault]) {
+    for (damage, ..) in [4, 5, 7, 12, 13].map(|fault| FAULTS[fault]) {
         let broken = line(&sandbox, damage);
         assert_eq!(excluded(&audit(&sandbox, (0..8).map(|n| if n < 2 { &broken } else { &sound }), "--json")), "n0 n1");
     }
     let narrow = line(&sandbox, FAULTS[4].0);
     assert_has(audit(&sandbox, [&narrow; 8].into_iter(), "").ok(), &["Note: 8 of 8 nodes, as n0: a PCIe link"]);
+}
+
+#[test]
+fn nodes_that_differ_never_pass_in_silence_however_many_there_are_of_each() {
+    let sandbox = Sandbox::new();
+    sound_node(&sandbox);
+    let sound = line(&sandbox, ":");
+    // Memory that most nodes have in use is taken for the system's.
+    for (damage, ..) in FAULTS.into_iter().filter(|(_, codes, _)| !["", "memory-in-use"].contains(codes)) {
+        let odd = line(&sandbox, damage);
+        for (odd_ones, all) in [(1, 2), (2, 3), (4, 8), (7, 8)] {
+            let report = audit(&sandbox, (0..all).map(|n| if n < odd_ones { &odd } else { &sound }), "--json").json();
+            let said: usize = ["findings", "notes", "common"].iter().map(|key| items(&report[key]).count()).sum();
+            assert!(said > 0, "{odd_ones} of {all}: {damage}");
+        }
+    }
+}
+
+#[test]
+fn of_two_nodes_the_one_that_has_lost_a_gpu_is_excluded_but_not_one_with_half_as_many() {
+    let sandbox = Sandbox::with_gpus();
+    let with = |gpus: usize| {
+        let lost = &["03", "41"][..4 - gpus];
+        let remove =
+            spaced(lost.iter().map(|bus| format!("c/proc/driver/nvidia/gpus/0000:{bus}:00.0 c/{PCI}/0000:{bus}:00.0")));
+        sandbox
+            .run(&format!(
+                "rm -rf c; cp -a t c; rm -rf {remove}; SLURMD_NODENAME=HOST gpurun doctor --report --sysroot c"
+            ))
+            .out
+    };
+    let (four, three, two) = (with(4), with(3), with(2));
+    let verdict = |lines: &[&String]| {
+        let ran = audit(&sandbox, lines.iter().copied(), "--json");
+        [ran.findings(), ran.notes(), excluded(&ran)]
+    };
+    assert_eq!(verdict(&[&three, &four]), ["gpu-count:1", "", "n0"]);
+    assert_eq!(verdict(&[&two, &four]), ["", "nodes-differ:1", ""]);
+    assert_eq!(verdict(&[&three, &three, &three, &four]), ["", "nodes-differ:1", ""]);
 }
 
 #[test]

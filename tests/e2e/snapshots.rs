@@ -208,8 +208,8 @@ fn diagnosis() {
                 "gpurun explain log",
                 "echo fine | gpurun explain",
                 "gpurun watch --sysroot t -c 1 | sed 's/time=[^ ]*/time=TIME/'",
-                // The host's name sets the width of the first column, and hwloc's verdict depends on the build.
-                "PATH=. $(type -P gpurun) doctor --sysroot t -p frontier --limit memlock=4K | sed -E '2,$s/^[^ ]+ +//; /^hwloc/d'",
+                // The host's name sets the width of the first column, and two verdicts depend on the installed libraries.
+                "PATH=. $(type -P gpurun) doctor --sysroot t -p frontier --limit memlock=4K | sed -E '2,$s/^[^ ]+ +//; /^(hwloc|runtime)/d'",
             ],
         ),
     );

@@ -1,5 +1,7 @@
 //! NVIDIA's GPUs through NVML, which is loaded at run time.
 
+use std::time::Duration;
+
 use gpurun::hardware::{Attachment, CardHealth, CardUse, Gpu, GpuKind, GpuMemory, Hardware, PciAddress, Vendor};
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
@@ -13,6 +15,9 @@ use nvml_wrapper::sys_exports::field_id::{
 use nvml_wrapper::{Device, Nvml};
 
 use crate::Result;
+
+const SLOWDOWN_SAMPLES: usize = 4;
+const SLOWDOWN_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) fn read() -> Result<Hardware> {
     let nvml = Nvml::init()?;
@@ -67,12 +72,26 @@ fn use_of(card: &Device<'_>) -> Result<CardUse> {
 /// Fails if a card that this process may use cannot be reached, as one that has fallen off the bus.
 pub(crate) fn health() -> Result<Vec<CardHealth>> {
     let nvml = Nvml::init()?;
-    usable_cards(&nvml)?.iter().map(health_of).collect()
+    let cards = usable_cards(&nvml)?;
+    let mut healths = cards.iter().map(health_of).collect::<Result<Vec<_>>>()?;
+    // HW_SLOWDOWN also shows while a card changes its clocks (nvml.h), so it counts only if it lasts.
+    for _ in 0..SLOWDOWN_SAMPLES {
+        if healths.iter().any(|health| health.is_slowed) {
+            std::thread::sleep(SLOWDOWN_INTERVAL);
+        }
+        for (card, health) in cards.iter().zip(&mut healths).filter(|(_, health)| health.is_slowed) {
+            health.is_slowed = has_reason(card, ThrottleReasons::HW_SLOWDOWN);
+        }
+    }
+    Ok(healths)
+}
+
+fn has_reason(card: &Device<'_>, among: ThrottleReasons) -> bool {
+    card.current_throttle_reasons().is_ok_and(|reasons| reasons.intersects(among))
 }
 
 fn health_of(card: &Device<'_>) -> Result<CardHealth> {
-    const SLOWDOWNS: ThrottleReasons = ThrottleReasons::HW_SLOWDOWN
-        .union(ThrottleReasons::HW_THERMAL_SLOWDOWN)
+    const HEAT_OR_POWER: ThrottleReasons = ThrottleReasons::HW_THERMAL_SLOWDOWN
         .union(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN)
         .union(ThrottleReasons::SW_THERMAL_SLOWDOWN);
     let errors = |kind| card.total_ecc_errors(kind, EccCounter::Volatile).unwrap_or(0);
@@ -86,6 +105,7 @@ fn health_of(card: &Device<'_>) -> Result<CardHealth> {
         };
         samples.into_iter().filter_map(|sample| sample.ok()?.value.ok()).map(number).sum()
     };
+    let is_throttled = has_reason(card, HEAT_OR_POWER);
     Ok(CardHealth {
         pci: card.pci_info()?.bus_id.parse()?,
         uncorrected_errors: errors(MemoryError::Uncorrected),
@@ -94,7 +114,8 @@ fn health_of(card: &Device<'_>) -> Result<CardHealth> {
         retired_pages: sum(&[
             NVML_FI_DEV_RETIRED_SBE, NVML_FI_DEV_RETIRED_DBE, NVML_FI_DEV_REMAPPED_COR, NVML_FI_DEV_REMAPPED_UNC,
         ]),
-        is_throttled: card.current_throttle_reasons().is_ok_and(|reasons| reasons.intersects(SLOWDOWNS)),
+        is_throttled,
+        is_slowed: !is_throttled && has_reason(card, ThrottleReasons::HW_SLOWDOWN),
     })
 }
 

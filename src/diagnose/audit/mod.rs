@@ -90,7 +90,7 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
              program, add --report and keep standard error, or give the output of `doctor --report` or the files of --watch-log"
         )));
     }
-    let Comparison { findings: of_nodes, exclude, common } = nodes.compare();
+    let Comparison { findings: of_nodes, notes, exclude, common } = nodes.compare();
     let mut findings: Vec<_> = launches.iter().flat_map(findings::of).collect();
     findings.extend(launches.iter().filter_map(runtime::finding));
     findings.extend(watched.iter().flat_map(watched::findings));
@@ -106,7 +106,7 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
         usage,
         layouts: launches.iter().flat_map(layouts).collect(),
         findings,
-        notes: launches.iter().flat_map(runtime::notes).collect(),
+        notes: launches.iter().flat_map(runtime::notes).chain(notes).collect(),
         nodes: nodes.len(),
         common,
         exclude,

@@ -115,7 +115,12 @@ impl Doctor {
             ("pcie", devices::pcie(&health)),
         ];
         let checks = checks.into_iter().map(|(check, verdict)| Check { check, verdict }).collect();
-        let notes = preview.map(|(_, warnings)| warnings.notes().to_vec()).unwrap_or_default();
+        let mut advice = preview.map(|(_, warnings)| warnings).unwrap_or_default();
+        if let Ok(health) = &health {
+            devices::note_suspicions(health, &mut advice);
+        }
+        advice.silence(&config.settings.silenced);
+        let notes = advice.notes().to_vec();
         let report = Report { host: &process.host, profile: &profile.name, checks, notes };
         output::print(&if json { output::json(&report)? } else { report.render() })?;
         Ok(report.checks.iter().all(|it| it.verdict.status < if strict { Status::Warning } else { Status::Failed }))

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use crate::discover::processes::{self, ProcessTable};
 use crate::discover::{self, health, probe};
 use crate::launcher::{self, JobNodes, Process};
-use crate::model::text::abridged;
-use crate::model::{COMPLAINT_LIMIT, Defect, Environment, Health, Node, Numa, Result, RuntimeAnswer, Warnings, hosts};
+use crate::model::{Defect, Environment, Health, Node, Numa, Result, RuntimeAnswer, Warnings, hosts};
 use crate::os::process;
 use crate::os::sysroot::Sysroot;
 use crate::render::gpu::{self, Reading};
@@ -36,12 +35,14 @@ pub(crate) fn run(site: &Site) -> Result<()> {
         let (available, total) = discover::available_memory(root, id).filter(|&(_, total)| total > 0)?;
         Some(NumaMemory(id, mebibytes(total), mebibytes(available)))
     };
+    // The kernel keeps pages in a GPU's NUMA node after their process has ended, so those nodes are not compared.
+    let is_compared = |numa: &&Numa| !(numa.cpus.is_empty() && cpus.has_gpu_memory_nodes());
     let mut line = NodeLine {
         job_hosts: job.all.as_deref().map(|all| job_hosts(all, &job.this)).unwrap_or_default(),
         host: job.this,
         nodes: job.count,
         cores: cpus.cores.len(),
-        memory: cpus.numa.iter().filter_map(memory).collect(),
+        memory: cpus.numa.iter().filter(is_compared).filter_map(memory).collect(),
         health: health::read(root)?,
     };
     if root.is_real() {
@@ -51,6 +52,7 @@ pub(crate) fn run(site: &Site) -> Result<()> {
     if line.health.amount(Defect::Hang) == 0 {
         add_runtime_failure(root, &process.env, &mut line.health)?;
     }
+    line.health.abridge();
     output::print(&output::json(&line)?)
 }
 
@@ -66,7 +68,7 @@ fn add_runtime_failure(root: &Sysroot, env: &Environment, health: &mut Health) -
         RuntimeAnswer::Devices(devices) if devices.is_empty() => "it finds no GPU".into(),
         RuntimeAnswer::Devices(_) | RuntimeAnswer::Absent(_) => return Ok(()),
     };
-    health.add(Defect::RuntimeFails, 1, abridged(&format!("{}: {why}", vendor.runtime()), COMPLAINT_LIMIT));
+    health.add(Defect::RuntimeFails, 1, format!("{}: {why}", vendor.runtime()));
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use strum::VariantArray;
 
 use super::{Status, Verdict};
-use crate::discover::probe;
+use crate::discover::{nvidia, probe};
 use crate::model::pci::is_intel_integrated;
 use crate::model::text::{count, join};
 use crate::model::{AmdSelect, Environment, GpuIndex, Identified, Node, RuntimeAnswer, RuntimeDevice, Vendor};
@@ -39,7 +39,10 @@ pub(super) fn check(launch: &Launch) -> Verdict {
             planned.sort_unstable();
         }
         let shown = Identified::of(&devices, node, &planned);
-        if !shown.is(&planned, node) {
+        // Where gpurun leaves cards of several models in CUDA's own order, it has planned only how many are shown.
+        let is_any_order = node.quirks().is_order_unknown && !nvidia::counts_in_pci_order(&env);
+        let is_as_many = shown.unknown.is_empty() && shown.gpus.len() == planned.len();
+        if !(shown.is(&planned, node) || is_any_order && is_as_many) {
             return Status::Failed.because(format!(
                 "local rank {rank} is to see {}, but {runtime} shows it {} ({}). Unless you set that variable or the \
                  runtime does not support these GPUs, please report this with `gpurun doctor --capture FILE.tar.gz`",

@@ -1,7 +1,7 @@
 //! The GPUs' models and driver, their memory errors and throttling, and who holds their memory.
 
 use crate::discover::gpu_use::GpuUseReader;
-use crate::discover::{nvidia, pci, probe};
+use crate::discover::{amd, nvidia, pci, probe};
 use crate::model::pci::PciAddress;
 use crate::model::text::bytes;
 use crate::model::{CardHealth, Defect, Environment, GpuKind, Hardware, Health, Node, Vendor};
@@ -20,7 +20,12 @@ pub(super) fn read(root: &Sysroot, env: &Environment, hardware: &Hardware, healt
         let gpus = if first.kind == GpuKind::Mig { 1 } else { card.len() };
         *health.gpus.entry(model(root, first.vendor, pci)).or_default() += gpus;
         match first.vendor {
-            Vendor::Amd => counted.push(of_amd_card(root, pci)),
+            Vendor::Amd => {
+                let card = of_amd_card(root, pci);
+                let is_worn = tolerated_pages(root, pci).is_some_and(|limit| card.retired_pages >= limit / 10 * 9);
+                health.add(Defect::WornMemory, is_worn.into(), format!("{} on GPU {pci}", card.retired_pages));
+                counted.push(card);
+            }
             Vendor::Intel => {
                 health.add(Defect::Throttled, is_intel_card_throttled(root, pci).into(), format!("GPU {pci}"))
             }
@@ -30,7 +35,7 @@ pub(super) fn read(root: &Sysroot, env: &Environment, hardware: &Hardware, healt
     if hardware.gpus.iter().any(|gpu| gpu.vendor == Vendor::Nvidia && gpu.accessible) {
         match probe::card_health() {
             Ok(cards) => counted.extend(cards),
-            Err(why) => health.add(Defect::NoNvml, 1, format!("{:.100}", why.to_string())),
+            Err(why) => health.add(Defect::NoNvml, 1, why),
         }
     }
     for card in counted {
@@ -40,6 +45,7 @@ pub(super) fn read(root: &Sysroot, env: &Environment, hardware: &Hardware, healt
         add(Defect::BadPages, card.bad_pages);
         add(Defect::RetiredPages, card.retired_pages);
         health.add(Defect::Throttled, card.is_throttled.into(), format!("GPU {}", card.pci));
+        health.add(Defect::Slowdown, card.is_slowed.into(), format!("GPU {}", card.pci));
     }
     let Some(&vendor) = hardware.vendors().first() else { return };
     health.driver = driver_version(root, vendor).unwrap_or_default();
@@ -86,11 +92,17 @@ fn of_amd_card(root: &Sysroot, pci: PciAddress) -> CardHealth {
         corrected_errors: errors("ce:"),
         bad_pages: pages(&['P', 'F']),
         retired_pages: pages(&['R']),
-        is_throttled: root
-            .list(&format!("{card}/hwmon"))
-            .iter()
-            .any(|it| (1..=3).any(|sensor| is_critical(it, sensor))),
+        // Reading a temperature would wake a card that is asleep, and therefore cool.
+        is_throttled: !pci::is_suspended(root, &card)
+            && root.list(&format!("{card}/hwmon")).iter().any(|it| (1..=3).any(|sensor| is_critical(it, sensor))),
+        is_slowed: false,
     }
+}
+
+/// By default amdgpu gives a card up once it has a bad page for each 100 MiB, and warns from 90 % of that (`amdgpu_ras.c`).
+fn tolerated_pages(root: &Sysroot, pci: PciAddress) -> Option<u64> {
+    let bytes: u64 = root.value(&format!("{}/mem_info_vram_total", pci.directory()))?;
+    Some(bytes / (100 << 20)).filter(|&pages| pages >= 100)
 }
 
 fn is_intel_card_throttled(root: &Sysroot, pci: PciAddress) -> bool {
@@ -109,7 +121,10 @@ fn memory_in_use(root: &Sysroot, env: &Environment, node: &Node, health: &mut He
     let ours = gpu::listing(node, env, Reading::Literal).visible.into_iter().map(|it| it.gpu);
     let held = |gpu| seen.holdings.iter().filter(move |it| it.gpu == gpu);
     let by_processes = |gpu| held(gpu).filter_map(|it| it.bytes).fold(0, u64::saturating_add);
-    let used = |gpu| seen.memory.get(&gpu).map_or(0, |it| it.used).max(by_processes(gpu));
+    // An APU's memory is a NUMA node's, whose use is compared by itself.
+    let has_own_memory = |gpu| !node.pci(gpu).is_some_and(|card| amd::uses_hosts_memory(root, card));
+    let by_driver = |gpu| seen.memory.get(&gpu).filter(|_| has_own_memory(gpu)).map_or(0, |it| it.used);
+    let used = |gpu| by_driver(gpu).max(by_processes(gpu));
     let Some((used, gpu)) = ours.map(|gpu| (used(gpu), gpu)).max() else { return };
     let holder = held(gpu).max_by_key(|it| it.bytes).map(|it| format!(" by {}", process::describe(it.pid)));
     health.add(Defect::GpuMemory, used >> 20, format!("{} on GPU {gpu}{}", bytes(used), holder.unwrap_or_default()));

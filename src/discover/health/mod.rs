@@ -9,6 +9,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use self::pcie::Device;
 use crate::model::{Defect, Environment, Error, Health, Result, Warnings};
 use crate::os::sysroot::Sysroot;
 use crate::os::{child, process};
@@ -43,12 +44,12 @@ pub(crate) fn print(root: &Path) -> io::Result<()> {
 fn read_here(root: &Sysroot, env: &Environment) -> Result<Health> {
     let hardware = super::hardware(root, env, &mut Warnings::default())?;
     let mut health = Health::default();
-    let cards = hardware.cards().map(|card| ("GPU", &card[0].attachment));
+    let cards = hardware.cards().map(|card| (Device::Gpu, &card[0].attachment));
     let mut devices: Vec<_> =
-        cards.chain(ports::of_fabric(&hardware).map(|nic| (&*nic.name, &nic.attachment))).collect();
+        cards.chain(ports::of_fabric(&hardware).map(|nic| (Device::Nic(&nic.name), &nic.attachment))).collect();
     devices.dedup_by_key(|(_, attachment)| attachment.pci);
-    for (name, attachment) in devices {
-        pcie::read(root, name, attachment, &mut health);
+    for (device, attachment) in devices {
+        pcie::read(root, device, attachment, &mut health);
     }
     ports::read(root, &hardware, &mut health);
     gpus::read(root, env, &hardware, &mut health);

@@ -27,6 +27,8 @@ fn passes_and_can_fail(
         let bed = Bed::new(runtime, |root| build(name, root));
         let ran = bed.run("gpurun doctor --json");
         assert!(verdict(&ran).starts_with("ok: "), "{name}: {}", verdict(&ran));
+        let kept = verdict(&bed.run("gpurun doctor --json --visible keep"));
+        assert!(kept.starts_with("ok: ") || name == "amd-igpu-unknown", "{name}: {kept}");
         if !name.ends_with("-eight") {
             continue;
         }

@@ -2,6 +2,7 @@
 //!
 //! The commands in `bin/` are on every test's PATH. A test that must wait for something calls `wait-until`.
 
+mod machines;
 pub(crate) mod needs;
 pub(crate) mod programs;
 pub(crate) mod tree;

@@ -8,6 +8,7 @@ pub(crate) struct Tree {
     root: PathBuf,
     kfd_nodes: usize,
     render_minors: usize,
+    verbs_files: usize,
 }
 
 /// The NUMA nodes of the GCDs on Frontier's and LUMI's node.
@@ -19,7 +20,7 @@ fn spaced(numbers: impl Iterator<Item = usize>) -> String {
 
 impl Tree {
     pub(crate) fn at(root: PathBuf) -> Self {
-        Self { root, kfd_nodes: 0, render_minors: 0 }
+        Self { root, kfd_nodes: 0, render_minors: 0, verbs_files: 0 }
     }
 
     pub(crate) fn file(&mut self, path: &str, contents: impl ToString) -> &mut Self {
@@ -138,6 +139,13 @@ impl Tree {
     pub(crate) fn verbs(&mut self, name: &str, address: &str, link_layer: &str, gbps: usize) -> &mut Self {
         self.class_device(&format!("infiniband/{name}"), address).port(name, "link_layer", link_layer);
         self.port(name, "state", "4: ACTIVE").port(name, "rate", &format!("{gbps} Gb/sec (4X)"))
+    }
+
+    /// The file through which programs open an RDMA device. They are numbered from 0.
+    pub(crate) fn verbs_file(&mut self, name: &str) -> &mut Self {
+        let file = format!("uverbs{}", self.verbs_files);
+        self.verbs_files += 1;
+        self.file(&format!("sys/class/infiniband_verbs/{file}/ibdev"), name).file(&format!("dev/infiniband/{file}"), "")
     }
 
     pub(crate) fn port(&mut self, name: &str, file: &str, contents: &str) -> &mut Self {

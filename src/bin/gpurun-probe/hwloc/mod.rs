@@ -32,7 +32,9 @@ pub(crate) fn read(dump: Option<&Path>) -> Result<Hardware> {
     let builder = Topology::builder().with_io_type_filter(TypeFilter::KeepAll)?;
     let topology = match dump {
         // gpurun reads the whole node whatever its cpuset, and so must the second opinion.
-        None => builder.with_flags(BuildFlags::INCLUDE_DISALLOWED)?.build()?,
+        None => builder.with_flags(BuildFlags::INCLUDE_DISALLOWED)?.build().map_err(|_| {
+            "hwloc finds no CPUs in these files. It needs more of /sys than gpurun does, such as each CPU's core_siblings"
+        })?,
         Some(dump) => {
             // gpurun gives a dump on standard input, and names the file itself.
             let file = Some(dump).filter(|&dump| dump != Path::new("-"));

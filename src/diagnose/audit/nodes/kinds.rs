@@ -1,7 +1,6 @@
 //! Sorting a job's nodes into kinds by their hardware, and finding those that have less of it than their kind.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use crate::diagnose::finding::Finding;
 use crate::model::text::{bytes, count, join};
@@ -16,15 +15,15 @@ struct Aspect {
     is_same: fn(&NodeLine, &NodeLine) -> bool,
     /// How the first node is worse than the second, if it is.
     fault: fn(&NodeLine, &NodeLine) -> Option<Finding>,
+    describe: fn(&NodeLine) -> String,
 }
 
-const ASPECTS: [Aspect; 6] = [
-    Aspect { is_same: |a, b| a.cores == b.cores, fault: fewer_cores },
-    Aspect { is_same: |a, b| a.health.gpus == b.health.gpus, fault: other_gpus },
-    Aspect { is_same: |a, b| short_numa_node(a, b).or_else(|| short_numa_node(b, a)).is_none(), fault: less_memory },
-    Aspect { is_same: |a, b| a.health.ports == b.health.ports, fault: fewer_ports },
-    Aspect { is_same: |a, b| !has_slower_ports(a, b) && !has_slower_ports(b, a), fault: slower_ports },
-    Aspect { is_same: |a, b| missing_lanes(a) == missing_lanes(b), fault: narrower_links },
+const ASPECTS: [Aspect; 5] = [
+    Aspect { is_same: |a, b| a.cores == b.cores, fault: fewer_cores, describe: |it| count(it.cores, "core") },
+    Aspect { is_same: |a, b| a.health.gpus == b.health.gpus, fault: other_gpus, describe: gpus },
+    Aspect { is_same: has_same_memory, fault: less_memory, describe: memory },
+    Aspect { is_same: |a, b| a.health.ports == b.health.ports, fault: fewer_ports, describe: ports },
+    Aspect { is_same: has_same_speeds, fault: slower_ports, describe: speeds },
 ];
 
 /// Nodes that are compared with each other. The first has the kind's hardware, and the odd ones that resemble it come last.
@@ -42,23 +41,34 @@ impl<'a> Kind<'a> {
     }
 }
 
-/// A kind is hardware that a quarter of the nodes share. If there is none such, no node is odd.
+/// A kind is hardware that a quarter of the nodes share. If there is none such, no node is odd. The largest comes first.
 pub(super) fn sort<'a>(mut nodes: Vec<&'a NodeLine>) -> Vec<Kind<'a>> {
     let all = nodes.len();
-    let mut groups = Vec::<Kind<'a>>::new();
-    // A group takes its hardware from its first node, which should have all of its ports up.
-    nodes.sort_by_key(|node| node.health.amount(Defect::PortDown));
+    let mut alike = Vec::<Kind<'a>>::new();
+    // A group takes its hardware from its first node, which should have all of its ports up and whole.
+    nodes.sort_by_key(|node| (node.health.amount(Defect::PortDown), node.health.amount(Defect::PortDegraded)));
     for node in nodes {
-        match groups.iter_mut().find(|group| ASPECTS.iter().all(|aspect| (aspect.is_same)(node, group.0[0]))) {
+        match alike.iter_mut().find(|group| ASPECTS.iter().all(|aspect| (aspect.is_same)(node, group.0[0]))) {
             Some(group) => group.0.push(node),
-            None => groups.push(Kind(vec![node])),
+            None => alike.push(Kind(vec![node])),
+        }
+    }
+    // Of two groups of one size, the one with more hardware is the standard.
+    alike.sort_by_key(|Kind(group)| {
+        let first = group[0];
+        Reverse((group.len(), gpu_count(first), first.cores, first.health.ports, mebibytes(first)))
+    });
+    let mut groups = Vec::<Kind<'a>>::new();
+    for group in alike {
+        match groups.iter_mut().find(|larger| has_lost_gpus(group.0[0], larger.0[0])) {
+            Some(larger) => larger.0.extend(group.0),
+            None => groups.push(group),
         }
     }
     let (mut kinds, odd): (Vec<_>, _) = groups.into_iter().partition(|it| it.0.len() >= 2 && 4 * it.0.len() >= all);
     if kinds.is_empty() {
         return odd;
     }
-    kinds.sort_by_key(|kind| Reverse(kind.0.len()));
     for group in odd {
         let differences =
             |kind: &&mut Kind<'_>| ASPECTS.iter().filter(|it| !(it.is_same)(group.0[0], kind.0[0])).count();
@@ -67,6 +77,30 @@ pub(super) fn sort<'a>(mut nodes: Vec<&'a NodeLine>) -> Vec<Kind<'a>> {
         }
     }
     kinds
+}
+
+/// A note for each node that differs in a way that is no finding: from its own kind, or with that kind from the largest.
+pub(super) fn differences<'a>(kinds: &[Kind<'a>]) -> Vec<Finding<&'a NodeLine>> {
+    let mut notes = Vec::new();
+    for Kind(nodes) in kinds {
+        for &node in nodes {
+            let unlike = |other: &'a NodeLine| ASPECTS.iter().filter(move |aspect| !(aspect.is_same)(node, other));
+            let is_odd = unlike(nodes[0]).next().is_some();
+            let standard = if is_odd { nodes[0] } else { kinds[0].0[0] };
+            let is_no_finding = |aspect: &&Aspect| !is_odd || (aspect.fault)(node, standard).is_none();
+            let aspects: Vec<_> = unlike(standard).filter(is_no_finding).collect();
+            if aspects.is_empty() {
+                continue;
+            }
+            // A kind's nodes get the same words, so that they fold into one host list.
+            let [own, theirs] = [if is_odd { node } else { nodes[0] }, standard]
+                .map(|node| join(aspects.iter().map(|aspect| (aspect.describe)(node)), ", "));
+            let message = format!("{own}, where {} has {theirs}", standard.host);
+            let remedy = "If the nodes are meant to be alike, have the one with less checked. To get one kind, use --constraint.";
+            notes.push(Finding::new(Code::NodesDiffer, message, remedy).about(node));
+        }
+    }
+    notes
 }
 
 fn fewer_cores(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
@@ -78,22 +112,48 @@ fn fewer_cores(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
     Some(Finding::new(Code::CoreCount, message, remedy))
 }
 
+fn gpus(node: &NodeLine) -> String {
+    match node.health.gpus.len() {
+        0 => "no GPU".into(),
+        _ => join(node.health.gpus.iter().map(|(model, number)| format!("{number} x {model}")), " and "),
+    }
+}
+
+fn gpu_count(node: &NodeLine) -> usize {
+    node.health.gpus.values().fold(0, |sum, &number| sum.saturating_add(number))
+}
+
 fn other_gpus(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
-    let (own, usual) = (&node.health.gpus, &usual.health.gpus);
-    let has_fewer = usual.iter().any(|(model, number)| own.get(model) < Some(number));
+    let (own_models, usual_models) = (&node.health.gpus, &usual.health.gpus);
+    let has_fewer = usual_models.iter().any(|(model, number)| own_models.get(model) < Some(number));
     if !has_fewer {
         return None;
     }
-    let list = |gpus: &BTreeMap<String, usize>| match gpus.len() {
-        0 => "no GPU".into(),
-        _ => join(gpus.iter().map(|(model, number)| format!("{number} x {model}")), " and "),
-    };
-    let has_usual_models = own.keys().all(|model| usual.contains_key(model));
+    let has_usual_models = own_models.keys().all(|model| usual_models.contains_key(model));
     let code = if has_usual_models { Code::GpuCount } else { Code::GpuModel };
-    let message = format!("{}, where the others have {}", list(own), list(usual));
+    let message = format!("{}, where the others have {}", gpus(node), gpus(usual));
     let remedy =
         "Have the node checked for a GPU that has fallen off the bus, or ask for one kind of node (--constraint).";
     Some(Finding::new(code, message, remedy))
+}
+
+/// Whether `node` is `whole` but for a few of its GPUs. Nodes are sold with half of their slots filled, but not with most.
+fn has_lost_gpus(node: &NodeLine, whole: &NodeLine) -> bool {
+    let differences = ASPECTS.iter().filter(|aspect| !(aspect.is_same)(node, whole)).count();
+    let has_fewer = other_gpus(node, whole).is_some_and(|finding| finding.code == Code::GpuCount);
+    differences == 1 && has_fewer && gpu_count(node) > gpu_count(whole) / 2
+}
+
+fn has_same_memory(a: &NodeLine, b: &NodeLine) -> bool {
+    short_numa_node(a, b).is_none() && short_numa_node(b, a).is_none()
+}
+
+fn mebibytes(node: &NodeLine) -> u64 {
+    node.memory.iter().map(|&NumaMemory(_, size, _)| u64::from(size)).sum()
+}
+
+fn memory(node: &NodeLine) -> String {
+    format!("{} in {}", bytes(mebibytes(node).saturating_mul(1 << 20)), count(node.memory.len(), "NUMA node"))
 }
 
 /// The first of `usual`'s NUMA nodes that is clearly smaller on `node`, and its size there in MiB.
@@ -115,6 +175,10 @@ fn less_memory(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
     Some(Finding::new(Code::MemoryTotal, message, remedy))
 }
 
+fn ports(node: &NodeLine) -> String {
+    count(node.health.ports, "fabric port")
+}
+
 fn fewer_ports(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
     let (own, usual) = (node.health.ports, usual.health.ports);
     if own >= usual {
@@ -131,25 +195,20 @@ fn has_slower_ports(node: &NodeLine, usual: &NodeLine) -> bool {
     usual.health.gbps.keys().any(|&speed| speed > 0 && below(&node.health, speed) > below(&usual.health, speed))
 }
 
+/// A port that is short of lanes is a defect, which is reported by its name, and makes no other kind of node.
+fn has_same_speeds(a: &NodeLine, b: &NodeLine) -> bool {
+    a.health.amount(Defect::PortDegraded) != b.health.amount(Defect::PortDegraded)
+        || !has_slower_ports(a, b) && !has_slower_ports(b, a)
+}
+
+fn speeds(node: &NodeLine) -> String {
+    let speeds = node.health.gbps.iter().map(|(gbps, ports)| format!("{ports} x {gbps} Gb/s"));
+    format!("fabric ports of {}", join(speeds, " and "))
+}
+
 fn slower_ports(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
-    let list =
-        |it: &NodeLine| join(it.health.gbps.iter().map(|(gbps, ports)| format!("{ports} x {gbps} Gb/s")), " and ");
-    // A port that is short of lanes is reported by its name.
-    let is_named = node.health.amount(Defect::PortDegraded) > usual.health.amount(Defect::PortDegraded);
-    if is_named || !has_slower_ports(node, usual) {
+    if has_same_speeds(node, usual) || !has_slower_ports(node, usual) {
         return None;
     }
-    let message = format!("fabric ports of {}, where the others have {}", list(node), list(usual));
-    Some(Defect::PortDegraded.finding(message))
-}
-
-fn missing_lanes(node: &NodeLine) -> u64 {
-    node.health.amount(Defect::LinkNarrow)
-}
-
-fn narrower_links(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
-    if missing_lanes(node) <= missing_lanes(usual) {
-        return None;
-    }
-    Some(Defect::LinkNarrow.finding(Defect::LinkNarrow.describe(&node.health)?))
+    Some(Defect::PortDegraded.finding(format!("{}, where the others have {}", speeds(node), speeds(usual))))
 }

@@ -24,6 +24,8 @@ pub(super) struct Nodes(BTreeMap<String, NodeLine>);
 #[derive(Default)]
 pub(super) struct Comparison {
     pub findings: Vec<Finding<JobPart>>,
+    /// Differences that are no firm evidence against a node.
+    pub notes: Vec<Finding<JobPart>>,
     /// The nodes to leave out of the next job.
     pub exclude: BTreeSet<String>,
     /// Faults that most nodes have, so that leaving those out would not help.
@@ -45,25 +47,36 @@ impl Nodes {
         let defects: BTreeSet<_> = answering.iter().flat_map(|node| node.health.defects.keys().copied()).collect();
 
         let mut of_nodes = having(hanging, Defect::Hang);
+        let mut notes = kinds::differences(&kinds);
         for &defect in &defects {
             match defect.meaning().judged {
                 Judged::ByItself if self.len() == 1 => of_nodes.extend(having(answering.clone(), defect)),
                 Judged::ByItself => of_nodes.extend(above_others(&answering, defect, 0)),
                 Judged::AboveOthers(margin) => {
-                    of_nodes.extend(kinds.iter().flat_map(|kind| above_others(&kind.0, defect, margin)))
+                    for kind in &kinds {
+                        of_nodes.extend(above_others(&kind.0, defect, margin));
+                        notes.extend(above_only_the_best(&kind.0, defect, margin));
+                    }
                 }
-                Judged::AsHardware => {}
+                Judged::Suspect(margin) => {
+                    for kind in &kinds {
+                        notes.extend(above_the_best(&kind.0, defect, margin));
+                    }
+                }
             }
         }
         for kind in &kinds {
             of_nodes.extend(kind.lesser_hardware());
-            of_nodes.extend(other_drivers(kind));
+            let (rarer, as_common) = other_drivers(kind);
+            of_nodes.extend(rarer);
+            notes.extend(as_common);
             of_nodes.extend(fuller_memory(kind));
         }
 
         let mut comparison = Comparison {
             exclude: of_nodes.iter().map(|finding| finding.subject.host.clone()).collect(),
             findings: folded(of_nodes),
+            notes: folded(notes),
             common: defects.iter().filter_map(|&defect| common(&answering, defect)).collect(),
         };
         self.add_silent_nodes(&mut comparison);
@@ -117,6 +130,26 @@ fn above_others<'a>(nodes: &[&'a NodeLine], defect: Defect, margin: u64) -> Vec<
     having(nodes.iter().copied().filter(|node| node.health.amount(defect) > limit), defect)
 }
 
+/// Those that have more of the defect than the best of `nodes`. A lone node is compared with a perfect one.
+fn above_the_best<'a>(nodes: &[&'a NodeLine], defect: Defect, margin: u64) -> Vec<Finding<&'a NodeLine>> {
+    let amounts = nodes.iter().map(|node| node.health.amount(defect));
+    let best = if nodes.len() == 1 { 0 } else { amounts.min().unwrap_or(0) };
+    having(nodes.iter().copied().filter(|node| node.health.amount(defect) > best.saturating_add(margin)), defect)
+}
+
+/// Where most of `nodes` are worse than the best, those that [`above_others`] therefore passes over.
+fn above_only_the_best<'a>(nodes: &[&'a NodeLine], defect: Defect, margin: u64) -> Vec<Finding<&'a NodeLine>> {
+    let amounts = || nodes.iter().map(|node| node.health.amount(defect));
+    let (best, usual) = (amounts().min().unwrap_or(0), usual(amounts()));
+    // `common` tells of NVML.
+    if usual <= best.saturating_add(margin) || defect == Defect::NoNvml {
+        return Vec::new();
+    }
+    let mut notes = above_the_best(nodes, defect, margin);
+    notes.retain(|note| note.subject.health.amount(defect) <= usual.saturating_add(margin));
+    notes
+}
+
 /// A fault, or a gap in what could be compared, that the usual node has too.
 fn common(nodes: &[&NodeLine], defect: Defect) -> Option<String> {
     let is_fault = defect.meaning().judged == Judged::ByItself && nodes.len() > 1;
@@ -131,23 +164,24 @@ fn common(nodes: &[&NodeLine], defect: Defect) -> Option<String> {
     Some(format!("{} of {}, as {}: {description}", affected.len(), count(nodes.len(), "node"), example.host))
 }
 
-fn other_drivers<'a>(kind: &Kind<'a>) -> Vec<Finding<&'a NodeLine>> {
+/// The nodes whose driver is not the commonest: those with a rarer one, and those with one that is just as common.
+fn other_drivers<'a>(kind: &Kind<'a>) -> (Vec<Finding<&'a NodeLine>>, Vec<Finding<&'a NodeLine>>) {
     let with_driver: Vec<_> = kind.0.iter().copied().filter(|node| !node.health.driver.is_empty()).collect();
     let mut nodes_by_version = BTreeMap::<&str, usize>::new();
     for node in &with_driver {
         *nodes_by_version.entry(&node.health.driver).or_default() += 1;
     }
-    let Some((commonest, &most)) = nodes_by_version.iter().max_by_key(|&(_, nodes)| nodes) else { return Vec::new() };
-    let mut findings = Vec::new();
-    for node in with_driver {
-        let version = node.health.driver.as_str();
-        if nodes_by_version[version] < most {
-            let message = format!("GPU driver {version}, where the others have {commonest}");
-            let remedy = "Have the same driver installed on all of the nodes.";
-            findings.push(Finding { code: Code::DriverVersion, subject: node, message, remedy });
-        }
-    }
-    findings
+    let Some((&commonest, &most)) = nodes_by_version.iter().max_by_key(|&(_, nodes)| nodes) else {
+        return Default::default();
+    };
+    let finding = |node: &'a NodeLine| Finding {
+        code: Code::DriverVersion,
+        subject: node,
+        message: format!("GPU driver {}, where the others have {commonest}", node.health.driver),
+        remedy: "Have the same driver installed on all of the nodes.",
+    };
+    let others = with_driver.into_iter().filter(|node| node.health.driver != commonest);
+    others.map(finding).partition(|it| nodes_by_version[it.subject.health.driver.as_str()] < most)
 }
 
 fn fuller_memory<'a>(kind: &Kind<'a>) -> Vec<Finding<&'a NodeLine>> {
