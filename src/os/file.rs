@@ -1,7 +1,7 @@
-//! Reading files that may turn out to be named pipes, for which a plain `open` would wait for ever.
+//! Reading files that may turn out to be named pipes, for which a plain `open` would wait for ever, and writing new ones.
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -31,4 +31,10 @@ pub(crate) fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
             outcome => return outcome.map(|_| bytes),
         }
     }
+}
+
+/// Writes a file that does not exist yet. If that fails half way, removes it, as it would block the next try.
+pub(crate) fn create_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = File::create_new(path)?;
+    file.write_all(bytes).and_then(|()| file.sync_all()).inspect_err(|_| _ = fs::remove_file(path))
 }

@@ -1,6 +1,6 @@
 //! `gpurun profile init`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -102,17 +102,13 @@ fn this_node(root: &Sysroot, process: &Process) -> Result<Dump> {
     Ok(Dump { speeds: discover::port_speeds(root, &hardware), hardware: hardware.sorted(), gaps: Vec::new() })
 }
 
-/// Writes a new file. If that fails half way, removes it, as it would block the next try.
 fn create(path: &Path, text: &str) -> Result<()> {
-    let write = |mut file: File| file.write_all(text.as_bytes()).and_then(|()| file.sync_all());
-    match File::create_new(path) {
+    match file::create_new(path, text.as_bytes()) {
         Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Err(Error::Usage(format!(
             "cannot create {}, as it exists. Give another name, or --append to add a kind of node to it",
             path.display()
         ))),
-        file => {
-            file.and_then(|it| write(it).inspect_err(|_| _ = fs::remove_file(path))).map_err(Error::io("create", path))
-        }
+        outcome => outcome.map_err(Error::io("create", path)),
     }
 }
 
