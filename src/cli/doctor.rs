@@ -1,6 +1,7 @@
 //! `gpurun doctor`: its options, of which `--report` takes only a few.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::{ArgMatches, Args};
 
@@ -19,6 +20,9 @@ pub(crate) struct DoctorArgs {
     /// Instead print one line of facts about this node, which `gpurun audit` compares with the other nodes'
     #[arg(long, conflicts_with = "command")]
     report: bool,
+    /// Also write what a bug report needs: the kernel's files that gpurun reads, without ids, addresses or names
+    #[arg(long, value_name = "FILE.tar.gz", conflicts_with = "report")]
+    capture: Option<PathBuf>,
     #[command(flatten)]
     common: CommonArgs,
 }
@@ -40,6 +44,7 @@ impl DoctorArgs {
         if self.report {
             return report::run(&site.into()).map(|()| true);
         }
-        Doctor { site: site.into(), options: options.into(), command: self.command }.run(json, strict)
+        Doctor { site: site.into(), options: options.into(), command: self.command, capture: self.capture }
+            .run(json, strict)
     }
 }

@@ -9,7 +9,7 @@ use crate::model::{Attachment, Code, Environment, Fabric, Hardware, Scope, Warni
 use crate::os::sysroot::{Sysroot, field};
 
 const VARIABLE: &str = "NCCL_TOPO_FILE";
-const DEFAULT_FILE: &str = "var/run/nvidia-topologyd/virtualTopology.xml";
+pub(crate) const DEFAULT_FILE: &str = "var/run/nvidia-topologyd/virtualTopology.xml";
 /// The files that AWS's plugin for NCCL chooses by the instance's type, and where its packages and builds put them.
 const AWS_FILES: [(&str, &str); 3] = [
     ("p4d.24xlarge", "p4d-24xl-topo.xml"),
@@ -51,6 +51,25 @@ pub(super) fn complete(root: &Sysroot, env: &Environment, node: &mut Hardware, w
             attachment.bridges = [numa].into_iter().chain(device.bridges.iter().cloned()).collect();
         }
     }
+}
+
+/// That file, rewritten with nothing but what [`complete`] takes from it. One that cannot be read stays so.
+pub(crate) fn placements_only(root: &Sysroot, env: &Environment) -> Option<String> {
+    let Ok(system) = dump::read_text(&nccls_file(root, env)?).and_then(|text| nccl::parse(&text)) else {
+        return Some("<system>".into());
+    };
+    let mut xml = String::from("<system>\n");
+    for device in system.devices {
+        let mut element = format!("<pci busid=\"{}\"/>", device.pci);
+        for bridge in device.bridges.iter().rev() {
+            element = format!("<pci busid=\"{bridge}\">{element}</pci>");
+        }
+        if let Some(numa) = device.numa {
+            element = format!("<cpu numaid=\"{numa}\">{element}</cpu>");
+        }
+        xml += &format!("{element}\n");
+    }
+    Some(xml + "</system>")
 }
 
 /// The file that NCCL would read. It would also look in the home directory, which no launch does.

@@ -18,6 +18,7 @@ pub(crate) mod quota;
 
 use nix::unistd::Pid;
 
+pub(crate) use self::cloud::{DEFAULT_FILE as NCCLS_DEFAULT_FILE, placements_only as nccls_file_in_brief};
 pub(crate) use self::cpu::read as cpus_and_memory;
 pub(crate) use self::nic::speeds as port_speeds;
 pub(crate) use self::pci::gpus_without_driver;

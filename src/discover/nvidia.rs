@@ -35,7 +35,7 @@ pub(crate) fn discover(root: &Sysroot, node: &Hardware, env: &Environment, warni
     } else {
         return gpus;
     };
-    match probe::nvml() {
+    match probe::nvml(root) {
         Ok(seen) => merge(root, node, gpus, seen.gpus),
         Err(why) => {
             let message = format!("{reason}, and NVML could not be asked: {why}. Where the GPUs sit may be unknown");

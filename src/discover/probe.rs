@@ -11,9 +11,11 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::de::DeserializeOwned;
 
 use crate::model::pci::PciAddress;
-use crate::model::{CardHealth, CardUse, Environment, Error, Hardware, Result, RuntimeAnswer, Vendor};
+use crate::model::{
+    Attachment, CardHealth, CardUse, Environment, Error, Gpu, GpuKind, Hardware, Result, RuntimeAnswer, Vendor,
+};
 use crate::os::child::{self, Answer, Dialogue};
-use crate::os::sysroot::Sysroot;
+use crate::os::sysroot::{Sysroot, capture};
 
 /// Without persistence mode, NVML takes seconds to start.
 const DRIVER_TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -22,8 +24,22 @@ const RUNTIME_TIME_LIMIT: Duration = Duration::from_secs(60);
 const HWLOC_TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// The GPUs that NVML shows this process.
-pub(crate) fn nvml() -> Result<Hardware> {
+pub(crate) fn nvml(root: &Sysroot) -> Result<Hardware> {
+    if root.is_capture() {
+        return captured_nvml(root).ok_or_else(|| Error::Probe("NVML gave no answer on the captured node".into()));
+    }
     ask(&["nvml"], Stdio::null(), None, DRIVER_TIME_LIMIT)
+}
+
+fn captured_nvml(root: &Sysroot) -> Option<Hardware> {
+    let gpu = |line: &str| {
+        let (address, uuid) = line.split_once(' ')?;
+        let kind = if uuid.starts_with("MIG-") { GpuKind::Mig } else { GpuKind::Plain };
+        let attachment = Attachment { pci: Some(address.parse().ok()?), ..Attachment::default() };
+        Some(Gpu { kind, uuid: Some(uuid.into()), ..Gpu::new(Vendor::Nvidia, attachment) })
+    };
+    let gpus = root.read(capture::NVML).ok()?.lines().map(gpu).collect::<Option<_>>()?;
+    Some(Hardware { gpus, ..Hardware::default() })
 }
 
 /// The cards on which NVML shows a process computing.
@@ -32,7 +48,10 @@ pub(super) fn cards_in_use() -> Result<Vec<PciAddress>> {
 }
 
 /// What NVML has counted on each card. Some of that comes from the cards' firmware, which takes longer.
-pub(super) fn card_health() -> Result<Vec<CardHealth>> {
+pub(super) fn card_health(root: &Sysroot) -> Result<Vec<CardHealth>> {
+    if root.is_capture() {
+        return Err(Error::Probe("this is a capture of another node".into()));
+    }
     ask(&["health"], Stdio::null(), None, DRIVER_TIME_LIMIT * 3 / 2)
 }
 

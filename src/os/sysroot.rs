@@ -5,12 +5,24 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
 use super::file;
 
 /// Far more than any of the files read here holds.
 const FILE_LIMIT: u64 = 1 << 20;
+
+/// What `doctor --capture` adds to the kernel's files. Captures are kept as tests, so later releases must go on reading these.
+pub(crate) mod capture {
+    /// The name of the built-in profile that was in force.
+    pub(crate) const PROFILE: &str = "capture/profile";
+    /// A line `ADDRESS UUID` for each device that NVML listed.
+    pub(crate) const NVML: &str = "capture/nvml";
+    /// A device file that could not be opened is a link to one of these names, which do not exist.
+    pub(crate) const DENIED_BY_MODE: &str = "denied-by-its-mode";
+    pub(crate) const DENIED_OTHERWISE: &str = "denied";
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Sysroot(PathBuf);
@@ -27,6 +39,11 @@ impl Sysroot {
 
     pub(crate) fn is_real(&self) -> bool {
         self.0 == Path::new("/")
+    }
+
+    /// Whether it was captured on another node, of which this machine's libraries can tell nothing.
+    pub(crate) fn is_capture(&self) -> bool {
+        !self.is_real() && self.exists(capture::PROFILE)
     }
 
     pub(crate) fn path(&self, relative: &str) -> PathBuf {
@@ -73,7 +90,15 @@ impl Sysroot {
 
     /// Whether a device cgroup and the file's mode allow its use. Opening it instead would wake an idle GPU.
     pub(crate) fn access(&self, device: &str) -> nix::Result<()> {
-        access(&self.path(device), AccessFlags::R_OK | AccessFlags::W_OK)
+        let outcome = access(&self.path(device), AccessFlags::R_OK | AccessFlags::W_OK);
+        if outcome != Err(Errno::ENOENT) || self.is_real() {
+            return outcome;
+        }
+        match self.link(device).as_deref().and_then(Path::to_str) {
+            Some(capture::DENIED_BY_MODE) => Err(Errno::EACCES),
+            Some(capture::DENIED_OTHERWISE) => Err(Errno::EPERM),
+            _ => outcome,
+        }
     }
 
     pub(crate) fn can_use(&self, device: &str) -> bool {

@@ -81,7 +81,7 @@ impl Surroundings for Live<'_> {
         if unnamed.is_empty() {
             return true;
         }
-        let seen_by_nvml = probe::nvml().unwrap_or_default().gpus;
+        let seen_by_nvml = probe::nvml(&setup.root).unwrap_or_default().gpus;
         let mut has_all = true;
         for index in unnamed.iter() {
             let is_same_card = |seen: &&Gpu| seen.attachment.pci == setup.node.gpu(index).attachment.pci;

@@ -13,6 +13,7 @@ use crate::config::profile::{BASE, Profile, built_in};
 use crate::model::text::join;
 use crate::model::{Code, Environment, Error, Result, Scope, Warnings};
 use crate::os::file;
+use crate::os::sysroot::capture;
 
 const SYSTEM_DIRECTORY: &str = "/etc/gpurun/profiles";
 /// How many files one profile may be made of.
@@ -133,6 +134,11 @@ impl<'a> Search<'a> {
     /// The first profile, in the order of search, whose signs show on this host. There is at most one.
     fn detected(&self, children: &[Layer]) -> Result<Vec<Layer>> {
         let Some(host) = self.host else { return Ok(Vec::new()) };
+        if host.root.is_capture() {
+            // The signs of the captured node are gone, and those of this machine do not apply.
+            let name = host.root.value::<String>(capture::PROFILE).filter(|name| name != BASE);
+            return name.iter().map(|name| Layer::built_in(name)).collect();
+        }
         for (name, path) in &self.files {
             match read_layer(path) {
                 Ok(layer) if host.shows(&layer.detect) && !is_among(&layer, children) => {

@@ -136,7 +136,7 @@ fn without_a_gpu_driver_a_named_profiles_table_stands_in() {
     assert_plan(&plan(&cpu_node, "", "-p perlmutter"), "0-127", "-", "");
 }
 
-fn with_mig() -> Sandbox {
+pub(crate) fn with_mig() -> Sandbox {
     let node = node(|it| {
         it.cpus(&[2, 2], 0, 1).nvidia("03", 1, 0).nvidia("41", 0, 1);
         it.file("proc/driver/nvidia/capabilities/gpu1/mig/gi1/access", "")

@@ -23,7 +23,7 @@ fn transcript(sandbox: &Sandbox, commands: &[&str]) -> String {
 }
 
 #[track_caller]
-fn assert_unchanged(name: &str, text: String) {
+pub(crate) fn assert_unchanged(name: &str, text: String) {
     insta::with_settings!({ omit_expression => true, prepend_module_to_snapshot => false }, {
         insta::assert_snapshot!(name, text);
     });

@@ -1,5 +1,6 @@
 //! `gpurun doctor`: checks to run before a big job. What cannot be checked is never reported as fine.
 
+mod capture;
 mod devices;
 mod libraries;
 mod mpi_io;
@@ -9,6 +10,7 @@ mod system;
 mod views;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use comfy_table::Color;
 use serde::Serialize;
@@ -29,6 +31,8 @@ pub(crate) struct Doctor {
     pub options: Options,
     /// The program, which is examined but not run.
     pub command: Vec<OsString>,
+    /// Where to write a capture of the node.
+    pub capture: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -74,8 +78,11 @@ struct Report<'a> {
 impl Doctor {
     /// Prints each check's verdict. Returns whether none failed and, under `strict`, none warned.
     pub(crate) fn run(&self, json: bool, strict: bool) -> Result<bool> {
+        if let Some(path) = self.capture.as_ref().filter(|path| path.exists()) {
+            return Err(capture::exists(path));
+        }
         // Warnings about a placement do not apply: this is one process on a node meant for many.
-        let (Self { site, options, command }, ignored) = (self, &mut Warnings::default());
+        let (Self { site, options, command, .. }, ignored) = (self, &mut Warnings::default());
         let root = site.root();
         let (facts, _) = Facts::gather(Purpose::Diagnosis, site, &Overrides::default(), command, ignored)?;
         let Facts { profile, machine, .. } = &facts;
@@ -123,6 +130,13 @@ impl Doctor {
         let notes = advice.notes().to_vec();
         let report = Report { host: &process.host, profile: &profile.name, checks, notes };
         output::print(&if json { output::json(&report)? } else { report.render() })?;
+        if let Some(path) = &self.capture {
+            capture::write(path, &setup, &report)?;
+            let name = printable(&path.to_string_lossy());
+            output::print_to_stderr(&format!(
+                "gpurun: wrote {name}. Look at its folder capture/ before you publish it\n"
+            ));
+        }
         Ok(report.checks.iter().all(|it| it.verdict.status < if strict { Status::Warning } else { Status::Failed }))
     }
 }

@@ -49,7 +49,7 @@ pub(crate) fn run(site: &Site) -> Result<()> {
         add_busy_processes(&mut line.health);
     }
     // This comes last, as starting a runtime takes CPU time and memory.
-    if line.health.amount(Defect::Hang) == 0 {
+    if line.health.amount(Defect::Hang) == 0 && !root.is_capture() {
         add_runtime_failure(root, &process.env, &mut line.health)?;
     }
     line.health.abridge();

@@ -11,6 +11,9 @@ use crate::pipeline::Launch;
 
 /// Stops at the first rank that is wrong, so that a runtime which hangs is waited for only once.
 pub(super) fn check(launch: &Launch) -> Verdict {
+    if launch.setup.root.is_capture() {
+        return Status::Unchecked.because("this is a capture of another node, whose own verdict is in capture/doctor");
+    }
     let (node, inherited) = (&launch.setup.node, &launch.setup.process.env);
     let Some(vendor) = node.vendor() else { return on_a_node_without_gpus(inherited) };
     let runtime = vendor.runtime();

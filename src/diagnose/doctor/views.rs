@@ -89,7 +89,7 @@ pub(crate) fn nvml(root: &Sysroot, node: &Hardware) -> Verdict {
     if ours.is_empty() {
         return Status::Irrelevant.because("no NVIDIA GPU is within reach");
     }
-    let theirs = match probe::nvml() {
+    let theirs = match probe::nvml(root) {
         Ok(node) => node.gpus,
         Err(why) => return Status::Unchecked.because(why.to_string()),
     };

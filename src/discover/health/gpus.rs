@@ -33,7 +33,7 @@ pub(super) fn read(root: &Sysroot, env: &Environment, hardware: &Hardware, healt
         }
     }
     if hardware.gpus.iter().any(|gpu| gpu.vendor == Vendor::Nvidia && gpu.accessible) {
-        match probe::card_health() {
+        match probe::card_health(root) {
             Ok(cards) => counted.extend(cards),
             Err(why) => health.add(Defect::NoNvml, 1, why),
         }

@@ -26,8 +26,10 @@ fn compare_on(runtime: Runtime, build: fn(&'static str, PathBuf) -> Node, nodes:
     }
 }
 
-const AMD: [&str; 6] = ["amd-eight", "amd-cgroup", "amd-container", "amd-domains", "amd-igpu-last", "amd-igpu-unknown"];
-const NVIDIA: [&str; 3] = ["nvidia-eight", "nvidia-cgroup", "nvidia-mixed"];
+pub(crate) const AMD: [&str; 6] =
+    ["amd-eight", "amd-cgroup", "amd-container", "amd-domains", "amd-igpu-last", "amd-igpu-unknown"];
+pub(crate) const INTEL: [&str; 3] = ["intel-eight", "intel-cgroup", "intel-igpu"];
+pub(crate) const NVIDIA: [&str; 3] = ["nvidia-eight", "nvidia-cgroup", "nvidia-mixed"];
 
 #[test]
 fn rocm_5_shows_what_gpurun_says() {
@@ -51,7 +53,7 @@ fn cuda_595_shows_what_gpurun_says() {
 
 #[test]
 fn level_zero_22_shows_what_gpurun_says() {
-    compare_on(ZE_22, nodes::intel, &["intel-eight", "intel-cgroup", "intel-igpu"]);
+    compare_on(ZE_22, nodes::intel, &INTEL);
 }
 
 #[test]
