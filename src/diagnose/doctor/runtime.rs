@@ -17,6 +17,10 @@ pub(super) fn check(launch: &Launch) -> Verdict {
     let (node, inherited) = (&launch.setup.node, &launch.setup.process.env);
     let Some(vendor) = node.vendor() else { return on_a_node_without_gpus(inherited) };
     let runtime = vendor.runtime();
+    // The runtime is asked even so, in case gpurun has overlooked a GPU.
+    let is_granted_none = launch.grant.gpus.visible.is_empty();
+    let nothing_to_prove =
+        || Status::Unchecked.because("this job has none of the node's GPUs. Ask for them (Slurm: --gpus-per-node)");
     let mut has_assumed_parts = false;
     for (placement, spec) in &launch.ranks {
         let rank = placement.local_rank;
@@ -24,6 +28,7 @@ pub(super) fn check(launch: &Launch) -> Verdict {
         spec.changes.apply(&mut env);
         let devices = match probe::runtime(vendor, &env) {
             RuntimeAnswer::Devices(devices) => devices,
+            RuntimeAnswer::Absent(_) | RuntimeAnswer::Failed(_) if is_granted_none => return nothing_to_prove(),
             RuntimeAnswer::Absent(why) => {
                 return Status::Unchecked.because(format!(
                     "{runtime} cannot be asked: {why}. Load the modules that the job will have, or run this in its container"
@@ -56,9 +61,8 @@ pub(super) fn check(launch: &Launch) -> Verdict {
         }
         has_assumed_parts |= shown.has_assumed_parts;
     }
-    if launch.ranks.iter().all(|(placement, _)| placement.gpus.is_empty()) {
-        return Status::Irrelevant
-            .because(format!("no rank is to have a GPU, and {runtime} shows none that is not planned"));
+    if is_granted_none {
+        return nothing_to_prove();
     }
     let by_rank = join(launch.ranks.iter().map(|(placement, _)| numbers(&placement.gpus)), " ");
     let limit = if has_assumed_parts { ". It names the cards, but not their tiles or partitions" } else { "" };

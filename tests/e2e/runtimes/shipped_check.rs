@@ -150,6 +150,8 @@ fn a_runtime_that_misbehaves_is_named_by_each_command() {
     assert_has(&verdict(&run("CUDA_DOES=lose-the-gpu gpurun doctor --json")), &["failed: ", "shows it no GPU"]);
     assert_has(run("CUDA_DOES=lose-the-gpu gpurun doctor --report").ok(), &["CUDA: it finds no GPU"]);
     assert!(!run("CUDA_DOES=lose-the-gpu CUDA_VISIBLE_DEVICES= gpurun doctor --report").ok().contains("runtime-fails"));
+    let without_gpus = verdict(&run("CUDA_DOES=fail CUDA_VISIBLE_DEVICES= gpurun doctor --json"));
+    assert_has(&without_gpus, &["unchecked: this job has none of the node's GPUs"]);
     assert_has(&verdict(&run("rm -r t/proc t/dev; gpurun doctor --json")), &["failed: the kernel's files show no GPU"]);
 }
 
@@ -180,4 +182,31 @@ fn only_those_who_ask_for_it_load_the_runtime() {
     assert!(loads("gpurun --report -- gpurun where --runtime"));
     // The line of `--report` and that of its program are of one rank.
     assert_has(sandbox.run("gpurun audit log").ok(), &["1 rank: no findings."]);
+}
+
+/// The rest of that script needs contexts on a real GPU.
+#[test]
+fn the_first_checks_of_the_script_for_real_gpus_pass_over_the_mock() {
+    require!(CUDA_535.is_ready());
+    let bed = Bed::new(CUDA_535, |root| nodes::nvidia("nvidia-eight", root));
+    let functions =
+        r#"set -o pipefail; . <(sed -n '/^mapfile/,/^a_claim_holds/p' "$REPOSITORY/tests/real-gpu" | head -n -1)"#;
+    let checks = "cuda_sees_the_planned_device; a_launched_rank_has_its_own_card; the_node_draws_no_finding";
+    bed.run(&format!("{functions}; {checks}; nvml_agrees_with_the_kernels_files")).ok();
+    let misled = format!("cp -a t other; (cd other; {NVIDIA_LACKS_A_CARD}); export GPURUN_SYSROOT=other; {functions}");
+    for check in ["cuda_sees_the_planned_device", "a_launched_rank_has_its_own_card"] {
+        assert_eq!(bed.run(&format!("rm -rf other; {misled}; {check} >said || echo failed")).ok(), "failed");
+    }
+}
+
+#[test]
+fn under_slurm_each_node_proves_its_own_gpus() {
+    require!(crate::launchers::has_slurm());
+    let lines = [
+        "export LD_LIBRARY_PATH=$PWD/lib; srun -N2 --ntasks-per-node=1 gpurun doctor --json || [ $? = 1 ]",
+        "srun -N2 --ntasks-per-node=1 gpurun where --runtime",
+    ];
+    let outputs = crate::launchers::run_lines(&with_stand_in(), crate::launchers::SLURM, &lines);
+    assert_eq!(outputs[0].matches(r#""check":"runtime","status":"ok""#).count(), 2, "{}", outputs[0]);
+    assert_eq!(outputs[1].matches("runtime-status=agrees runtime-gpus=0 ").count(), 2, "{}", outputs[1]);
 }
