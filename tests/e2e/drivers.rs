@@ -212,6 +212,7 @@ fn a_grant_that_only_grid_engine_names_is_kept_to() {
     assert_eq!(seen("SGE_HGR_gpu=1", ""), ["1", ""]);
     assert_eq!(seen("SGE_HGR_gpu='gpu3 GPU0 gpu3'", ""), ["0,3", ""]);
     assert_eq!(seen("SGE_HGR_gpu='1 3'", "--local-rank 1 --local-size 2"), ["1", ""]);
+    assert_eq!(seen("SGE_HGR_gpu=1 ROCR_VISIBLE_DEVICES=0", ""), ["1", ""]);
     assert_eq!(seen("SGE_HGR_gpu=1", "--claim"), ["1", ""]);
     assert_eq!(seen("SGE_HGR_gpu=V100_a", ""), ["0,1,2,3", "gpu-unreachable"]);
     assert_eq!(dry_run(&sandbox, "SGE_HGR_gpu=1 CUDA_VISIBLE_DEVICES=2", "").gpus(), "2");

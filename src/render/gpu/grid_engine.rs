@@ -1,7 +1,7 @@
 //! Grid Engine's grant of an RSMAP resource: `SGE_HGR_gpu="0 2"`. Many sites leave it to the job to set a GPU variable from that.
 
-use crate::model::variables::{GPU_FILTERS, GRID_ENGINE_GPUS};
-use crate::model::{Environment, GpuIndex, GpuSet, Node};
+use crate::model::variables::GRID_ENGINE_GPUS;
+use crate::model::{AmdSelect, Environment, GpuIndex, GpuSet, Node};
 
 pub(super) enum Granted {
     /// Grid Engine has no say, or a GPU variable or a device cgroup already enforces it.
@@ -20,7 +20,9 @@ pub(super) fn granted(node: &Node, env: &Environment) -> Granted {
     ids.sort_unstable();
     ids.dedup();
     let in_reach = node.accessible_gpus();
-    if ids.is_empty() || ids.len() >= in_reach.len() || GPU_FILTERS.iter().any(|name| env.has(name)) {
+    let is_filtered =
+        node.vendor().is_some_and(|vendor| vendor.filters(AmdSelect::Rocr).iter().any(|name| env.has(name)));
+    if ids.is_empty() || ids.len() >= in_reach.len() || is_filtered {
         return Granted::AllInReach;
     }
     let gpu = |id: &str| {
