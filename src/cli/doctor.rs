@@ -20,7 +20,7 @@ pub(crate) struct DoctorArgs {
     /// Instead print one line of facts about this node, which `gpurun audit` compares with the other nodes'
     #[arg(long, conflicts_with = "command")]
     report: bool,
-    /// Also write what a bug report needs: the kernel's files that gpurun reads, without ids, addresses or names
+    /// Also write what a bug report needs: the kernel's files that gpurun reads, without UUIDs, addresses or host names
     #[arg(long, value_name = "FILE.tar.gz", conflicts_with = "report")]
     capture: Option<PathBuf>,
     #[command(flatten)]

@@ -65,7 +65,7 @@ impl Aliases {
             let is_id = run.chars().filter(char::is_ascii_hexdigit).count() >= ID_DIGITS;
             is_id.then(|| format!("{:0ID_DIGITS$x}", self.ids.insert_full(run.into()).0 + 1))
         };
-        map_words(name, |c| c.is_ascii_hexdigit() || c == '-', alias)
+        map_words(name, |c| c.is_ascii_hexdigit() || c == '-' || c == '_', alias)
     }
 
     pub(super) fn in_path(&mut self, path: &Path) -> PathBuf {
@@ -83,7 +83,7 @@ impl Aliases {
             let bare = word.trim_end_matches(['.', ':']);
             let alias = match bare {
                 _ if is_address(bare) => "ADDRESS".into(),
-                "Gb/s" | "/dev/infiniband" => return None,
+                "Gb/s" | "/dev/infiniband" | "/sys" => return None,
                 _ if bare.contains('/') && !bare.starts_with("/sys/module/") => "PATH".into(),
                 // `GPU-aware` is no UUID.
                 _ if bare.contains(|c: char| c.is_ascii_digit()) => {
@@ -164,6 +164,7 @@ mod tests {
             ("GPU-aware MPI cannot use 0000:c1:00.0 at 400 Gb/s", "GPU-aware MPI cannot use 0000:c1:00.0 at 400 Gb/s"),
             ("ann on gpu07.example.org: /home/x/lib.so: gone", "NAME on NAME.example.org: PATH: gone"),
             ("peer 192.0.2.7:80, 0c:42:a1:b2:c3:d4 (2001:db8::1).", "peer ADDRESS, ADDRESS (ADDRESS)."),
+            ("down: hca_0c42_a103_00b2_c3d4 mlx5_10", "down: h000000000001 mlx5_10"),
             ("down: ibx0c42a10300b2c3d4:1", "down: ibx000000000001:1"),
             ("(CUDA_VISIBLE_DEVICES=GPU-a1b2)", "(CUDA_VISIBLE_DEVICES=GPU-00000001-0000-0000-0000-000000000000)"),
         ] {
