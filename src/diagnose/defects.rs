@@ -34,7 +34,7 @@ impl Defect {
             Self::Hang => (Code::DriverHangs, "the driver of a GPU or a NIC hangs", ByItself, DRIVER),
             Self::NoDriver => (Code::GpuNoDriver, "GPUs on the PCI bus have no driver", ByItself, DRIVER),
             Self::NoNvml => (Code::NvmlFails, "NVML cannot be asked", AboveOthers(0), DRIVER),
-            Self::RuntimeFails => (Code::RuntimeFails, "the GPU runtime does not start", ByItself, DRIVER),
+            Self::RuntimeFails => (Code::RuntimeFails, "the GPU runtime fails", ByItself, DRIVER),
             Self::LinkDegraded => {
                 (Code::PcieWidth, "a PCIe link is narrower than both its ends allow", ByItself, RESEAT)
             }
@@ -44,6 +44,9 @@ impl Defect {
                 Suspect(0),
                 "Run this again while the GPU is busy. If the link is still narrow, have the card reseated.",
             ),
+            Self::LinkSlow => {
+                (Code::PcieWidth, "a NIC's PCIe link is slower than both its ends allow", Suspect(0), RESEAT)
+            }
             Self::LinkNarrow => (Code::PcieWidth, "a PCIe link is narrower than on the others", AboveOthers(0), RESEAT),
             Self::GpuMemory => (
                 Code::GpuMemoryInUse,

@@ -34,12 +34,14 @@ pub(crate) enum Defect {
     NoDriver,
     /// 1 if NVML fails, so that the memory, errors and clocks of NVIDIA's GPUs are unknown.
     NoNvml,
-    /// 1 if CUDA, HIP or Level Zero is installed, and does not start or finds none of the job's GPUs.
+    /// 1 if CUDA, HIP or Level Zero is installed, and does not start or does not find all of the job's GPUs.
     RuntimeFails,
     /// Devices behind a PCIe link that is narrower than both of its ends allow.
     LinkDegraded,
     /// GPUs whose link is narrow and also slow, as it may be while they save power.
     LinkIdle,
+    /// NICs whose link is slower than both of its ends allow.
+    LinkSlow,
     /// The lanes that the devices' slots and connectors lack to 16.
     LinkNarrow,
     /// MiB in use on the fullest of the job's GPUs.

@@ -1,5 +1,7 @@
 //! One node's facts as a line of JSON. `doctor --report` prints it, and `audit` compares it with the other nodes'.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Health, NumaId, hosts};
@@ -20,6 +22,9 @@ pub(crate) struct NodeLine {
     /// The NUMA nodes that have any.
     pub memory: Vec<NumaMemory>,
     pub health: Health,
+    /// Its other properties, such as `SMT`. `None` where they are unknown, as in the lines of release 0.2.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traits: Option<BTreeSet<String>>,
 }
 
 /// A NUMA node's id, all of its memory, and what is free or only holds caches, in MiB.

@@ -81,6 +81,9 @@ fn a_b200_on_infiniband() {
             &format!("echo 8 >{gpu}/current_link_width; cp {gpu}/{{max,current}}_link_speed"),
             "pcie-width n3, exclude n3",
         ),
+        (&format!("echo '2.5 GT/s PCIe' >{nic}/current_link_speed"), "note pcie-width n3"),
+        ("rm t/dev/nvidia3", "note nodes-differ n3"),
+        ("mkdir -p t/sys/module/nvidia_peermem", "note nodes-differ n3"),
         ("export NVML_USED=30", "gpu-memory-in-use n3, exclude n3"),
         // HW_SLOWDOWN for a moment, for good, and with HW_THERMAL_SLOWDOWN.
         ("export NVML_REASONS=8 NVML_LASTING=3", ""),
@@ -122,7 +125,7 @@ fn in_a_pod_ranks_get_only_the_ports_that_can_be_opened() {
     let fabric = |change| node.run(&format!("{change}; gpurun doctor --json")).check("fabric");
     assert_eq!([&fabric(some)["status"], &fabric(none)["status"]], ["ok", "warning"]);
     assert_has(&text(&fabric(some)["detail"]), &["2 infiniband ports up", "/dev/infiniband opens for mlx5_5:1, "]);
-    assert_eq!(node.audit(some), "");
+    assert_eq!(node.audit(some), "note nodes-differ n3");
 }
 
 #[test]
@@ -133,6 +136,8 @@ fn on_gh200_and_gb200_only_the_memory_of_processes_is_in_use() {
         let kept = format!("export NVML_USED=90; sed -i s/4194304/1000/ $numa/node{first_of_gpus}/meminfo");
         node.assert_audits(&[
             (&kept, ""),
+            ("for n in 0 1 2 3; do port mlx5_$n link_layer Ethernet; done", "note nodes-differ n3"),
+            ("sed -i 's/,[0-9]*$//' $numa/has_memory", "note nodes-differ n3"),
             ("export NVML_USED=90 NVML_HELD=30", "gpu-memory-in-use n3, exclude n3"),
             ("sed -i s/4194304/1000/ $numa/node0/meminfo", "memory-in-use n3, exclude n3"),
             ("port mlx5_1 state '1: DOWN'", "port-down n3, exclude n3"),

@@ -24,7 +24,7 @@ pub(super) fn notes(launch: &Launch) -> impl Iterator<Item = Finding<JobPart>> {
     let differs = having(launch, RuntimeStatus::Differs).map(|(subject, cases)| Finding {
         code: Code::RuntimeDiffers,
         message: format!(
-            "the runtime shows {} other GPUs than their variables seem to name, and was believed: {cases}",
+            "for {}, the runtime's GPUs differ from those that the variables seem to name, and count instead: {cases}",
             count(subject.count, "rank")
         ),
         subject,

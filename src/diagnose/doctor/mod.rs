@@ -20,8 +20,8 @@ use crate::config::options::Options;
 use crate::discover::health;
 use crate::launcher::Overrides;
 use crate::model::text::printable;
-use crate::model::{Note, Result, Warnings};
-use crate::pipeline::{self, Facts, Preview, Purpose, Setup};
+use crate::model::{CpuSet, Note, Result, Warnings};
+use crate::pipeline::{self, Facts, Launch, Preview, Purpose, Setup};
 use crate::report::output::{self, cell};
 use crate::site::Site;
 
@@ -99,10 +99,10 @@ impl Doctor {
         config.outline.apply(&mut env);
         let subject = libraries::Subject::new(program, &env, node);
         let health = health::read(&root);
-        let preview = Preview { node_kind: Some("this".into()), ..Preview::default() }.decide(site, options, command);
+        let preview = self.preview(options, None);
         let runtime = match &preview {
             Ok((launch, _)) => runtime::check(launch),
-            Err(why) => Status::Unchecked.because(format!("no launch can be planned here: {why}")),
+            Err(_) => self.runtime_on_all_cpus(node.cpus()),
         };
         let checks = [
             ("profile", profile_match),
@@ -138,6 +138,25 @@ impl Doctor {
             ));
         }
         Ok(report.checks.iter().all(|it| it.verdict.status < if strict { Status::Warning } else { Status::Failed }))
+    }
+
+    fn preview(&self, options: &Options, allowed_cpus: Option<CpuSet>) -> Result<(Launch, Warnings)> {
+        let preview = Preview { node_kind: Some("this".into()), allowed_cpus, ..Preview::default() };
+        preview.decide(&self.site, options, &self.command)
+    }
+
+    /// One task for each node may have been given fewer cores than the options ask for. If the options do not fit even
+    /// the whole node, the runtime is still started, as that it fails is the worse news.
+    fn runtime_on_all_cpus(&self, cpus: CpuSet) -> Verdict {
+        let why = match self.preview(&self.options, Some(cpus.clone())) {
+            Ok((launch, _)) => return runtime::check(&launch),
+            Err(why) => why,
+        };
+        let without_options = self.preview(&Options::default(), Some(cpus)).map(|(launch, _)| runtime::check(&launch));
+        match without_options {
+            Ok(verdict) if verdict.status == Status::Failed => verdict,
+            _ => Status::Unchecked.because(format!("a rank for each GPU cannot be planned here: {why}")),
+        }
     }
 }
 

@@ -1,15 +1,16 @@
 //! `gpurun doctor --report`: this node's facts, for `audit` to compare with the other nodes'.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
+use super::{runtime, system};
 use crate::discover::processes::{self, ProcessTable};
-use crate::discover::{self, health, probe};
+use crate::discover::{self, health};
 use crate::launcher::{self, JobNodes, Process};
-use crate::model::{Defect, Environment, Health, Node, Numa, Result, RuntimeAnswer, Warnings, hosts};
+use crate::model::text::count;
+use crate::model::{Defect, Gpu, Hardware, Health, Node, Numa, Result, Warnings, hosts};
 use crate::os::process;
 use crate::os::sysroot::Sysroot;
-use crate::render::gpu::{self, Reading};
 use crate::report::node_line::{JOB_HOSTS_LIMIT, NodeLine, NumaMemory};
 use crate::report::output;
 use crate::site::Site;
@@ -36,7 +37,7 @@ pub(crate) fn run(site: &Site) -> Result<()> {
         Some(NumaMemory(id, mebibytes(total), mebibytes(available)))
     };
     // The kernel keeps pages in a GPU's NUMA node after their process has ended, so those nodes are not compared.
-    let is_compared = |numa: &&Numa| !(numa.cpus.is_empty() && cpus.has_gpu_memory_nodes());
+    let is_compared = |numa: &&Numa| !is_of_gpus(numa, &cpus);
     let mut line = NodeLine {
         job_hosts: job.all.as_deref().map(|all| job_hosts(all, &job.this)).unwrap_or_default(),
         host: job.this,
@@ -44,32 +45,53 @@ pub(crate) fn run(site: &Site) -> Result<()> {
         cores: cpus.cores.len(),
         memory: cpus.numa.iter().filter(is_compared).filter_map(memory).collect(),
         health: health::read(root)?,
+        traits: None,
     };
     if root.is_real() {
         add_busy_processes(&mut line.health);
     }
-    // This comes last, as starting a runtime takes CPU time and memory.
-    if line.health.amount(Defect::Hang) == 0 && !root.is_capture() {
-        add_runtime_failure(root, &process.env, &mut line.health)?;
+    if line.health.amount(Defect::Hang) == 0 {
+        let (hardware, quirks) = discover::hardware_and_quirks(root, &process.env, &mut Warnings::default())?;
+        let vendor = hardware.vendors().first().copied();
+        let node = Node::new(hardware, vendor).with_quirks(quirks);
+        line.traits = Some(traits(root, &node));
+        // This comes last, as starting a runtime takes CPU time and memory.
+        if !root.is_capture()
+            && let Some(why) = runtime::fault_of_node(&node, &process.env)
+        {
+            line.health.add(Defect::RuntimeFails, 1, why);
+        }
     }
     line.health.abridge();
     output::print(&output::json(&line)?)
 }
 
-fn add_runtime_failure(root: &Sysroot, env: &Environment, health: &mut Health) -> Result<()> {
-    let hardware = discover::hardware(root, env, &mut Warnings::default())?;
-    let Some(&vendor) = hardware.vendors().first() else { return Ok(()) };
-    // A job that was given no GPU here learns nothing of the node from its runtime.
-    if gpu::listing(&Node::new(hardware, Some(vendor)), env, Reading::Literal).visible.is_empty() {
-        return Ok(());
+/// What else can tell this node from one with the same hardware. None of it is a fault by itself.
+fn traits(root: &Sysroot, node: &Node) -> BTreeSet<String> {
+    let mut traits: BTreeSet<_> = node.nics.iter().map(|nic| nic.fabric.to_string()).collect();
+    if node.cpus().len() > node.cores.len() {
+        traits.insert("SMT".into());
     }
-    let why = match probe::runtime(vendor, env) {
-        RuntimeAnswer::Failed(why) => why,
-        RuntimeAnswer::Devices(devices) if devices.is_empty() => "it finds no GPU".into(),
-        RuntimeAnswer::Devices(_) | RuntimeAnswer::Absent(_) => return Ok(()),
-    };
-    health.add(Defect::RuntimeFails, 1, format!("{}: {why}", vendor.runtime()));
-    Ok(())
+    if node.vendor().is_some_and(|vendor| system::peer_memory_module(root, vendor).is_some()) {
+        traits.insert("peer memory".into());
+    }
+    let gpus = |has: fn(&Gpu) -> bool| node.gpus.iter().filter(|gpu| has(gpu)).count();
+    let of_gpu_memory = node.numa.iter().filter(|numa| numa.has_memory && is_of_gpus(numa, node));
+    for (number, noun, remark) in [
+        (gpus(|gpu| !gpu.accessible), "GPU", "out of reach"),
+        (gpus(|gpu| gpu.attachment.near.is_empty()), "GPU", "of unknown NUMA node"),
+        (node.nics.iter().filter(|nic| !nic.accessible).count(), "port", "out of reach"),
+        (of_gpu_memory.count(), "NUMA node", "of GPU memory"),
+    ] {
+        if number > 0 {
+            traits.insert(format!("{} {remark}", count(number, noun)));
+        }
+    }
+    traits
+}
+
+fn is_of_gpus(numa: &Numa, node: &Hardware) -> bool {
+    numa.cpus.is_empty() && node.has_gpu_memory_nodes()
 }
 
 /// The job's whole list if it is short, and otherwise as many as fit of the nodes that follow `this` in it.

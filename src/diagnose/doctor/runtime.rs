@@ -1,13 +1,16 @@
 //! The plan against an independent witness: the vendor's own runtime, started in each rank's environment.
 
+use std::collections::BTreeSet;
+
 use strum::VariantArray;
 
 use super::{Status, Verdict};
 use crate::discover::{nvidia, probe};
 use crate::model::pci::is_intel_integrated;
 use crate::model::text::{count, join};
-use crate::model::{AmdSelect, Environment, GpuIndex, Identified, Node, RuntimeAnswer, RuntimeDevice, Vendor};
+use crate::model::{AmdSelect, Environment, GpuIndex, GpuKind, Identified, Node, RuntimeAnswer, RuntimeDevice, Vendor};
 use crate::pipeline::Launch;
+use crate::render::gpu::{self, Reading};
 
 /// Stops at the first rank that is wrong, so that a runtime which hangs is waited for only once.
 pub(super) fn check(launch: &Launch) -> Verdict {
@@ -64,12 +67,40 @@ pub(super) fn check(launch: &Launch) -> Verdict {
     if is_granted_none {
         return nothing_to_prove();
     }
+    if launch.ranks.iter().any(|(placement, _)| placement.gpus.is_empty() && !placement.is_cpu_rank) {
+        return Status::Unchecked.because(format!(
+            "{runtime} starts, but gpurun cannot tell which GPU is whose. `gpurun plan --node this` says why"
+        ));
+    }
     let by_rank = join(launch.ranks.iter().map(|(placement, _)| numbers(&placement.gpus)), " ");
     let limit = if has_assumed_parts { ". It names the cards, but not their tiles or partitions" } else { "" };
     Status::Ok.because(format!(
-        "{runtime} shows the planned GPUs to {}, whose own are: {by_rank}{limit}",
+        "{runtime} shows the planned GPUs to {}. Their GPUs, by rank: {by_rank}{limit}",
         count(launch.ranks.len(), "rank")
     ))
+}
+
+/// For `doctor --report`: how the runtime fails in this process's environment, if the node is to blame.
+pub(super) fn fault_of_node(node: &Node, env: &Environment) -> Option<String> {
+    let vendor = node.vendor()?;
+    let mut gpus: Vec<_> = gpu::listing(node, env, Reading::Literal).visible.iter().map(|it| it.gpu).collect();
+    // HIP need not support integrated graphics.
+    gpus.retain(|&gpu| !node.quirks().amd_integrated.contains(gpu));
+    // A job that has no GPU here, or a misspelt list, learns nothing of the node from its runtime.
+    if gpus.is_empty() || gpu::listing(node, env, Reading::Intended).unreachable.is_some() {
+        return None;
+    }
+    let devices = match probe::runtime(vendor, env) {
+        RuntimeAnswer::Devices(devices) => devices,
+        RuntimeAnswer::Absent(_) => return None,
+        RuntimeAnswer::Failed(why) => return Some(format!("{}: {why}", vendor.runtime())),
+    };
+    let cards = gpus.iter().map(|&gpu| node.pci(gpu)).collect::<BTreeSet<_>>().len();
+    // CUDA shows a process only some of the MIG instances, and then no whole card.
+    let has_mig = node.gpus.iter().any(|gpu| gpu.kind == GpuKind::Mig);
+    let least = if has_mig { 1 } else { cards };
+    (devices.len() < least)
+        .then(|| format!("{}: it finds {} of {}", vendor.runtime(), devices.len(), count(cards, "GPU")))
 }
 
 /// Finds GPUs that gpurun has missed altogether.

@@ -70,22 +70,10 @@ pub(crate) fn gpu_rdma(root: &Sysroot, node: &Node) -> Verdict {
     let (Some(vendor), [_, ..]) = (node.vendor(), &node.nics[..]) else {
         return Status::Irrelevant.because("no GPU, or no RDMA fabric");
     };
-    let modules: &[&str] = match vendor {
-        Vendor::Nvidia => &[
-            "sys/module/nvidia_peermem",
-            "sys/module/nv_peer_mem",
-            "sys/kernel/mm/memory_peers/nv_mem",
-            "sys/kernel/mm/memory_peers/nv_mem_nc",
-        ],
-        Vendor::Amd => {
-            &["sys/kernel/mm/memory_peers/amdkfd", "sys/kernel/memory_peers/amdkfd", "sys/memory_peers/amdkfd"]
-        }
-        Vendor::Intel => &[],
-    };
     if node.nics.iter().all(|nic| nic.fabric == Fabric::Slingshot) {
         return Status::Unchecked.because("Slingshot's driver does not show whether it can register GPU memory");
     }
-    if let Some(module) = modules.iter().find(|module| root.exists(module)) {
+    if let Some(module) = peer_memory_module(root, vendor) {
         return Status::Ok.because(format!("peer memory is loaded (/{module})"));
     }
     let is_closed = |version: String| !version.contains("Open Kernel Module");
@@ -109,6 +97,23 @@ pub(crate) fn gpu_rdma(root: &Sysroot, node: &Node) -> Verdict {
         None => Status::Unchecked
             .because("no peer-memory module, and the kernel's configuration cannot be read to look for DMA-BUF"),
     }
+}
+
+/// The file that shows such a module to be loaded.
+pub(super) fn peer_memory_module(root: &Sysroot, vendor: Vendor) -> Option<&'static str> {
+    let files: &[&str] = match vendor {
+        Vendor::Nvidia => &[
+            "sys/module/nvidia_peermem",
+            "sys/module/nv_peer_mem",
+            "sys/kernel/mm/memory_peers/nv_mem",
+            "sys/kernel/mm/memory_peers/nv_mem_nc",
+        ],
+        Vendor::Amd => {
+            &["sys/kernel/mm/memory_peers/amdkfd", "sys/kernel/memory_peers/amdkfd", "sys/memory_peers/amdkfd"]
+        }
+        Vendor::Intel => &[],
+    };
+    files.iter().copied().find(|file| root.exists(file))
 }
 
 /// Checks which `gpurun` comes first on PATH, since ROCm ships a shell script of the same name.

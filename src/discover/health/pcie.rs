@@ -1,7 +1,7 @@
-//! The widths of the PCIe links between a device and the processor.
+//! The widths and speeds of the PCIe links between a device and the processor.
 //!
-//! An idle GPU lowers its link's speed, and may lower its width with that (Linux, `smu_v13_0.c`; nvidia-smi's manual). So a
-//! low speed says nothing, and a GPU's narrow link is a sure fault only at full speed.
+//! An idle GPU lowers its link's speed, and may lower its width with that (Linux, `smu_v13_0.c`; nvidia-smi's manual). So its
+//! low speed says nothing, and its narrow link is a sure fault only at full speed.
 
 use crate::discover::pci;
 use crate::model::pci::PciAddress;
@@ -37,6 +37,9 @@ pub(super) fn read(root: &Sysroot, device: Device<'_>, attachment: &Attachment, 
             is_reported = !may_save_power;
         }
         narrowest = narrowest.min(allowed.unwrap_or(if may_save_power { FULL_WIDTH } else { lanes }));
+    }
+    if !is_gpu && let Some(ends @ [_, _]) = path.rchunks(2).next() {
+        health.add(Defect::LinkSlow, Link { root, ends }.is_slowed().into(), format!("{device} {address}"));
     }
     health.add(Defect::LinkNarrow, FULL_WIDTH - narrowest, format!("{device} {address} at x{narrowest}"));
 }

@@ -28,7 +28,9 @@ fn passes_and_can_fail(
         let ran = bed.run("gpurun doctor --json");
         assert!(verdict(&ran).starts_with("ok: "), "{name}: {}", verdict(&ran));
         let kept = verdict(&bed.run("gpurun doctor --json --visible keep"));
-        assert!(kept.starts_with("ok: ") || name == "amd-igpu-unknown", "{name}: {kept}");
+        let expected = if name == "nvidia-mixed" { "unchecked: CUDA starts, but gpurun cannot tell" } else { "ok: " };
+        assert!(kept.starts_with(expected), "{name}: {kept}");
+        assert!(!bed.run("gpurun doctor --report").quiet().contains("runtime-fails"), "{name}");
         if !name.ends_with("-eight") {
             continue;
         }
@@ -37,7 +39,6 @@ fn passes_and_can_fail(
             let verdict = verdict(&bed.run(&format!("gpurun doctor --json {options}")));
             assert!(verdict.starts_with("ok: "), "{name} {options}: {verdict}");
         }
-        assert!(!bed.run("gpurun doctor --report").quiet().contains("runtime-fails"));
 
         let misled = bed.run(&format!("cp -a t other; (cd other; {mislead}); gpurun doctor --json --sysroot other"));
         misled.exits(1);
@@ -96,6 +97,14 @@ fn it_catches_an_overridden_variable_and_names_the_real_runtimes_error() {
 }
 
 #[test]
+fn a_node_on_which_the_runtime_lacks_some_gpus_reports_that() {
+    require!(CUDA_535.is_ready());
+    let bed = Bed::new(CUDA_535, |root| nodes::nvidia("nvidia-eight", root));
+    let ran = bed.run("cp -a t whole; rm t/dev/nvidia[12]; gpurun doctor --report --sysroot whole | gpurun audit");
+    assert_has(ran.exits(1), &["[runtime-fails]", "CUDA: it finds 6 of 8 GPUs"]);
+}
+
+#[test]
 fn audit_believes_the_runtime_over_the_variables() {
     require!(CUDA_535.is_ready());
     // CUDA counts the two slower cards last unless it is told otherwise, so its device 0 is the node's GPU 2.
@@ -148,8 +157,11 @@ fn a_runtime_that_misbehaves_is_named_by_each_command() {
         &["ok: CUDA shows the planned GPUs to 1 rank"],
     );
     assert_has(&verdict(&run("CUDA_DOES=lose-the-gpu gpurun doctor --json")), &["failed: ", "shows it no GPU"]);
-    assert_has(run("CUDA_DOES=lose-the-gpu gpurun doctor --report").ok(), &["CUDA: it finds no GPU"]);
+    assert_has(run("CUDA_DOES=lose-the-gpu gpurun doctor --report").ok(), &["CUDA: it finds 0 of 1 GPU"]);
     assert!(!run("CUDA_DOES=lose-the-gpu CUDA_VISIBLE_DEVICES= gpurun doctor --report").ok().contains("runtime-fails"));
+    assert!(!run("CUDA_DOES=fail CUDA_VISIBLE_DEVICES=0,0 gpurun doctor --report").ok().contains("runtime-fails"));
+    assert_has(&verdict(&run("CUDA_DOES=fail gpurun doctor --json --gpu-map 5")), &["failed: CUDA does not start"]);
+    assert_has(&verdict(&run("gpurun doctor --json --gpu-map 5")), &["unchecked: ", "--gpu-map"]);
     let without_gpus = verdict(&run("CUDA_DOES=fail CUDA_VISIBLE_DEVICES= gpurun doctor --json"));
     assert_has(&without_gpus, &["unchecked: this job has none of the node's GPUs"]);
     assert_has(&verdict(&run("rm -r t/proc t/dev; gpurun doctor --json")), &["failed: the kernel's files show no GPU"]);

@@ -1,6 +1,7 @@
 //! Sorting a job's nodes into kinds by their hardware, and finding those that have less of it than their kind.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use crate::diagnose::finding::Finding;
 use crate::model::text::{bytes, count, join};
@@ -9,6 +10,8 @@ use crate::report::node_line::{NodeLine, NumaMemory};
 
 /// By how many percent a NUMA node's memory may fall short. Firmware and kernels reserve less than that; a DIMM is more.
 const MEMORY_TOLERANCE: u64 = 5;
+
+const IF_ALIKE: &str = "If the nodes are meant to be alike, have them compared. To get one kind, use --constraint.";
 
 /// One respect in which nodes' hardware can differ.
 struct Aspect {
@@ -38,6 +41,27 @@ impl<'a> Kind<'a> {
             findings.extend(faults.map(|finding| finding.about(node)));
         }
         findings
+    }
+
+    /// A note for each node whose traits are not the commonest among those of the kind's hardware.
+    pub(super) fn other_traits(&self) -> Vec<Finding<&'a NodeLine>> {
+        let mut by_traits = BTreeMap::<_, Vec<&NodeLine>>::new();
+        for &node in self.0.iter().filter(|node| ASPECTS.iter().all(|aspect| (aspect.is_same)(node, self.0[0]))) {
+            if let Some(traits) = &node.traits {
+                by_traits.entry(traits).or_default().push(node);
+            }
+        }
+        let Some((&usual, most)) = by_traits.iter().max_by_key(|(_, nodes)| nodes.len()) else { return Vec::new() };
+        let mut notes = Vec::new();
+        for (&own, nodes) in by_traits.iter().filter(|&(&own, _)| own != usual) {
+            let with = own.difference(usual).map(|it| format!("with {it}"));
+            let without = usual.difference(own).map(|it| format!("without {it}"));
+            let message = format!("unlike {}, {}", most[0].host, join(with.chain(without), ", "));
+            notes.extend(
+                nodes.iter().map(|&node| Finding::new(Code::NodesDiffer, message.clone(), IF_ALIKE).about(node)),
+            );
+        }
+        notes
     }
 }
 
@@ -96,8 +120,7 @@ pub(super) fn differences<'a>(kinds: &[Kind<'a>]) -> Vec<Finding<&'a NodeLine>> 
             let [own, theirs] = [if is_odd { node } else { nodes[0] }, standard]
                 .map(|node| join(aspects.iter().map(|aspect| (aspect.describe)(node)), ", "));
             let message = format!("{own}, where {} has {theirs}", standard.host);
-            let remedy = "If the nodes are meant to be alike, have the one with less checked. To get one kind, use --constraint.";
-            notes.push(Finding::new(Code::NodesDiffer, message, remedy).about(node));
+            notes.push(Finding::new(Code::NodesDiffer, message, IF_ALIKE).about(node));
         }
     }
     notes

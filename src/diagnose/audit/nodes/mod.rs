@@ -71,6 +71,7 @@ impl Nodes {
             of_nodes.extend(rarer);
             notes.extend(as_common);
             of_nodes.extend(fuller_memory(kind));
+            notes.extend(kind.other_traits());
         }
 
         let mut comparison = Comparison {
