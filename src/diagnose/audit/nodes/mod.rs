@@ -1,5 +1,6 @@
 //! Comparing the lines of `doctor --report`, to find the nodes that are worse than the others of their kind.
 
+mod aspects;
 mod kinds;
 
 use std::collections::{BTreeMap, BTreeSet};
