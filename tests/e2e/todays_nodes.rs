@@ -82,6 +82,8 @@ fn a_b200_on_infiniband() {
             "pcie-width n3, exclude n3",
         ),
         (&format!("echo '2.5 GT/s PCIe' >{nic}/current_link_speed"), "note pcie-width n3"),
+        ("port mlx5_12 state '1: DOWN'", "port-down n3, exclude n3"),
+        ("for n in {4..11}; do port mlx5_$n rate '200 Gb/sec (2X NDR)'; done", "port-slow n3, exclude n3"),
         ("rm t/dev/nvidia3", "note nodes-differ n3"),
         ("mkdir -p t/sys/module/nvidia_peermem", "note nodes-differ n3"),
         ("export NVML_USED=30", "gpu-memory-in-use n3, exclude n3"),

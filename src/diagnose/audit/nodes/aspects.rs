@@ -58,7 +58,7 @@ fn other_gpus(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
     Some(Finding::new(code, message, remedy))
 }
 
-/// Whether `node` is `whole` but for a few of its GPUs. Nodes are sold with half of their slots filled, but not with most.
+/// Whether `node` is `whole` but for a few of its GPUs. A site may fill half of the slots on purpose, but rarely more.
 pub(super) fn has_lost_gpus(node: &NodeLine, whole: &NodeLine) -> bool {
     let differences = ASPECTS.iter().filter(|aspect| !(aspect.is_same)(node, whole)).count();
     let has_fewer = other_gpus(node, whole).is_some_and(|finding| finding.code == Code::GpuCount);
@@ -116,10 +116,14 @@ fn has_slower_ports(node: &NodeLine, usual: &NodeLine) -> bool {
     usual.health.gbps.keys().any(|&speed| speed > 0 && below(&node.health, speed) > below(&usual.health, speed))
 }
 
-/// A port that is short of lanes is a defect, which is reported by its name, and makes no other kind of node.
+/// Ports that are slow for lack of lanes are a defect, which is reported by their names, and make no other kind of node.
+fn has_slower_whole_ports(node: &NodeLine, usual: &NodeLine) -> bool {
+    let degraded = |node: &NodeLine| node.health.amount(Defect::PortDegraded);
+    has_slower_ports(node, usual) && degraded(node) <= degraded(usual)
+}
+
 fn has_same_speeds(a: &NodeLine, b: &NodeLine) -> bool {
-    a.health.amount(Defect::PortDegraded) != b.health.amount(Defect::PortDegraded)
-        || !has_slower_ports(a, b) && !has_slower_ports(b, a)
+    !has_slower_whole_ports(a, b) && !has_slower_whole_ports(b, a)
 }
 
 fn speeds(node: &NodeLine) -> String {
@@ -128,7 +132,7 @@ fn speeds(node: &NodeLine) -> String {
 }
 
 fn slower_ports(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
-    if has_same_speeds(node, usual) || !has_slower_ports(node, usual) {
+    if !has_slower_whole_ports(node, usual) {
         return None;
     }
     Some(Defect::PortDegraded.finding(format!("{}, where the others have {}", speeds(node), speeds(usual))))

@@ -54,15 +54,10 @@ impl Nodes {
                 Judged::ByItself if self.len() == 1 => of_nodes.extend(having(answering.clone(), defect)),
                 Judged::ByItself => of_nodes.extend(above_others(&answering, defect, 0)),
                 Judged::AboveOthers(margin) => {
-                    for kind in &kinds {
-                        of_nodes.extend(above_others(&kind.0, defect, margin));
-                        notes.extend(above_only_the_best(&kind.0, defect, margin));
-                    }
+                    of_nodes.extend(kinds.iter().flat_map(|kind| above_others(&kind.0, defect, margin)))
                 }
                 Judged::Suspect(margin) => {
-                    for kind in &kinds {
-                        notes.extend(above_the_best(&kind.0, defect, margin));
-                    }
+                    notes.extend(kinds.iter().flat_map(|kind| above_the_best(&kind.0, defect, margin)))
                 }
             }
         }
@@ -75,8 +70,15 @@ impl Nodes {
             notes.extend(kind.other_traits());
         }
 
+        let exclude: BTreeSet<_> = of_nodes.iter().map(|finding| finding.subject.host.clone()).collect();
+        for kind in &kinds {
+            // A faulty node is no standard: a port that is down lacks no lanes.
+            let sound: Vec<_> = kind.0.iter().copied().filter(|node| !exclude.contains(&node.host)).collect();
+            notes.extend(defects.iter().flat_map(|&defect| shared_by_most(&sound, defect)));
+        }
+
         let mut comparison = Comparison {
-            exclude: of_nodes.iter().map(|finding| finding.subject.host.clone()).collect(),
+            exclude,
             findings: folded(of_nodes),
             notes: folded(notes),
             common: defects.iter().filter_map(|&defect| common(&answering, defect)).collect(),
@@ -139,17 +141,16 @@ fn above_the_best<'a>(nodes: &[&'a NodeLine], defect: Defect, margin: u64) -> Ve
     having(nodes.iter().copied().filter(|node| node.health.amount(defect) > best.saturating_add(margin)), defect)
 }
 
-/// Where most of `nodes` are worse than the best, those that [`above_others`] therefore passes over.
-fn above_only_the_best<'a>(nodes: &[&'a NodeLine], defect: Defect, margin: u64) -> Vec<Finding<&'a NodeLine>> {
+/// Those of `nodes` that are worse than the best, where they are so many that [`above_others`] takes them for the usual.
+fn shared_by_most<'a>(nodes: &[&'a NodeLine], defect: Defect) -> Vec<Finding<&'a NodeLine>> {
+    let Judged::AboveOthers(margin) = defect.meaning().judged else { return Vec::new() };
     let amounts = || nodes.iter().map(|node| node.health.amount(defect));
-    let (best, usual) = (amounts().min().unwrap_or(0), usual(amounts()));
+    let best = amounts().min().unwrap_or(0);
     // `common` tells of NVML.
-    if usual <= best.saturating_add(margin) || defect == Defect::NoNvml {
+    if usual(amounts()) <= best.saturating_add(margin) || defect == Defect::NoNvml {
         return Vec::new();
     }
-    let mut notes = above_the_best(nodes, defect, margin);
-    notes.retain(|note| note.subject.health.amount(defect) <= usual.saturating_add(margin));
-    notes
+    above_the_best(nodes, defect, margin)
 }
 
 /// A fault, or a gap in what could be compared, that the usual node has too.
