@@ -180,6 +180,13 @@ fn of_two_nodes_the_one_that_has_lost_a_gpu_is_excluded_but_not_one_with_half_as
 }
 
 #[test]
+fn the_lines_of_release_0_2_0_are_still_compared() {
+    let ran = Sandbox::new().run(r#"gpurun audit --json "$REPOSITORY/tests/data/nodes-0.2.0.log""#);
+    assert_eq!([ran.findings(), ran.notes(), excluded(&ran)], ["pcie-width:1", "gpu-pages:1", "n2"]);
+    assert_eq!(ran.json()["nodes"], 4);
+}
+
+#[test]
 fn nodes_without_a_line_are_named_even_where_the_jobs_list_is_long() {
     let sandbox = Sandbox::new();
     sound_node(&sandbox);
