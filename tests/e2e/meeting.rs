@@ -14,7 +14,7 @@ rank() {
 NAME="grep -om1 'gpurun/[^/]*/[0-9]*/$$\..*' /proc/net/unix"
 name() { eval "$NAME"; }
 hosted() { wait-until "$NAME >/dev/null"; }
-entries() { wait-until "[ \$(find /proc/$1/fd -lname '/memfd:gpurun*' | xargs -r cat | wc -l) -ge $2 ]"; }
+entries() { wait-until "[ \$(find /proc/$1/fd -lname '/memfd:gpurun*' 2>/dev/null | xargs -r cat | wc -l) -ge $2 ]"; }
 "#;
 
 /// Runs `script` as a process with the name of Hydra's daemon, until a command in it fails. The output is sorted.
