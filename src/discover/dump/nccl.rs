@@ -164,6 +164,7 @@ impl System {
                     .map(|_| "the file does not say what its devices are. They are taken for NVIDIA's GPUs".into()),
             );
         }
+        let mut port_names = HashSet::new();
         for mut device in self.devices {
             let near = device.numa.map(|id| node.cpus_near(id)).unwrap_or_default();
             let attachment =
@@ -192,7 +193,7 @@ impl System {
                     speeds.insert(&nic, mbps / 1000);
                 }
                 // A dump may list the parts of a merged NIC by themselves too.
-                if node.nics.iter().all(|other| other.port_name() != nic.port_name()) {
+                if port_names.insert(nic.port_name()) {
                     node.nics.push(nic);
                 }
                 if node.nics.len() > DEVICE_LIMIT {
