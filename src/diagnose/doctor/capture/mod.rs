@@ -9,7 +9,6 @@ mod variables;
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::sync::mpsc;
 use std::time::Duration;
 
 use flate2::Compression;
@@ -24,7 +23,7 @@ use crate::discover::{self, probe, quota};
 use crate::model::text::join;
 use crate::model::{Environment, Error, Result};
 use crate::os::sysroot::{Sysroot, capture};
-use crate::os::{file, process};
+use crate::os::{file, process, wait};
 use crate::pipeline::Setup;
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -69,13 +68,12 @@ pub(super) fn exists(path: &Path) -> Error {
 
 /// A read from a driver that hangs cannot be interrupted, so another thread does the reading.
 fn copy_in_time(root: &Sysroot) -> Result<(Entries, Aliases)> {
-    let (root, (sender, receiver)) = (root.clone(), mpsc::channel());
+    let root = root.clone();
     let copy = move || {
         let mut aliases = Aliases::default();
-        let _ = sender.send((tree::copy(&root, &mut aliases), aliases));
+        (tree::copy(&root, &mut aliases), aliases)
     };
-    std::thread::Builder::new().spawn(copy).map_err(Error::io("start", "a thread"))?;
-    receiver.recv_timeout(TIME_LIMIT).map_err(|_| {
+    wait::at_most(TIME_LIMIT, copy).ok_or_else(|| {
         let seconds = TIME_LIMIT.as_secs();
         Error::Probe(format!(
             "the kernel's files could not be read in {seconds} s, so a driver hangs. Capture another node"
