@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::job_part::{JobPart, LIST_LIMIT, first_few, shortened};
+use super::job_part::{JobPart, LIST_LIMIT, cases_on_hosts, first_few, shortened};
 use super::launches::Launch;
 use crate::diagnose::finding::Finding;
 use crate::model::text::count;
@@ -109,11 +109,10 @@ impl Check {
         }
         let all_hosts: Vec<_> = hosts_by_case.values().flatten().copied().collect();
         let are_placed = all_hosts.iter().flat_map(|&host| &launch.nodes[host]).all(|rank| rank.placed);
-        let cases = hosts_by_case.into_iter().map(|(which, on)| format!("{which} on {}", shortened(&hosts::fold(on))));
         Some(Finding {
             code: self.code,
             subject: JobPart { job: launch.job.clone(), count: total, hosts: hosts::fold(all_hosts), first: None },
-            message: format!("{} {}: {}", count(total, self.noun), self.fault, first_few(cases)),
+            message: format!("{} {}: {}", count(total, self.noun), self.fault, cases_on_hosts(hosts_by_case)),
             remedy: if are_placed { self.remedy_if_placed } else { self.remedy },
         })
     }

@@ -1,8 +1,11 @@
 //! The part of a job that a finding of `audit` is about, and how its lists are kept short in a message.
 
+use std::collections::BTreeMap;
+
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::diagnose::finding::Finding;
+use crate::model::hosts;
 use crate::model::text::{abridged, join};
 
 /// How many cases a message spells out.
@@ -51,6 +54,11 @@ pub(super) fn first_few(cases: impl ExactSizeIterator<Item = String>) -> String 
     let left_out = cases.len().saturating_sub(EXAMPLES);
     let examples = join(cases.take(EXAMPLES), "; ");
     if left_out == 0 { examples } else { format!("{examples}; and {left_out} more") }
+}
+
+/// The first few cases, each with the hosts that have it.
+pub(super) fn cases_on_hosts(hosts_by_case: BTreeMap<String, Vec<&str>>) -> String {
+    first_few(hosts_by_case.into_iter().map(|(case, on)| format!("{case} on {}", shortened(&hosts::fold(on)))))
 }
 
 pub(super) fn shortened(list: &str) -> String {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::job_part::{JobPart, first_few, shortened};
+use super::job_part::{JobPart, cases_on_hosts, shortened};
 use super::launches::Launch;
 use crate::diagnose::finding::Finding;
 use crate::model::text::{count, join};
@@ -57,6 +57,5 @@ fn having(launch: &Launch, status: RuntimeStatus) -> Option<(JobPart, String)> {
         return None;
     }
     let subject = JobPart { job: launch.job.clone(), count: of_ranks.len(), hosts: hosts::fold(of_ranks), first: None };
-    let cases = hosts_by_case.into_iter().map(|(case, on)| format!("{case} on {}", shortened(&hosts::fold(on))));
-    Some((subject, first_few(cases)))
+    Some((subject, cases_on_hosts(hosts_by_case)))
 }

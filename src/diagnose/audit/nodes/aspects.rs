@@ -10,7 +10,7 @@ const MEMORY_TOLERANCE: u64 = 5;
 
 /// One respect in which nodes' hardware can differ.
 pub(super) struct Aspect {
-    pub is_same: fn(&NodeLine, &NodeLine) -> bool,
+    is_same: fn(&NodeLine, &NodeLine) -> bool,
     /// How the first node is worse than the second, if it is.
     pub fault: fn(&NodeLine, &NodeLine) -> Option<Finding>,
     pub describe: fn(&NodeLine) -> String,
@@ -23,6 +23,15 @@ pub(super) const ASPECTS: [Aspect; 5] = [
     Aspect { is_same: |a, b| a.health.ports == b.health.ports, fault: fewer_ports, describe: ports },
     Aspect { is_same: has_same_speeds, fault: slower_ports, describe: speeds },
 ];
+
+/// The aspects in which two nodes' hardware is not the same.
+pub(super) fn differing<'a>(a: &'a NodeLine, b: &'a NodeLine) -> impl Iterator<Item = &'static Aspect> + 'a {
+    ASPECTS.iter().filter(move |aspect| !(aspect.is_same)(a, b))
+}
+
+pub(super) fn are_alike(a: &NodeLine, b: &NodeLine) -> bool {
+    differing(a, b).next().is_none()
+}
 
 fn fewer_cores(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
     if node.cores >= usual.cores {
@@ -60,9 +69,8 @@ fn other_gpus(node: &NodeLine, usual: &NodeLine) -> Option<Finding> {
 
 /// Whether `node` is `whole` but for a few of its GPUs. A site may fill half of the slots on purpose, but rarely more.
 pub(super) fn has_lost_gpus(node: &NodeLine, whole: &NodeLine) -> bool {
-    let differences = ASPECTS.iter().filter(|aspect| !(aspect.is_same)(node, whole)).count();
     let has_fewer = other_gpus(node, whole).is_some_and(|finding| finding.code == Code::GpuCount);
-    differences == 1 && has_fewer && gpu_count(node) > gpu_count(whole) / 2
+    differing(node, whole).count() == 1 && has_fewer && gpu_count(node) > gpu_count(whole) / 2
 }
 
 fn has_same_memory(a: &NodeLine, b: &NodeLine) -> bool {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::aspects::{ASPECTS, Aspect, gpu_count, has_lost_gpus, mebibytes};
+use super::aspects::{ASPECTS, Aspect, are_alike, differing, gpu_count, has_lost_gpus, mebibytes};
 use crate::diagnose::finding::Finding;
 use crate::model::text::join;
 use crate::model::{Code, Defect};
@@ -28,7 +28,7 @@ impl<'a> Kind<'a> {
     /// A note for each node whose traits are not the commonest among those of the kind's hardware.
     pub(super) fn other_traits(&self) -> Vec<Finding<&'a NodeLine>> {
         let mut by_traits = BTreeMap::<_, Vec<&NodeLine>>::new();
-        for &node in self.0.iter().filter(|node| ASPECTS.iter().all(|aspect| (aspect.is_same)(node, self.0[0]))) {
+        for &node in self.0.iter().filter(|node| are_alike(node, self.0[0])) {
             if let Some(traits) = &node.traits {
                 by_traits.entry(traits).or_default().push(node);
             }
@@ -54,7 +54,7 @@ pub(super) fn sort<'a>(mut nodes: Vec<&'a NodeLine>) -> Vec<Kind<'a>> {
     // A group takes its hardware from its first node, which should have all of its ports up and whole.
     nodes.sort_by_key(|node| (node.health.amount(Defect::PortDown), node.health.amount(Defect::PortDegraded)));
     for node in nodes {
-        match alike.iter_mut().find(|group| ASPECTS.iter().all(|aspect| (aspect.is_same)(node, group.0[0]))) {
+        match alike.iter_mut().find(|group| are_alike(node, group.0[0])) {
             Some(group) => group.0.push(node),
             None => alike.push(Kind(vec![node])),
         }
@@ -76,8 +76,7 @@ pub(super) fn sort<'a>(mut nodes: Vec<&'a NodeLine>) -> Vec<Kind<'a>> {
         return odd;
     }
     for group in odd {
-        let differences =
-            |kind: &&mut Kind<'_>| ASPECTS.iter().filter(|it| !(it.is_same)(group.0[0], kind.0[0])).count();
+        let differences = |kind: &&mut Kind<'_>| differing(group.0[0], kind.0[0]).count();
         if let Some(nearest) = kinds.iter_mut().min_by_key(differences) {
             nearest.0.extend(&group.0);
         }
@@ -90,11 +89,10 @@ pub(super) fn differences<'a>(kinds: &[Kind<'a>]) -> Vec<Finding<&'a NodeLine>> 
     let mut notes = Vec::new();
     for Kind(nodes) in kinds {
         for &node in nodes {
-            let unlike = |other: &'a NodeLine| ASPECTS.iter().filter(move |aspect| !(aspect.is_same)(node, other));
-            let is_odd = unlike(nodes[0]).next().is_some();
+            let is_odd = !are_alike(node, nodes[0]);
             let standard = if is_odd { nodes[0] } else { kinds[0].0[0] };
             let is_no_finding = |aspect: &&Aspect| !is_odd || (aspect.fault)(node, standard).is_none();
-            let aspects: Vec<_> = unlike(standard).filter(is_no_finding).collect();
+            let aspects: Vec<_> = differing(node, standard).filter(is_no_finding).collect();
             if aspects.is_empty() {
                 continue;
             }
