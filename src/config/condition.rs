@@ -101,9 +101,7 @@ impl Evaluator<'_> {
             .chain(test(condition.nodes.as_slice(), move |&nodes| rank.and_then(count_nodes) == Some(nodes)))
             .chain(test(&condition.program, move |pattern| program.names().any(|name| matches(pattern, name))))
             .chain(test(&condition.gpus, move |vendor| vendors.contains(vendor)))
-            .chain(test(&condition.fabric, move |&fabric| {
-                node.nics.iter().any(|nic| nic.is_usable() && nic.fabric == fabric)
-            }))
+            .chain(test(&condition.fabric, move |&fabric| node.usable_nics().any(|nic| nic.fabric == fabric)))
             .chain(variables)
             .chain(test(&condition.file, move |path| on_demand.file_exists(path)))
             .chain(test(&condition.links, move |library| on_demand.links(library, &value)))

@@ -72,7 +72,7 @@ fn address(root: &Sysroot, domain: u64, location: u64) -> PciAddress {
     let stated = PciAddress { domain: domain as u32, bus, device: slot >> 3, function: slot & 7 };
     // On a partitioned card the low bits number the partition, not a PCI function.
     let is_real = stated.function == 0 || root.exists(&format!("{}/drm", stated.directory()));
-    if is_real { stated } else { PciAddress { function: 0, ..stated } }
+    if is_real { stated } else { stated.card() }
 }
 
 /// Finds denied GPUs by their PCI files, which stay readable.
@@ -106,10 +106,9 @@ fn locate_denied(root: &Sysroot, node: &Hardware, gpus: &mut [Gpu]) {
 
 /// Whether a card has no memory but the node's, as the MI300A. Its VRAM then reads 0 or, in later kernels, has no files.
 pub(super) fn uses_hosts_memory(root: &Sysroot, card: PciAddress) -> bool {
-    let id = |name| pci::attribute(root, card, name).unwrap_or(0) as u16;
     match root.value::<u64>(&format!("{}/mem_info_vram_total", card.directory())) {
         Some(bytes) => bytes == 0,
-        None => is_apu(id("vendor"), id("device")),
+        None => pci::is_model(root, card, is_apu),
     }
 }
 

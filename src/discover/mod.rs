@@ -24,7 +24,7 @@ pub(crate) use self::nic::speeds as port_speeds;
 pub(crate) use self::pci::gpus_without_driver;
 use crate::model::pci::is_apu;
 use crate::model::{
-    Code, Environment, Gpu, GpuKind, GpuQuirks, GpuSet, Hardware, Node, NumaId, Result, Scope, Vendor, Warnings,
+    Code, Environment, GpuKind, GpuQuirks, GpuSet, Hardware, Node, NumaId, Result, Scope, Vendor, Warnings,
 };
 use crate::os::sys;
 use crate::os::sysroot::Sysroot;
@@ -85,8 +85,8 @@ pub(crate) fn add_memory_sizes(root: &Sysroot, hardware: &mut Hardware) {
     for numa in &mut hardware.numa {
         numa.bytes = cpu::memory_bytes(root, numa.id, "MemTotal:");
     }
-    let id = |gpu: &Gpu, name| gpu.attachment.pci.and_then(|at| pci::attribute(root, at, name)).unwrap_or(0) as u16;
-    hardware.unified_memory |= hardware.gpus.first().is_some_and(|gpu| is_apu(id(gpu, "vendor"), id(gpu, "device")));
+    let first_card = hardware.gpus.first().and_then(|gpu| gpu.attachment.pci);
+    hardware.unified_memory |= first_card.is_some_and(|card| pci::is_model(root, card, is_apu));
 }
 
 pub(crate) fn free_memory(root: &Sysroot, id: NumaId) -> Option<u64> {

@@ -63,8 +63,7 @@ fn manages_nvswitches(root: &Sysroot, nic: &Nic, all: &[Nic]) -> bool {
     }
     let on_card = all.iter().filter(|other| other.fabric == Fabric::InfiniBand && other.shares_card_with(nic));
     let functions: Vec<_> = on_card.filter_map(|it| it.attachment.pci).collect();
-    let id = |function, name| pci::attribute(root, function, name).unwrap_or(0) as u16;
-    functions.len() == 4 && functions.iter().all(|&it| is_connectx_7(id(it, "vendor"), id(it, "device")))
+    functions.len() == 4 && functions.iter().all(|&it| pci::is_model(root, it, is_connectx_7))
 }
 
 fn fabric(root: &Sysroot, name: &str, link_layer: &str, pci: Option<PciAddress>) -> Option<Fabric> {

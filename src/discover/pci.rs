@@ -12,6 +12,12 @@ pub(crate) fn attribute(root: &Sysroot, pci: PciAddress, name: &str) -> Option<u
     u32::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok()
 }
 
+/// Asks `test` about a device's vendor id and device id.
+pub(crate) fn is_model(root: &Sysroot, pci: PciAddress, test: fn(u16, u16) -> bool) -> bool {
+    let id = |name| attribute(root, pci, name).unwrap_or(0) as u16;
+    test(id("vendor"), id("device"))
+}
+
 /// The PCI device behind a class directory such as `sys/class/cxi/cxi0`.
 pub(crate) fn behind(root: &Sysroot, class_directory: &str) -> Option<PciAddress> {
     root.link(&format!("{class_directory}/device"))?.file_name()?.to_str()?.parse().ok()

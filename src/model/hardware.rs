@@ -230,4 +230,9 @@ impl Hardware {
     pub fn active_nics(&self) -> impl Iterator<Item = &Nic> + Clone {
         self.nics.iter().filter(|nic| nic.active)
     }
+
+    /// The active ports that this process may open.
+    pub(crate) fn usable_nics(&self) -> impl Iterator<Item = &Nic> {
+        self.nics.iter().filter(|nic| nic.is_usable())
+    }
 }

@@ -39,7 +39,7 @@ impl Node {
         hardware.gpus.retain(|gpu| Some(gpu.vendor) == vendor);
         hardware.sort_cpus();
         Self {
-            ports: hardware.nics.iter().filter(|nic| nic.is_usable()).cloned().collect(),
+            ports: hardware.usable_nics().cloned().collect(),
             quirks: GpuQuirks::default(),
             core_index: CpuIndex::new(&hardware.cores),
             numa_index: CpuIndex::new(hardware.numa.iter().map(|numa| &numa.cpus)),

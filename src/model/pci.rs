@@ -22,6 +22,11 @@ impl PciAddress {
     pub fn directory(self) -> String {
         format!("sys/bus/pci/devices/{self}")
     }
+
+    /// The address of the first function of the same card.
+    pub fn card(self) -> Self {
+        Self { function: 0, ..self }
+    }
 }
 
 impl FromStr for PciAddress {

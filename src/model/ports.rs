@@ -49,7 +49,7 @@ impl PortChoice {
             /// Of equally fast ports, the Ethernet ones are the likeliest to be for management.
             fabric: Reverse<Fabric>,
         }
-        let candidates = || node.nics.iter().filter(|nic| nic.is_usable() && self.admits(nic));
+        let candidates = || node.usable_nics().filter(|nic| self.admits(nic));
         let are_comparable = candidates().all(|nic| speeds.get(nic).is_some());
         let class = |nic: &Nic| Class {
             is_slingshot: nic.fabric == Fabric::Slingshot,
@@ -70,7 +70,7 @@ impl Nic {
 
     /// Whether both are functions or ports of one PCI device.
     pub(crate) fn shares_card_with(&self, other: &Self) -> bool {
-        let card = |nic: &Self| nic.attachment.pci.map(|address| PciAddress { function: 0, ..address });
+        let card = |nic: &Self| nic.attachment.pci.map(PciAddress::card);
         card(self).is_some() && card(self) == card(other)
     }
 

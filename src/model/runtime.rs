@@ -78,11 +78,7 @@ impl Identified {
 fn parts_at(node: &Node, address: PciAddress) -> Vec<GpuIndex> {
     let at = |card| node.accessible_gpus().into_iter().filter(|&gpu| node.pci(gpu) == Some(card)).collect::<Vec<_>>();
     let exact = at(address);
-    if exact.is_empty() && node.vendor() == Some(Vendor::Amd) {
-        at(PciAddress { function: 0, ..address })
-    } else {
-        exact
-    }
+    if exact.is_empty() && node.vendor() == Some(Vendor::Amd) { at(address.card()) } else { exact }
 }
 
 fn has_uuid(node: &Node, gpu: GpuIndex, device: &RuntimeDevice) -> bool {

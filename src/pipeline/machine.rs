@@ -70,7 +70,7 @@ impl Machine {
 
     /// Has ranks use only the NICs with these names, if any of those can be used.
     pub(crate) fn keep_to_nics(&mut self, names: &[&str]) {
-        let named = self.hardware.nics.iter().filter(|nic| nic.is_usable() && names.contains(&nic.name.as_str()));
+        let named = self.hardware.usable_nics().filter(|nic| names.contains(&nic.name.as_str()));
         let ports: Vec<_> = named.cloned().collect();
         if !ports.is_empty() {
             self.ports = ports;

@@ -7,7 +7,7 @@ use strum::VariantArray;
 use super::{Status, Verdict};
 use crate::discover::{nvidia, probe};
 use crate::model::pci::is_intel_integrated;
-use crate::model::text::{count, join};
+use crate::model::text::{count, join, or_dash};
 use crate::model::{AmdSelect, Environment, GpuIndex, GpuKind, Identified, Node, RuntimeAnswer, RuntimeDevice, Vendor};
 use crate::pipeline::Launch;
 use crate::render::gpu::{self, Reading};
@@ -72,7 +72,7 @@ pub(super) fn check(launch: &Launch) -> Verdict {
             "{runtime} starts, but gpurun cannot tell which GPU is whose. `gpurun plan --node this` says why"
         ));
     }
-    let by_rank = join(launch.ranks.iter().map(|(placement, _)| numbers(&placement.gpus)), " ");
+    let by_rank = join(launch.ranks.iter().map(|(placement, _)| or_dash(join(&placement.gpus, ","))), " ");
     let limit = if has_assumed_parts { ". It names the cards, but not their tiles or partitions" } else { "" };
     Status::Ok.because(format!(
         "{runtime} shows the planned GPUs to {}. Their GPUs, by rank: {by_rank}{limit}",
@@ -118,10 +118,6 @@ fn on_a_node_without_gpus(env: &Environment) -> Verdict {
         }
     }
     Status::Irrelevant.because("no GPU")
-}
-
-fn numbers(gpus: &[GpuIndex]) -> String {
-    if gpus.is_empty() { "-".into() } else { join(gpus, ",") }
 }
 
 fn describe(gpus: &[GpuIndex], node: &Node) -> String {

@@ -80,7 +80,7 @@ fn manages_nvswitches(device: &TopologyObject) -> bool {
     let card = |object: &TopologyObject| {
         let Some(ObjectAttributes::PCIDevice(ids)) = object.attributes() else { return None };
         let is_alike = is_connectx_7(ids.vendor_id(), ids.device_id()) && verbs_fabric(ids) == Some(Fabric::InfiniBand);
-        is_alike.then(|| PciAddress { function: 0, ..address(ids) })
+        is_alike.then(|| address(ids).card())
     };
     let neighbours = device.parent().into_iter().flat_map(TopologyObject::io_children);
     card(device).is_some() && neighbours.filter(|other| card(other) == card(device)).count() == 4

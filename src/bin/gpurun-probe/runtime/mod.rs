@@ -35,12 +35,15 @@ fn ask(vendor: Vendor) -> RuntimeAnswer {
         Ok(runtime) => runtime,
         Err(why) => return RuntimeAnswer::Absent(why),
     };
-    let answer = match vendor {
-        Vendor::Nvidia => cuda_like::cuda(&runtime).map(RuntimeAnswer::Devices),
-        Vendor::Amd => cuda_like::hip(&runtime).map(RuntimeAnswer::Devices),
-        Vendor::Intel => level_zero::devices(&runtime).map(RuntimeAnswer::Devices),
+    let devices = match vendor {
+        Vendor::Nvidia => cuda_like::cuda(&runtime),
+        Vendor::Amd => cuda_like::hip(&runtime),
+        Vendor::Intel => level_zero::devices(&runtime),
     };
-    answer.unwrap_or_else(|why| RuntimeAnswer::Failed(why.to_string()))
+    match devices {
+        Ok(devices) => RuntimeAnswer::Devices(devices),
+        Err(why) => RuntimeAnswer::Failed(why.to_string()),
+    }
 }
 
 /// A library that stays loaded for as long as this process lives.
