@@ -85,3 +85,28 @@ fn nccls_merged_nics_are_parted_and_its_sockets_are_no_fabric() {
 fn a_dump_without_cpus_is_refused_with_the_way_to_make_a_whole_one() {
     plan("$p/hwloc-without-pus.xml").refused(125, &["it lists no CPUs", "lstopo FILE.xml"]);
 }
+
+#[test]
+fn lstopos_dump_of_a_b200_has_no_ports_for_management() {
+    require!(needs::hwloc());
+    let card = |function: usize, name: &str| {
+        let port = r#"<info name="Port1State" value="4"/>"#;
+        let ids = format!(r#"pci_busid="0000:10:01.{function}" pci_type="0207 [15b3:1021] [15b3:0000] 00""#);
+        format!(
+            r#"<object type="PCIDev" {ids}><object type="OSDev" name="{name}" osdev_type="3">{port}</object></object>"#
+        )
+    };
+    let nic_among = |names: &[&str]| {
+        let sets = r#"cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1""#;
+        let cards: String = names.iter().enumerate().map(|(function, name)| card(function, name)).collect();
+        let xml = format!(
+            r#"<topology version="2.0"><object type="Machine" os_index="0" {sets} allowed_cpuset="0x1" allowed_nodeset="0x1">
+            <object type="NUMANode" os_index="0" {sets}/><object type="PU" os_index="0" {sets}/>
+            <object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="0000:[10-10]">{cards}</object></object></topology>"#
+        );
+        Sandbox::new().write("node.xml", xml).run("gpurun plan --json --topology node.xml").plan().column("/nic")
+    };
+    assert_eq!(nic_among(&["mlx5_0", "mlx5_1"]), "mlx5_0");
+    assert_eq!(nic_among(&["mlx5_0", "mlx5_1", "mlx5_2", "mlx5_3"]), "-");
+    assert_eq!(nic_among(&["smi0", "mlx5_1"]), "mlx5_1");
+}
