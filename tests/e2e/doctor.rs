@@ -2,15 +2,14 @@
 
 use crate::support::needs::{self, require};
 use crate::support::tree::Tree;
-use crate::support::{Sandbox, assert_has, items, text};
+use crate::support::{Sandbox, assert_has, items};
 
 /// `STATUS: DETAIL` of one check.
 fn verdict(sandbox: &Sandbox, line: &str, check: &str) -> String {
     let ran = sandbox.run(&line.replace("doctor", "gpurun doctor --json"));
     ran.exits(i32::from(items(&ran.json()["checks"]).any(|it| it["status"] == "failed")));
     assert!(!sandbox.path("ran").exists(), "the program ran");
-    let found = ran.check(check);
-    format!("{}: {}", text(&found["status"]), text(&found["detail"]))
+    ran.verdict(check)
 }
 
 #[track_caller]

@@ -19,8 +19,9 @@ impl Node {
     fn new(build: Build) -> Self {
         let sandbox = Sandbox::new();
         build(&mut Tree::at(sandbox.path("sound")));
-        let nvml = r#"cc -shared -fPIC "$REPOSITORY/tests/programs/nvml_state.c" -o lib/libnvidia-ml.so.1"#;
-        sandbox.run(&format!("mkdir lib; {nvml}; touch lib/libcuda.so.1")).ok();
+        sandbox
+            .build("mkdir lib; cc -shared -fPIC", "nvml_state", "lib/libnvidia-ml.so.1")
+            .write("lib/libcuda.so.1", "");
         Self(sandbox)
     }
 

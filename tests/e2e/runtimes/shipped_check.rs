@@ -7,12 +7,11 @@ use super::nodes::{self, Node};
 use super::{AMD, NVIDIA};
 use crate::support::needs::{self, require};
 use crate::support::tree::Tree;
-use crate::support::{Ran, Sandbox, assert_has, items, records, spaced, text};
+use crate::support::{Ran, Sandbox, assert_has, items, records, spaced};
 
 /// `STATUS: DETAIL` of the check.
 fn verdict(ran: &Ran) -> String {
-    let check = ran.check("runtime");
-    format!("{}: {}", text(&check["status"]), text(&check["detail"]))
+    ran.verdict("runtime")
 }
 
 /// `mislead` makes the kernel's files in `other` tell of other GPUs than the driver has.
@@ -130,7 +129,7 @@ fn audit_believes_the_runtime_over_the_variables() {
 fn with_stand_in() -> Sandbox {
     let sandbox = Sandbox::new();
     Tree::at(sandbox.path("t")).cpus(&[crate::support::our_cpus().last().unwrap() + 1], 0, 1).nvidia("03", 0, 0);
-    sandbox.run("mkdir lib; cc -shared -fPIC \"$REPOSITORY/tests/programs/libcuda.c\" -o lib/libcuda.so.1").ok();
+    sandbox.build("mkdir lib; cc -shared -fPIC", "libcuda", "lib/libcuda.so.1");
     sandbox
 }
 

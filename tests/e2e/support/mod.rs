@@ -170,6 +170,13 @@ impl Ran {
     pub(crate) fn check(&self, name: &str) -> Value {
         items(&self.json()["checks"]).find(|it| it["check"] == name).unwrap().clone()
     }
+
+    /// `STATUS: DETAIL` of such a check.
+    #[track_caller]
+    pub(crate) fn verdict(&self, name: &str) -> String {
+        let check = self.check(name);
+        format!("{}: {}", text(&check["status"]), text(&check["detail"]))
+    }
 }
 
 #[track_caller]
