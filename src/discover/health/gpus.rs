@@ -99,7 +99,8 @@ fn of_amd_card(root: &Sysroot, pci: PciAddress) -> CardHealth {
     }
 }
 
-/// By default amdgpu gives a card up once it has a bad page for each 100 MiB, and warns from 90 % of that (`amdgpu_ras.c`).
+/// By default amdgpu gives a card up once it has a bad page for each 100 MiB (`amdgpu_ras.c`), and warns from 90 % of that
+/// (`amdgpu_ras_eeprom.c`).
 fn tolerated_pages(root: &Sysroot, pci: PciAddress) -> Option<u64> {
     let bytes: u64 = root.value(&format!("{}/mem_info_vram_total", pci.directory()))?;
     Some(bytes / (100 << 20)).filter(|&pages| pages >= 100)

@@ -1,6 +1,6 @@
 //! The kernel's files that a capture holds, and how much of each. Nothing else is copied. docs/diagnosis.md tells users the same.
 //!
-//! A test traces what gpurun reads of each generated tree, and fails if this list lacks any of it.
+//! A test traces what a plan and the reading of the devices' health open in each generated tree, and fails if this list lacks it.
 
 /// How much of a file goes into the capture.
 #[derive(Clone, Copy)]
