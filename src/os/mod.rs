@@ -11,4 +11,5 @@ pub(crate) mod socket;
 pub(crate) mod sys;
 pub(crate) mod sysroot;
 pub(crate) mod text;
+pub(crate) mod trace;
 pub(crate) mod wait;

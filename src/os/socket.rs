@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Instant;
 
 use nix::sys::socket::{self, AddressFamily, Backlog, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr, sockopt};
@@ -10,7 +10,7 @@ use nix::unistd;
 
 use super::{sys, wait};
 
-/// Hands descriptors to this user's processes.
+/// Serves this user's processes.
 pub(crate) struct Server(UnixListener);
 
 impl Server {
@@ -22,10 +22,16 @@ impl Server {
         Ok(Self(socket.into()))
     }
 
-    /// Answers one waiting client, and hangs up. It reads nothing, so no client can hold it up or mislead it.
-    pub(crate) fn serve_one(&self, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    /// A client that is waiting. Fails with `PermissionDenied` if it is another user's.
+    pub(crate) fn accept(&self) -> io::Result<UnixStream> {
         let (client, _) = self.0.accept()?;
         require_same_user(&client)?;
+        Ok(client)
+    }
+
+    /// Hands descriptors to one waiting client, and hangs up. It reads nothing, so no client can hold it up or mislead it.
+    pub(crate) fn serve_one(&self, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let client = self.accept()?;
         let numbers: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
         let rights = [ControlMessage::ScmRights(&numbers)];
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
@@ -40,11 +46,17 @@ impl AsFd for Server {
     }
 }
 
-/// The descriptors that the server of `name` hands out. Fails with `PermissionDenied` if it is another user's.
-pub(crate) fn fetch_descriptors(name: &str, deadline: Instant) -> io::Result<Vec<OwnedFd>> {
+/// A connection that does not block. Fails with `PermissionDenied` if the server of `name` is another user's.
+pub(crate) fn connect(name: &str) -> io::Result<UnixStream> {
     let socket = new_socket()?;
     socket::connect(socket.as_raw_fd(), &UnixAddr::new_abstract(name.as_bytes())?)?;
     require_same_user(&socket)?;
+    Ok(socket.into())
+}
+
+/// The descriptors that the server of `name` hands out.
+pub(crate) fn fetch_descriptors(name: &str, deadline: Instant) -> io::Result<Vec<OwnedFd>> {
+    let socket = connect(name)?;
     wait::for_input(&[socket.as_fd()], deadline)?;
     sys::receive_descriptors(socket.as_fd())
 }

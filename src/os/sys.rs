@@ -156,6 +156,62 @@ pub(crate) fn tie_to_this_process(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(prepare) }
 }
 
+/// Lets process `pid` and its descendants attach to this one under Yama. That lasts through `exec`, but children do not inherit it.
+pub(crate) fn allow_tracer(pid: i32) -> io::Result<()> {
+    // SAFETY: the call takes only integers.
+    Errno::result(unsafe { libc::prctl(libc::PR_SET_PTRACER, c_long::from(pid), 0, 0, 0) })?;
+    Ok(())
+}
+
+/// A signal that the kernel sends once this is dropped, or its process ends, even by SIGKILL.
+///
+/// It is a pipe whose ends are both set to signal their "owner". Whichever is closed first makes the other do that.
+pub(crate) struct SignalOnClose([OwnedFd; 2]);
+
+impl SignalOnClose {
+    /// It is aimed at nobody yet.
+    pub(crate) fn new(signal: Signal) -> io::Result<Self> {
+        const F_SETSIG: c_int = 10;
+        let (reader, writer) = io::pipe()?;
+        let this = Self([reader.into(), writer.into()]);
+        set_on_each(this.numbers(), F_SETSIG, signal as c_int)?;
+        set_on_each(this.numbers(), libc::F_SETFL, libc::O_ASYNC)?;
+        Ok(this)
+    }
+
+    /// The kernel keeps the process and not its pid, so one that reuses the pid is safe.
+    pub(crate) fn aim_at(&self, pid: Option<i32>) -> io::Result<()> {
+        set_on_each(self.numbers(), libc::F_SETOWN, pid.unwrap_or(0))
+    }
+
+    /// Aims it at the process group that `command` will lead.
+    pub(crate) fn aim_at_group_of(&self, command: &mut Command) {
+        let ends = self.numbers();
+        // SAFETY: between fork and exec, this makes only system calls and allocates nothing.
+        unsafe { command.pre_exec(move || set_on_each(ends, libc::F_SETOWN, -Pid::this().as_raw())) };
+    }
+
+    /// Holds the signal back until `command` and its descendants have ended too.
+    pub(crate) fn wait_also_for(&self, command: &mut Command) {
+        let ends = self.numbers();
+        // SAFETY: between fork and exec, this makes only system calls and allocates nothing.
+        unsafe { command.pre_exec(move || set_on_each(ends, libc::F_SETFD, 0)) };
+    }
+
+    fn numbers(&self) -> [RawFd; 2] {
+        self.0.each_ref().map(AsRawFd::as_raw_fd)
+    }
+}
+
+/// `operation` is one of `fcntl`'s that take an integer.
+fn set_on_each(descriptors: [RawFd; 2], operation: c_int, value: c_int) -> io::Result<()> {
+    for descriptor in descriptors {
+        // SAFETY: the call takes only integers, and opens or closes nothing.
+        Errno::result(unsafe { libc::fcntl(descriptor, operation, value) })?;
+    }
+    Ok(())
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Disposition {
     Default,
