@@ -52,6 +52,9 @@ pub(crate) enum Command {
         /// Look only at this job, or at JOB.STEP
         #[arg(long, value_name = "ID")]
         job: Option<String>,
+        /// Also show where each rank is in its program, by py-spy, eu-stack or gdb. That pauses it for a moment
+        #[arg(long)]
+        stacks: bool,
         #[command(flatten)]
         format: FormatArg,
         #[command(flatten)]
@@ -183,8 +186,8 @@ impl Command {
             Self::Where { format, vendor, runtime, site, rank } => {
                 Where { site: site.into(), overrides: rank.into(), vendor, asks_runtime: runtime }.run(format.json)?
             }
-            Self::Ranks { pid, job, format, root } => {
-                return Ranks { pids: pid, job }.run(root.into(), format.json).map(status);
+            Self::Ranks { pid, job, stacks, format, root } => {
+                return Ranks { pids: pid, job, stacks }.run(root.into(), format.json).map(status);
             }
             Self::Audit { files, format } => return audit::run(&files, format.json).map(status),
             Self::Doctor(doctor) => return doctor.run().map(status),

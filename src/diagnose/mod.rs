@@ -10,6 +10,7 @@ mod logs;
 pub(crate) mod profile_check;
 pub(crate) mod ranks;
 mod running;
+mod stacks;
 pub(crate) mod watch;
 pub(crate) mod watcher;
 pub(crate) mod whereabouts;

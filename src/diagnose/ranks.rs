@@ -1,6 +1,6 @@
 //! `gpurun ranks`: what the ranks that run on this node are doing.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use nix::sys::signal::Signal;
@@ -10,15 +10,19 @@ use super::finding::{self, Finding};
 use super::running::findings::{self, Processes};
 use super::running::sample::Sample;
 use super::running::sampler::Sampler;
+use super::stacks::{self, Grouping, Member, Problem};
+use super::watcher::examiner::Question;
 use crate::discover::gpu_use::GpuUse;
 use crate::discover::program::Program;
 use crate::launcher::{self, RunningRank};
+use crate::model::stack::Stack;
 use crate::model::text::{bytes, count, join, or_dash, printable};
 use crate::model::watch_log::GpuFigures;
 use crate::model::{CpuSet, Error, GlobalRank, GpuSet, LocalRank, Result};
 use crate::os::process::{self, Ancestor};
 use crate::os::sysroot::Sysroot;
 use crate::os::wait::Watchdog;
+use crate::pipeline::watcher;
 use crate::program::Table;
 use crate::report::output::{self, cell};
 
@@ -33,6 +37,7 @@ const COMMAND_WIDTH: usize = 32;
 pub(crate) struct Ranks {
     pub pids: Vec<i32>,
     pub job: Option<String>,
+    pub stacks: bool,
 }
 
 #[derive(Serialize)]
@@ -42,6 +47,15 @@ struct Report {
     findings: Vec<Finding<Processes>>,
     /// Why, if that is so for any rank.
     gpu_use_unknown: Option<String>,
+    /// With `--stacks`, one for each launch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stacks: Option<Vec<JobStacks>>,
+}
+
+#[derive(Serialize)]
+struct JobStacks {
+    job: String,
+    groups: Grouping,
 }
 
 /// docs/watching.md describes each key.
@@ -77,8 +91,11 @@ impl Ranks {
         let has_gpus = !sampler.node.gpus.is_empty();
         let ranks = samples.iter().map(|sample| Row::of(sample, has_gpus)).collect();
         let gpu_use_unknown = samples.iter().find_map(|sample| sample.unseen.as_ref()).map(ToString::to_string);
-        let report =
-            Report { host: process::host(), ranks, findings: findings::of(&sampler.node, &samples), gpu_use_unknown };
+        let findings = findings::of(&sampler.node, &samples);
+        let watchdog = watchdog.armed(TIME_LIMIT);
+        let host = process::host();
+        let stacks = self.stacks.then(|| stacks_by_job(&samples, &host));
+        let report = Report { host, ranks, findings, gpu_use_unknown, stacks };
         drop(watchdog);
         output::print(&if json { output::json(&report)? } else { report.render() })?;
         Ok(report.findings.is_empty())
@@ -121,6 +138,38 @@ impl Ranks {
                 let env = process.environment().unwrap_or_default();
                 ranks.push(RunningRank { processes: tree, ..RunningRank::new(&sampler.table, process, env) });
             }
+        }
+    }
+}
+
+/// `samples` are sorted by launch.
+fn stacks_by_job(samples: &[Sample], host: &str) -> Vec<JobStacks> {
+    let ranks: Vec<_> = samples.iter().map(|sample| &sample.of).collect();
+    let deadline = Instant::now() + stacks::TIME_LIMIT;
+    let mut stacks = stacks::take(&ranks, stacks::TIME_LIMIT);
+    ask_watchers(&ranks, &mut stacks, deadline);
+
+    let seen: Vec<_> = ranks.into_iter().zip(&stacks).collect();
+    let of_launch = |launch: &[(&RunningRank, &Stack)]| JobStacks {
+        job: launch[0].0.rank.job_and_step(),
+        groups: Grouping::of(launch.iter().map(|&(rank, stack)| Member { name: rank.name(), host, stack })),
+    };
+    seen.chunk_by(|(one, _), (next, _)| one.is_beside(next)).map(of_launch).collect()
+}
+
+/// Fills in the `stacks` of those `ranks` to which Yama lets only their own watchers attach.
+fn ask_watchers(ranks: &[&RunningRank], stacks: &mut [Stack], deadline: Instant) {
+    let refusal = Problem::Unrelated.to_string();
+    let mut refused: Vec<_> =
+        ranks.iter().zip(stacks).filter(|(_, stack)| stack.problem.as_ref() == Some(&refusal)).collect();
+    let mut watchers = watcher::running();
+    watchers.retain(|(_, orders)| refused.iter().any(|(rank, _)| rank.has(orders.rank.pid)));
+    let questions: Vec<_> = watchers.iter().map(|&(watcher, _)| Question::to(watcher)).collect();
+    for examined in questions.into_iter().filter_map(|question| question.answer(deadline)).flatten() {
+        if let Some((_, stack)) =
+            refused.iter_mut().find(|(rank, stack)| rank.has(examined.pid) && stack.samples.is_empty())
+        {
+            **stack = examined.stack;
         }
     }
 }
@@ -189,6 +238,11 @@ impl Report {
         let header =
             ["job", "rank", "pid", "command", "CPUs", "in use", "busy threads", "GPU (load, memory)", "memory"];
         let mut text = output::table(&header, self.ranks.iter().map(|row| row.cells().iter().map(cell).collect()));
+        for JobStacks { job, groups } in self.stacks.iter().flatten() {
+            let title = if job.is_empty() { "Stacks:".into() } else { printable(&format!("Stacks of job {job}:")) };
+            text += &format!("\n{title}\n");
+            text.extend(groups.lines(false).iter().map(|line| format!("  {line}\n")));
+        }
         for Finding { code, message, remedy, .. } in &self.findings {
             text += &format!("\n{}\n  Remedy: {remedy}", printable(&format!("[{code}] {message}")));
         }

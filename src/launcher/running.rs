@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::rank::running_rank;
 use super::{Process, of_kind};
 use crate::discover::processes::ProcessTable;
-use crate::model::{CpuSet, Environment, LauncherKind, Rank};
+use crate::model::{CpuSet, Environment, LauncherKind, Rank, RankName};
 use crate::os::detach;
 use crate::os::process::Ancestor;
 use crate::os::sysroot::Sysroot;
@@ -39,6 +39,10 @@ impl RunningRank {
 
     pub(crate) fn pid(&self) -> i32 {
         self.processes[0].pid
+    }
+
+    pub(crate) fn name(&self) -> RankName {
+        if self.is_launched() { RankName::of(self.rank.global, self.rank.local) } else { RankName::Process(self.pid()) }
     }
 
     pub(crate) fn has(&self, pid: i32) -> bool {

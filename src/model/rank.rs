@@ -2,9 +2,44 @@
 
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{DeviceVariable, GlobalRank, Id, LauncherKind, LocalRank, Scope};
+
+/// What a message calls a rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
+pub(crate) enum RankName {
+    #[display("rank {_0}")]
+    Global(GlobalRank),
+    #[display("local rank {_0}")]
+    Local(LocalRank),
+    /// No launcher started it.
+    #[display("process {_0}")]
+    Process(i32),
+}
+
+impl RankName {
+    pub(crate) fn of(global: Option<GlobalRank>, local: LocalRank) -> Self {
+        global.map_or(Self::Local(local), Self::Global)
+    }
+
+    pub(crate) fn number(self) -> usize {
+        match self {
+            Self::Global(rank) => rank.get(),
+            Self::Local(rank) => rank.get(),
+            Self::Process(pid) => pid.unsigned_abs() as usize,
+        }
+    }
+
+    /// The word before the numbers of several that are named like this one.
+    pub(crate) fn plural(self) -> &'static str {
+        match self {
+            Self::Global(_) => "ranks",
+            Self::Local(_) => "local ranks",
+            Self::Process(_) => "processes",
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Rank {

@@ -6,6 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+use super::stack::Stack;
 use super::{CpuSet, GlobalRank, GpuIndex, GpuSet, LocalRank};
 
 /// Which rank a record is about.
@@ -115,6 +116,18 @@ pub(crate) struct Found {
     pub code: String,
     pub message: String,
     pub remedy: String,
+    pub refuted: bool,
+}
+
+/// Where a rank was when its stall guard suspected a stall. It is written again, as `refuted`, if the job then goes on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "record", rename = "gpurun-stack")]
+pub(crate) struct StackSeen {
+    #[serde(flatten)]
+    pub who: Who,
+    pub time: f64,
+    #[serde(flatten)]
+    pub stack: Stack,
     pub refuted: bool,
 }
 

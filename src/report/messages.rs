@@ -9,6 +9,9 @@ use crate::os::sysroot::Sysroot;
 use crate::peers;
 use crate::report::output::print_to_stderr;
 
+/// Begins each line under the warning of a stall.
+const STACKS: &str = "stacks: ";
+
 fn prefix(host: &str, rank: Option<GlobalRank>) -> String {
     format!("gpurun: {host}{}", rank.map_or_else(String::new, |rank| format!(" rank {rank}")))
 }
@@ -70,10 +73,31 @@ pub(crate) fn tell_of_node(message: &impl Display) {
     say(&prefix(&crate::os::process::host(), None), &message.to_string());
 }
 
-/// Whether a `line` of a job's output is gpurun's warning with this code.
-pub(crate) fn is_warning(line: &[u8], code: Code) -> bool {
-    let start = Warning { code, message: String::new(), scope: Scope::Node }.to_string();
-    String::from_utf8_lossy(line).split_once("gpurun: ").is_some_and(|(_label, rest)| rest.contains(&start))
+/// Prints the warning of a stall, and under it the lines that say where the ranks are.
+pub(crate) fn tell_of_stall(message: &str, stacks: &[String]) {
+    let prefix = prefix(&crate::os::process::host(), None);
+    let warning = Warning { code: Code::Stalled, message: message.into(), scope: Scope::Node };
+    let lines = std::iter::once(warning.to_string()).chain(stacks.iter().map(|line| format!("{STACKS}{line}")));
+    print_to_stderr(&lines.map(|line| printable(&format!("{prefix}: {line}")) + "\n").collect::<String>());
+}
+
+/// A line of [`tell_of_stall`], with its message.
+#[derive(Debug, PartialEq)]
+pub(crate) enum StallLine<'t> {
+    Warning(&'t str),
+    Stacks(&'t str),
+}
+
+impl<'t> StallLine<'t> {
+    /// The host and the line, if a `line` of a job's output is one. A launcher's label may stand before it.
+    pub(crate) fn parse(line: &'t str) -> Option<(&'t str, Self)> {
+        let (_label, own) = line.split_once("gpurun: ")?;
+        let (host, message) = own.trim_end().split_once(": ")?;
+        let start = Warning { code: Code::Stalled, message: String::new(), scope: Scope::Node }.to_string();
+        let line =
+            message.strip_prefix(&start).map(Self::Warning).or(message.strip_prefix(STACKS).map(Self::Stacks))?;
+        Some((host, line))
+    }
 }
 
 pub(crate) fn tell(process: &Process, rank: &Rank, message: &str) {

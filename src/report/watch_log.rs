@@ -1,18 +1,20 @@
 //! Recognising the lines of `--watch-log`.
 
 use super::json::record_in;
-use crate::model::watch_log::{Found, Start, Usage};
+use crate::model::watch_log::{Found, StackSeen, Start, Usage};
 
 /// Every line holds one of these.
-pub(crate) const MARKS: [&str; 3] = [USAGE, START, FINDING];
+pub(crate) const MARKS: [&str; 4] = [USAGE, START, FINDING, STACK];
 const USAGE: &str = "gpurun-usage";
 const START: &str = "gpurun-start";
 const FINDING: &str = "gpurun-finding";
+const STACK: &str = "gpurun-stack";
 
 pub(crate) enum Record {
     Start(Start),
     Usage(Usage),
     Finding(Found),
+    Stack(StackSeen),
 }
 
 impl Record {
@@ -21,7 +23,8 @@ impl Record {
         let usage = record_in(line, USAGE).map(|record| record.map(Self::Usage));
         let start = || record_in(line, START).map(|record| record.map(Self::Start));
         let finding = || record_in(line, FINDING).map(|record| record.map(Self::Finding));
-        usage.or_else(start).or_else(finding)
+        let stack = || record_in(line, STACK).map(|record| record.map(Self::Stack));
+        usage.or_else(start).or_else(finding).or_else(stack)
     }
 }
 

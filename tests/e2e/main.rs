@@ -33,6 +33,7 @@ mod runtimes;
 mod scripts;
 mod slips;
 mod snapshots;
+mod stacks;
 mod stalls;
 mod support;
 mod todays_nodes;

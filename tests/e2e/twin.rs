@@ -32,6 +32,11 @@ case_ where-gpurun srun -n8 -c7 --gres=gpu:8 gpurun -- gpurun where
 case_ doctor env -u GPURUN_SYSROOT gpurun doctor --json
 case_ watch env -u GPURUN_SYSROOT "$PWD/grow-in-cgroup" /run/cgroup2/job /run/watch.log
 
+# As an ordinary user, whom Yama allows to attach to nothing but descendants.
+echo 1 >/proc/sys/kernel/yama/ptrace_scope; mkdir -m 777 /run/user
+NOBODY="setpriv --reuid 65534 --regid 65534 --clear-groups env -C /run/user -u GPURUN_SYSROOT TMPDIR=/run/user"
+case_ yama $NOBODY "$PWD/hang-under-yama"
+
 start_slurm 48-63 48-63 16-31 16-31 0-15 0-15 32-47 32-47
 case_ closest-block srun -n8 -c8 -m block:block --gres=gpu:8 --gpu-bind=closest gpurun -- $W
 case_ closest-cyclic srun -n16 -c4 -m block:cyclic --gres=gpu:8 --gpu-bind=closest gpurun -- $W
@@ -47,6 +52,16 @@ line line-idle-cores frontier "-n 4 --gpus-per-rank 2 --cores 3"
 as_site lumi
 line line-lumi lumi
 "#;
+
+/// Two of three ranks are guarded. `gpurun ranks` looks at all three, and then the stall file appears.
+const HANG_UNDER_YAMA: &str = r#"
+guarded="gpurun -q --stall-file out --stall-timeout 20 --on-stall abort --"
+hang='exec hang $PMI_RANK 1'
+mpirun.mpich -launcher fork -n 2 $guarded sh -c "$hang" : -n 1 sh -c "$hang" & job=$!
+wait-until test -s ready.0 -a -s ready.1 -a -s ready.2
+gpurun ranks --stacks --pid $job
+touch out
+! wait $job"#;
 
 #[derive(Debug)]
 struct Rank {
@@ -120,7 +135,10 @@ pub(crate) fn assert_as_previewed(output: &str) {
 fn ranks_are_placed_and_audited_under_real_cgroups() {
     require!(needs::downloads());
     require!(needs::that(cfg!(target_arch = "x86_64"), "an x86-64 machine, whose programs the twin runs"));
-    require!(needs::programs("qemu-system-x86_64 busybox cpio apt-get slurmd srun mpirun.openmpi"), needs::hwloc());
+    require!(
+        needs::programs("qemu-system-x86_64 busybox cpio apt-get slurmd srun mpirun.openmpi mpirun.mpich eu-stack"),
+        needs::hwloc()
+    );
     let sandbox = Sandbox::new();
     let mut tree = Tree::at(sandbox.path("tree"));
     tree.link("dev", "/dev").link("sys/devices", "/sys/devices").link("sys/bus", "/sys/bus");
@@ -128,11 +146,14 @@ fn ranks_are_placed_and_audited_under_real_cgroups() {
     sandbox
         .build("cc -static", "witness", "witness")
         .build("cc -static", "grow", "grow")
+        .build("cc", "hang", "hang")
+        .script("hang-under-yama", HANG_UNDER_YAMA)
         .copy_gpurun()
         .copy_tools()
         .write("cases", SCRIPT);
     let ran = sandbox.run(&format!(
         r#"strip '{GPURUN}-probe' -o gpurun-probe
+        chmod a+rx .
         cp "$REPOSITORY/tests/testbed/grow-in-cgroup" .
         set -o pipefail; TWIN_CACHE='{0}/twin-kernel' "$REPOSITORY/tests/testbed/twin" cases | tee '{0}/twin.log'"#,
         env!("CARGO_TARGET_TMPDIR")
@@ -178,5 +199,14 @@ fn ranks_are_placed_and_audited_under_real_cgroups() {
     assert_eq!((&*audit("where-gpurun"), &*audit("per-task")), ("", ""));
 
     assert_has(case["doctor"], &[r#""check":"hwloc","status":"ok","detail":"agrees on 64 cores"#]);
+    assert_has(
+        &spaced(case["yama"].split_whitespace()),
+        &[
+            "rank 0: main > exchange_halo > sleep rank 1: main > write_checkpoint > pause",
+            "rank 2: no stack With kernel.yama.ptrace_scope=1, only its own watcher may attach",
+            "stacks: rank 0: main > exchange_halo > sleep",
+            "stacks: rank 1: main > write_checkpoint > pause",
+        ],
+    );
     crate::watch::assert_saw_the_kill(case["watch"]);
 }

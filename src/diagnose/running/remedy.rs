@@ -33,8 +33,8 @@ pub(crate) fn of(code: Code) -> &'static str {
         }
         Code::MemoryLow => "Use more nodes or fewer ranks on each, or ask for more memory (Slurm: --mem).",
         Code::Stalled => {
-            "Look first at a rank that is stopped or stuck in the kernel while the others spin. If the job was only quiet, \
-             raise --stall-timeout."
+            "Look first at the ranks whose stacks differ from most, and at any that is stopped or stuck in the kernel. If the \
+             job was only quiet, raise --stall-timeout."
         }
         Code::ThreadsCrowded => {
             "Lower its number of threads or workers (OMP_NUM_THREADS, OPENBLAS_NUM_THREADS, MKL_NUM_THREADS), or ask for \

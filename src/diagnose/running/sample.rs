@@ -153,11 +153,7 @@ impl Sample {
 
     /// `rank 3`, by its number in the job, or `process 4711` if no launcher numbered it.
     pub(crate) fn name(&self) -> String {
-        match self.of.rank.global {
-            _ if !self.of.is_launched() => format!("process {}", self.of.pid()),
-            Some(rank) => format!("rank {rank}"),
-            None => format!("local rank {}", self.of.rank.local),
-        }
+        self.of.name().to_string()
     }
 }
 

@@ -13,7 +13,8 @@ use serde::Serialize;
 use crate::diagnose::finding::Finding;
 use crate::diagnose::running::sample::Sample;
 use crate::launcher::RunningRank;
-use crate::model::watch_log::{self, Found, Placed, Start, Usage, Who};
+use crate::model::stack::Stack;
+use crate::model::watch_log::{self, Found, Placed, StackSeen, Start, Usage, Who};
 use crate::model::{Code, Error, Result};
 use crate::os::process;
 use crate::pipeline::watcher::{HEADING, Orders};
@@ -52,7 +53,7 @@ impl Log {
         self.written.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn who(&self, of: &RunningRank) -> Who {
+    pub(super) fn who(&self, of: &RunningRank) -> Who {
         let watched = &self.heading.who;
         if of.pid() == watched.pid {
             return watched.clone();
@@ -134,6 +135,11 @@ impl Log {
         let standing = self.written().findings.remove(&code).unwrap_or_default();
         let refuted = |found| Found { time: process::time_of_day(), refuted: true, ..found };
         let _ = self.append(&Vec::from_iter(standing.into_iter().map(refuted)));
+    }
+
+    pub(super) fn write_stacks(&self, ranks: Vec<(Who, Stack)>, refuted: bool) {
+        let record = |(who, stack)| StackSeen { who, time: process::time_of_day(), stack, refuted };
+        let _ = self.append(&Vec::from_iter(ranks.into_iter().map(record)));
     }
 
     /// Says when the rank ended. The launcher may kill the watcher first, so nothing depends on this line.

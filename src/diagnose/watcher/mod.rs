@@ -3,7 +3,9 @@
 //! It holds the rank's standard error, and launchers count a rank as alive until that closes. So its first thread does nothing
 //! but wait for the rank's end, and others do all that might hang: on NVML, on a full pipe, or on a file system.
 
+mod activity;
 mod agreement;
+pub(super) mod examiner;
 mod log;
 mod stall;
 mod warning_printer;
@@ -14,6 +16,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use self::agreement::{Agreement, Evidence};
+use self::examiner::Examiner;
 use self::log::Log;
 use self::stall::{Abort, StallGuard};
 use self::warning_printer::WarningPrinter;
@@ -45,6 +48,7 @@ struct Watcher {
     orders: Orders,
     printer: WarningPrinter,
     log: Option<Log>,
+    examiner: Examiner,
     abort: Abort,
 }
 
@@ -53,14 +57,16 @@ pub(crate) fn run(orders: &str) -> io::Result<()> {
     let orders: Orders = serde_json::from_str(orders)?;
     // They last until the process ends, as the other threads do.
     std::mem::forget((detach::ignore_launchers_signals(), SignalGuard::new(Signal::SIGXFSZ, Disposition::Ignore)));
+    orders.ask_to_be_tracer();
     let mut watchdog = Watchdog::new(Signal::SIGCONT)?;
     let watcher: &Watcher = Box::leak(Box::new(Watcher {
         printer: WarningPrinter::new(&orders),
         log: Log::new(&orders),
+        examiner: Examiner::default(),
         abort: Abort::default(),
         orders,
     }));
-    for work in [Watcher::sample, Watcher::guard] {
+    for work in [Watcher::sample, Watcher::guard, Watcher::answer_questions] {
         std::thread::Builder::new().spawn(move || work(watcher))?;
     }
     while watcher.orders.rank.living().is_some() {
@@ -141,6 +147,13 @@ impl Watcher {
     fn guard(&'static self) {
         let Some(spec) = &self.orders.spec.stall else { return };
         StallGuard { watcher: self, spec }.run();
+    }
+
+    /// The watched rank, or the ranks that it has started, even if gpurun has not placed those, as under `gpurun -- mpirun`.
+    fn innermost_ranks(&self, table: &mut ProcessTable) -> Vec<RunningRank> {
+        let (ranks, _) = self.ranks(table, false);
+        let inner = launcher::ranks_among(table, &table.tree(self.orders.rank.pid));
+        if inner.len() > 1 { inner } else { ranks }
     }
 
     /// The watched rank, or the ranks that it has started, and `with_others` the node's other ranks. The pids are those of the

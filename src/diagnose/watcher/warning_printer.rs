@@ -50,7 +50,7 @@ impl WarningPrinter {
 
     pub(super) fn warn(&self, code: Code, message: &str) {
         if self.is_due(code) {
-            Self::print(code, message);
+            messages::tell_of_node(&Warning { code, message: message.into(), scope: Scope::Node });
         }
     }
 
@@ -69,10 +69,6 @@ impl WarningPrinter {
     /// Whether neither `--quiet` nor `--silence` hides the code.
     pub(super) fn is_wanted(&self, code: Code) -> bool {
         !self.is_quiet && !self.silenced.contains(&code)
-    }
-
-    pub(super) fn print(code: Code, message: &str) {
-        messages::tell_of_node(&Warning { code, message: message.into(), scope: Scope::Node });
     }
 
     /// Lets go of the rank's standard error.

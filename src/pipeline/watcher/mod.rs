@@ -1,6 +1,7 @@
 //! Leaving a watcher beside the program. diagnose/watcher/ is what it then does.
 
 mod heading;
+mod yama;
 
 use std::ffi::OsString;
 use std::io;
@@ -14,9 +15,10 @@ use serde::{Deserialize, Serialize};
 use super::Launch;
 use crate::config::intent::WatchSpec;
 use crate::launcher;
-use crate::model::{Code, Environment, LocalRank, OnStall, Rank};
+use crate::model::{Code, Environment, LocalRank, OnStall, Rank, RankName};
 use crate::os::process::{self, Ancestor, ProcessId};
 use crate::os::sysroot::Sysroot;
+use crate::os::trace::PtraceScope;
 use crate::os::{child, detach};
 use crate::render::exported;
 
@@ -32,6 +34,7 @@ const START_LIMIT: Duration = Duration::from_secs(5);
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Orders {
     pub rank: ProcessId,
+    pub name: RankName,
     /// The process from which the node's other ranks descend too, if there are any.
     pub daemon: Option<ProcessId>,
     pub ties: Ties,
@@ -46,14 +49,15 @@ pub(crate) struct Orders {
 }
 
 impl Orders {
-    /// Those of the watchers beside the job's other living ranks on this node.
-    pub(crate) fn of_other_ranks(&self) -> Vec<Self> {
+    /// The watchers beside the job's other living ranks on this node, with their orders.
+    pub(crate) fn of_other_ranks(&self) -> Vec<(ProcessId, Self)> {
         if self.ties == Ties::None || self.daemon.is_none() {
             return Vec::new();
         }
         let is_of_job = |other: &Self| other.daemon == self.daemon && other.ties != Ties::None;
-        let all = running().into_iter().map(|(_, orders)| orders);
-        all.filter(|other| is_of_job(other) && other.rank != self.rank && other.rank.living().is_some()).collect()
+        let mut watchers = running();
+        watchers.retain(|(_, other)| is_of_job(other) && other.rank != self.rank && other.rank.living().is_some());
+        watchers
     }
 }
 
@@ -128,6 +132,7 @@ pub(super) fn start(launch: &Launch, typed: &[OsString], is_quiet: bool) -> io::
     let ties = Ties::of(rank);
     let orders = Orders {
         rank: ProcessId::this()?,
+        name: RankName::of(rank.global, rank.local),
         daemon,
         ties,
         compares_ranks,
@@ -141,7 +146,11 @@ pub(super) fn start(launch: &Launch, typed: &[OsString], is_quiet: bool) -> io::
     if orders.spec.log.is_some() {
         command.env(HEADING, serde_json::to_string(&heading::of(launch, typed, orders.rank, ties))?);
     }
-    child::run(command.arg(serde_json::to_string(&orders)?).stdin(Stdio::null()).stdout(Stdio::null()), START_LIMIT)
+    command.arg(serde_json::to_string(&orders)?).stdin(Stdio::null());
+    match PtraceScope::of_this_node() {
+        PtraceScope::Related => yama::start_as_tracer(command),
+        PtraceScope::Any | PtraceScope::Nothing => child::run(command.stdout(Stdio::null()), START_LIMIT),
+    }
 }
 
 /// The watchers that an earlier gpurun left beside this process, or beside one above it.
@@ -155,7 +164,7 @@ fn outer_watchers() -> Vec<(ProcessId, Orders)> {
 }
 
 /// This user's watchers on the node.
-fn running() -> Vec<(ProcessId, Orders)> {
+pub(crate) fn running() -> Vec<(ProcessId, Orders)> {
     let watcher = |pid: i32| {
         // Any user can start a process with such arguments.
         if process::owner(pid) != Some(geteuid().as_raw()) {

@@ -101,6 +101,16 @@ macro_rules! require {
 }
 pub(crate) use require;
 
+/// A directory that holds py-spy, which Debian does not package.
+pub(crate) fn py_spy() -> Option<String> {
+    if !downloads() || !programs("python3") {
+        return None;
+    }
+    let folder = format!("{}/py-spy", env!("CARGO_TARGET_TMPDIR"));
+    let ran = run(&format!("[ -x '{folder}/bin/py-spy' ] || python3 -m pip install -q --target '{folder}' py-spy"));
+    that(ran.status == Some(0), &format!("py-spy, which pip could not install: {}", ran.err)).then(|| folder + "/bin")
+}
+
 /// The directories of NVIDIA's own MPS programs, which run without a GPU, as a PATH.
 pub(crate) fn mps() -> Option<String> {
     if !downloads() {

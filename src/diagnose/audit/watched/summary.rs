@@ -8,9 +8,11 @@ use super::super::job_part::{first_few, shortened};
 use super::figures::{self, Figure};
 use super::jobs::Job;
 use super::tally::{GpuTally, RankTally};
+use crate::diagnose::stacks::{Grouping, Member, Problem};
+use crate::model::stack::Stack;
 use crate::model::text::{count, join, or_dash, printable};
 use crate::model::watch_log::{self, Placed};
-use crate::model::{GpuIndex, hosts};
+use crate::model::{GpuIndex, RankName, hosts};
 
 /// A GPU is called idle only on the evidence of so many samples of its load.
 const ENOUGH_LOADS: u32 = 3;
@@ -29,6 +31,8 @@ pub(crate) struct Summary {
     gpu_use_unknown: Vec<Unknown>,
     joules: Option<u64>,
     ended_first: Option<FirstEnd>,
+    /// If the job stalled.
+    stacks: Option<Grouping>,
 }
 
 /// As the job's lowest rank has it.
@@ -87,6 +91,7 @@ impl Summary {
             gpu_use_unknown: unknown_by_reason(job.ranks.iter()),
             joules: job.nodes().try_fold(0, |sum: u64, node| sum.checked_add(joules(node)?)),
             ended_first: first_end(job),
+            stacks: stacks(job),
         }
     }
 
@@ -102,6 +107,10 @@ impl Summary {
         }
         if let Some(FirstEnd { rank, host, seconds_before_next: seconds }) = &self.ended_first {
             lines.push(format!("ended first: rank {rank} on {host}, at least {seconds:.1} s before any other"));
+        }
+        if let Some(stacks) = &self.stacks {
+            lines.push("where the ranks were when the job stalled:".into());
+            lines.extend(stacks.lines(true).iter().map(|line| format!("  {line}")));
         }
         let (ranks, nodes) = (count(self.ranks, "rank"), count(self.nodes, "node"));
         let title = printable(&format!("job {}: {ranks} on {nodes}, watched for {:.0} s", self.job, self.seconds));
@@ -162,6 +171,18 @@ fn started(job: &Job) -> Option<Started> {
             .filter_map(|(rank, heading)| Some(RankPlaced { rank: rank.number(), placed: heading.placement.clone()? }))
             .collect(),
     })
+}
+
+fn stacks(job: &Job) -> Option<Grouping> {
+    if job.ranks.iter().all(|rank| rank.stack.is_none()) {
+        return None;
+    }
+    let not_logged = Stack::unknown(&Problem::NotLogged);
+    Some(Grouping::of(job.ranks.iter().map(|rank| Member {
+        name: RankName::of(rank.global, rank.local),
+        host: &rank.host,
+        stack: rank.stack.as_deref().unwrap_or(&not_logged),
+    })))
 }
 
 fn idle_gpus(rank: &RankTally) -> impl Iterator<Item = IdleGpu> {

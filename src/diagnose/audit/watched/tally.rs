@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::jobs::{self, Job};
-use crate::model::watch_log::{Found, Placed, Run, Start, Usage, Who};
+use crate::model::stack::Stack;
+use crate::model::watch_log::{Found, Placed, Run, StackSeen, Start, Usage, Who};
 use crate::model::{Code, GlobalRank, GpuIndex, Id, LocalRank};
 use crate::report::watch_log::Record;
 
@@ -16,6 +17,7 @@ pub(crate) struct Tally {
     /// One copy of each, since thousands of ranks have the same.
     names: HashSet<Rc<str>>,
     runs: HashSet<Rc<Run>>,
+    stacks: HashSet<Rc<Stack>>,
 }
 
 #[derive(Default)]
@@ -48,6 +50,8 @@ pub(super) struct RankTally {
     pub found: Vec<Found>,
     /// The codes that its last sample lists, each with the time of the first sample that did.
     pub listed: Vec<(Code, f64)>,
+    /// Where it was when it stalled.
+    pub stack: Option<Rc<Stack>>,
 }
 
 pub(super) struct Heading {
@@ -90,6 +94,7 @@ impl Tally {
                 self.rank(&line.who(), line.time).add_usage(line, why);
             }
             Record::Finding(found) => self.rank(&found.who, found.time).found.push(found),
+            Record::Stack(seen) => self.add_stack(seen),
         }
     }
 
@@ -126,6 +131,12 @@ impl Tally {
         rank.first = rank.first.min(time);
         rank.last = rank.last.max(time);
         rank
+    }
+
+    fn add_stack(&mut self, StackSeen { who, time, stack, refuted }: StackSeen) {
+        let stack = self.stacks.get(&stack).cloned().unwrap_or_else(|| Rc::new(stack));
+        self.stacks.insert(stack.clone());
+        self.rank(&who, time).stack = if refuted { None } else { Some(stack) };
     }
 
     fn add_start(&mut self, Start { time, run, who, placement, started_by, .. }: Start) {

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 
 use super::verdict::Seen;
 use super::writers::{FileId, Writers};
-use crate::model::Code;
 use crate::os::file;
-use crate::report::{messages, watch_log};
+use crate::report::messages::StallLine;
+use crate::report::watch_log;
 
 /// A directory that holds more than this is too costly to go through.
 const ENTRY_LIMIT: usize = 10_000;
@@ -200,7 +200,8 @@ fn end_of_appended_log(path: &Path, file: &Metadata, known: KnownFile) -> Option
     loop {
         let mut line = Vec::new();
         (&mut appended).take(LINE_LIMIT).read_until(b'\n', &mut line).ok()?;
-        if !line.is_empty() && !watch_log::is_of_a_watcher(&line) && !messages::is_warning(&line, Code::Stalled) {
+        let tells_of_stall = || StallLine::parse(&String::from_utf8_lossy(&line)).is_some();
+        if !line.is_empty() && !watch_log::is_of_a_watcher(&line) && !tells_of_stall() {
             return None;
         }
         if !line.ends_with(b"\n") {

@@ -29,17 +29,35 @@ impl<'a> RunningClock<'a> {
     /// acts, which matters because a warning or a dying rank may change the stall file.
     pub(super) fn wait_for_next_look(&mut self) -> u64 {
         let tick = self.schedule.tick.as_nanos();
-        let pause = tick * u128::from(self.schedule.ticks_per_look);
-        let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let last_look = now() / pause;
+        let last_look = self.latest_look();
         let mut ticks = 0;
         loop {
             std::thread::sleep(Duration::from_nanos((tick - now() % tick) as u64));
             ticks += u64::from(!self.is_held_up());
-            if now() / pause != last_look {
+            if self.latest_look() != last_look {
                 return ticks;
             }
         }
+    }
+
+    /// The number of the last look that has been due. All guards of a job number their looks alike.
+    pub(super) fn latest_look(&self) -> u128 {
+        now() / self.pause()
+    }
+
+    /// Sleeps through the looks that are due within `time` of that `look`.
+    pub(super) fn skip_looks(&self, look: u128, time: Duration) {
+        let last_skipped = look + time.as_nanos() / self.pause();
+        // The middle of a tick is safely after that look, and before the next.
+        let end = last_skipped * self.pause() + self.schedule.tick.as_nanos() / 2;
+        let left = Duration::from_nanos(end.saturating_sub(now()) as u64);
+        // The time of day may have been set back.
+        std::thread::sleep(left.min(time + self.schedule.tick));
+    }
+
+    /// From one look to the next, in nanoseconds.
+    fn pause(&self) -> u128 {
+        self.schedule.tick.as_nanos() * u128::from(self.schedule.ticks_per_look)
     }
 
     pub(super) fn is_held_up(&mut self) -> bool {
@@ -51,6 +69,10 @@ impl<'a> RunningClock<'a> {
     /// `own` are the rank's processes.
     fn is_suspended(&mut self, own: &[Ancestor]) -> bool {
         let Watcher { orders, .. } = self.watcher;
+        // The watcher's own debugger stops them for a moment.
+        if self.watcher.examiner.is_attached() {
+            return false;
+        }
         // Ctrl-Z may stop only the launcher, and with it the job's output.
         let is_below_a_stop = |pid| lineage(pid).skip(1).any(|above| above.id().is_stopped());
         if is_below_a_stop(orders.rank.pid) {
@@ -80,4 +102,9 @@ impl<'a> RunningClock<'a> {
         let has = |is_of_kind: fn(&Kind) -> bool| entries.iter().any(|entry| is_of_kind(&entry.kind));
         has(|kind| matches!(kind, Kind::Waiting { .. })) && !has(|kind| matches!(kind, Kind::Holding { .. }))
     }
+}
+
+/// The time of day, in nanoseconds.
+fn now() -> u128 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos()
 }

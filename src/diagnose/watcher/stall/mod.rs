@@ -11,30 +11,25 @@ mod writers;
 
 use std::fmt::Display;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(super) use self::abort::Abort;
 use self::changes::{Care, StallPath, Unsuitable};
 use self::clock::RunningClock;
-use self::verdict::{Activity, Schedule, Seen, Streak, Verdict};
+use self::verdict::{Schedule, Seen, Streak, Verdict};
 use self::writers::Writers;
 use super::Watcher;
+use super::examiner::{Examined, Question};
 use super::log::Log;
-use super::warning_printer::WarningPrinter;
 use crate::config::intent::StallSpec;
 use crate::diagnose::finding::Finding;
 use crate::diagnose::running::remedy;
-use crate::diagnose::running::sample::Sample;
-use crate::diagnose::running::sampler::Sampler;
-use crate::discover::gpu_use::GpuUse;
-use crate::discover::processes;
+use crate::diagnose::stacks::{Grouping, Member};
 use crate::model::{Code, OnStall};
-use crate::os::process::lineage;
 use crate::os::wait;
 use crate::pipeline::watcher::Ties;
+use crate::report::messages;
 
-/// For how long the ranks are watched to tell what they are doing.
-const SAMPLE_TIME: Duration = Duration::from_millis(300);
 /// For reading the files of processes, which can hang if those do.
 const READ_LIMIT: Duration = Duration::from_secs(5);
 /// How long the guard of one of several ranks leaves the others for their last look.
@@ -51,23 +46,24 @@ pub(super) struct StallGuard {
 impl StallGuard {
     pub(super) fn run(self) {
         match self.wait_for_stall() {
-            Ok(ranks) => self.act(verdict::warning(self.spec, self.watcher.orders.rank.pid, &ranks)),
+            Ok(ranks) => self.act(&ranks),
             Err(why) => self.cannot_guard(why, "Name another file in --stall-file."),
         }
     }
 
     /// Returns what the ranks are doing, once they have stalled.
-    fn wait_for_stall(self) -> Result<Vec<(String, Activity)>, Unsuitable> {
+    fn wait_for_stall(self) -> Result<Vec<Examined>, Unsuitable> {
         let schedule = Schedule::new(self.spec.timeout);
         let mut clock = RunningClock::new(self.watcher, schedule);
         let mut path = StallPath::new(self.spec.path.as_ref());
         let mut streak = Streak::new(schedule);
         streak.judge(0, path.look(Care::Quick)?);
         // Finding out what the ranks do takes time, so one more look must then confirm the stall.
-        let mut suspects = None;
+        let mut suspects: Option<Vec<Examined>> = None;
         let mut is_unseen = false;
         loop {
             let ticks = clock.wait_for_next_look();
+            let look = clock.latest_look();
             let mut seen = path.look(if suspects.is_some() { Care::Thorough } else { Care::Quick })?;
             let mut why_unseen = "does not exist or cannot be read";
             // Only the node that writes to the old file could follow it, and the others must not end the job meanwhile.
@@ -79,14 +75,20 @@ impl StallGuard {
                 is_unseen = false;
                 self.log(|log| log.write_refutation(Code::NotWatched));
             }
-            match (streak.judge(ticks, seen), suspects.take()) {
+            let verdict = match streak.judge(ticks, seen) {
+                Verdict::Stalled if clock.is_held_up() => Verdict::Alive,
+                verdict => verdict,
+            };
+            if let Some(cleared) = suspects.take_if(|_| verdict != Verdict::Stalled) {
+                self.log_stacks(&cleared, true);
+            }
+            match (verdict, suspects.take()) {
                 (Verdict::Alive, _) => {}
                 (Verdict::Unseen, _) if is_unseen => {}
                 (Verdict::Unseen, _) => {
                     is_unseen = true;
                     self.cannot_guard(why_unseen, "Check the path in --stall-file.");
                 }
-                (Verdict::Stalled, _) if clock.is_held_up() => {}
                 (Verdict::Stalled, Some(ranks)) => return Ok(ranks),
                 (Verdict::Stalled, None)
                     if path.allow_for(&wait::at_most(READ_LIMIT, Writers::read).unwrap_or_default()) =>
@@ -94,7 +96,12 @@ impl StallGuard {
                     streak.judge(0, Seen::Change);
                 }
                 (Verdict::Stalled, None) => {
-                    suspects = Some(wait::at_most(READ_LIMIT, move || self.activities()).flatten().unwrap_or_default());
+                    suspects = Some(if self.is_heard() { self.examine() } else { Vec::new() });
+                    // Once any rank is ended, the others' stacks change or are lost. So all guards allow each other the whole
+                    // time, on every node, and confirm the stall with the same look.
+                    if self.watcher.orders.ties != Ties::None {
+                        clock.skip_looks(look, self.watcher.examination_limit());
+                    }
                 }
             }
         }
@@ -120,8 +127,19 @@ impl StallGuard {
         Schedule::new(self.spec.timeout).tick / 2
     }
 
-    fn act(self, warning: String) {
+    /// Whether a stall would be printed or logged. If not, there is no reason to attach to a rank.
+    fn is_heard(self) -> bool {
+        let Watcher { orders, printer, log, .. } = self.watcher;
+        let is_logged = log.is_some() && !orders.silenced.contains(&Code::Stalled);
+        self.spec.action == OnStall::Abort || printer.is_wanted(Code::Stalled) || is_logged
+    }
+
+    fn act(self, ranks: &[Examined]) {
         let Watcher { orders, printer, abort, .. } = self.watcher;
+        let activities: Vec<_> = ranks.iter().filter_map(|rank| Some((rank.name, rank.activity?))).collect();
+        let warning = verdict::warning(self.spec, orders.rank.pid, &activities);
+        let members = ranks.iter().map(|rank| Member { name: rank.name, host: "", stack: &rank.stack });
+        let stacks = Grouping::of(members).lines(false);
         if orders.ties != Ties::None {
             std::thread::sleep(COURTESY.min(self.half_a_tick()));
         }
@@ -135,7 +153,7 @@ impl StallGuard {
             let event = format!("stalled-{:x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.spec.path));
             let is_wanted = ends_rank || printer.is_wanted(Code::Stalled);
             if is_wanted && (orders.ties == Ties::None || printer.is_first_on_node(&event)) {
-                WarningPrinter::print(Code::Stalled, &warning);
+                messages::tell_of_stall(&warning, &stacks);
             }
         });
         if ends_rank {
@@ -143,28 +161,30 @@ impl StallGuard {
         }
     }
 
-    /// The name and the activity of each of the node's ranks that has this stall path.
-    fn activities(self) -> Option<Vec<(String, Activity)>> {
-        let Watcher { orders, .. } = self.watcher;
-        let has_this_path = |spec: &Option<StallSpec>| spec.as_ref().is_some_and(|spec| spec.path == self.spec.path);
-        let others = orders.of_other_ranks().into_iter().filter(|other| has_this_path(&other.spec.stall));
-        let guarded: Vec<_> = others.map(|other| other.rank).chain([orders.rank]).collect();
+    /// Examines the node's ranks that have this stall path, and logs the stacks of this guard's own.
+    ///
+    /// Each watcher attaches only to its own ranks, and the others ask it.
+    fn examine(self) -> Vec<Examined> {
+        let watcher = self.watcher;
+        let deadline = Instant::now() + watcher.examination_limit();
+        let mut others = wait::at_most(READ_LIMIT, || watcher.orders.of_other_ranks()).unwrap_or_default();
+        others.retain(|(_, orders)| orders.spec.stall.as_ref().is_some_and(|spec| spec.path == self.spec.path));
+        let questions: Vec<_> = others.iter().map(|&(other, _)| Question::to(other)).collect();
 
-        let mut sampler = Sampler::without_gpus(self.watcher.root()).ok()?;
-        let mut look = || {
-            let (mut ranks, _) = self.watcher.ranks(&mut sampler.table, guarded.len() > 1);
-            let is_guarded = |pid| lineage(pid).any(|process| guarded.contains(&process.id()));
-            ranks.retain(|rank| rank.processes.iter().any(|process| is_guarded(process.pid)));
-            sampler.look(ranks, &GpuUse::default())
-        };
-        look();
-        std::thread::sleep(SAMPLE_TIME.min(self.half_a_tick()));
-        Some(look().iter().map(|sample| (sample.name(), activity(sample))).collect())
+        let mut ranks = watcher.examine();
+        // They are logged before the stall is confirmed, since the launcher may kill this watcher once any other has acted.
+        self.log_stacks(&ranks, false);
+        for ((_, orders), question) in others.iter().zip(questions) {
+            ranks.extend(question.answer(deadline).unwrap_or_else(|| vec![Examined::silent(orders.name, orders.rank)]));
+        }
+        // A rank may be watched twice, by a gpurun inside another.
+        ranks.sort_by_key(|rank| (rank.name, rank.pid));
+        ranks.dedup_by_key(|rank| rank.pid);
+        ranks
     }
-}
 
-fn activity(sample: &Sample) -> Activity {
-    let threads = sample.of.processes.iter().flat_map(|process| processes::thread_states(process.pid));
-    let states: Vec<_> = threads.map(|(state, _)| state).collect();
-    Activity::of(&states, sample.busy_threads())
+    fn log_stacks(self, ranks: &[Examined], refuted: bool) {
+        let own: Vec<_> = ranks.iter().filter_map(|rank| Some((rank.who.clone()?, rank.stack.clone()))).collect();
+        self.log(move |log| log.write_stacks(own, refuted));
+    }
 }

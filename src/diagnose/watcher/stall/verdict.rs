@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
+use super::super::activity::Activity;
 use crate::config::intent::StallSpec;
-use crate::model::OnStall;
 use crate::model::text::join;
+use crate::model::{OnStall, RankName};
 
 /// How many times the path is looked at within the timeout. Thousands of ranks may be asking one server.
 const LOOKS: u32 = 10;
@@ -102,47 +103,14 @@ impl Stops {
     }
 }
 
-/// What a stalled rank is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
-pub(super) enum Activity {
-    #[display("stopped")]
-    Stopped,
-    #[display("stuck in the kernel")]
-    StuckInKernel,
-    #[display("spinning")]
-    Spinning,
-    #[display("asleep")]
-    Asleep,
-}
-
-impl Activity {
-    /// `states` has the letter of proc(5) for each of the rank's threads. `busy_threads` is `None` where the kernel does not
-    /// tell how long threads ran, and then only their states are left to go by.
-    pub(super) fn of(states: &[char], busy_threads: Option<usize>) -> Self {
-        let is_spinning = match busy_threads {
-            Some(threads) => threads > 0,
-            None => states.contains(&'R'),
-        };
-        if states.contains(&'T') || states.contains(&'t') {
-            Self::Stopped
-        } else if states.contains(&'D') {
-            Self::StuckInKernel
-        } else if is_spinning {
-            Self::Spinning
-        } else {
-            Self::Asleep
-        }
-    }
-}
-
 /// What has stalled. `ranks` has the name and the activity of each of the node's ranks that the path is for, if they could be
 /// seen in time. `pid` is the watched rank's.
-pub(super) fn warning(spec: &StallSpec, pid: i32, ranks: &[(String, Activity)]) -> String {
-    let mut by_activity = IndexMap::<Activity, Vec<&str>>::new();
-    for (name, activity) in ranks {
-        by_activity.entry(*activity).or_default().push(name);
+pub(super) fn warning(spec: &StallSpec, pid: i32, ranks: &[(RankName, Activity)]) -> String {
+    let mut by_activity = IndexMap::<Activity, Vec<RankName>>::new();
+    for &(name, activity) in ranks {
+        by_activity.entry(activity).or_default().push(name);
     }
-    let groups = by_activity.iter().map(|(activity, names)| format!("{}: {activity}", names.join(", ")));
+    let groups = by_activity.iter().map(|(activity, names)| format!("{}: {activity}", join(names, ", ")));
     let outcome = match spec.action {
         OnStall::Abort if ranks.len() > 1 => "Ending them".into(),
         OnStall::Abort => format!("Ending process {pid}"),
@@ -158,6 +126,7 @@ mod tests {
     use super::Seen::{Change, NoChange, Nothing};
     use super::Verdict::{Alive, Stalled, Unseen};
     use super::*;
+    use crate::model::GlobalRank;
 
     #[test]
     fn a_tick_is_at_most_five_seconds_and_ten_looks_fill_the_timeout() {
@@ -224,27 +193,10 @@ mod tests {
     }
 
     #[test]
-    fn a_ranks_activity_is_that_of_its_most_telling_thread() {
-        for (states, busy_threads, expected) in [
-            ("SS", Some(0), Activity::Asleep),
-            ("SR", Some(0), Activity::Asleep),
-            ("SS", Some(1), Activity::Spinning),
-            ("SR", None, Activity::Spinning),
-            ("SS", None, Activity::Asleep),
-            ("", None, Activity::Asleep),
-            ("RD", Some(1), Activity::StuckInKernel),
-            ("RDT", Some(1), Activity::Stopped),
-            ("St", Some(0), Activity::Stopped),
-        ] {
-            let activity = Activity::of(&Vec::from_iter(states.chars()), busy_threads);
-            assert_eq!(activity, expected, "{states} {busy_threads:?}");
-        }
-    }
-
-    #[test]
     fn the_warning_groups_the_ranks_by_activity_and_says_what_comes_next() {
         let activities = [Activity::Spinning, Activity::StuckInKernel, Activity::Spinning];
-        let ranks: Vec<_> = activities.into_iter().enumerate().map(|(rank, it)| (format!("rank {rank}"), it)).collect();
+        let ranks: Vec<_> =
+            activities.into_iter().enumerate().map(|(rank, it)| (RankName::Global(GlobalRank(rank)), it)).collect();
         for (action, outcome) in
             [(OnStall::Warn, "Cancel the job, or next time give --on-stall abort"), (OnStall::Abort, "Ending them")]
         {
