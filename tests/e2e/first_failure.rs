@@ -83,6 +83,13 @@ fn what_a_job_survives_is_no_failure() {
         "fatal: not a git repository (or any of the parent directories): .git",
         "Note: The following floating-point exceptions are signalling: IEEE_UNDERFLOW_FLAG",
         "Exception ignored in: <function f>\nTraceback (most recent call last):\n  File \"a\", line 1\nOSError: gone",
+        "WARN: Error in the mesh was corrected",
+        "[W socket.cpp:204] Error: cannot resolve the name",
+        "n1:7:8 [0] misc/ibvwrap.cc:1 NCCL WARN Call to ibv_fork_init failed",
+        "frame #0: c10::Error::Error(c10::SourceLocation, std::string) + 0x96 (0x7f in /libc10.so)",
+        "  File \"a.py\", line 1, in f\n    log.error: str = 'Error: x'",
+        "Fatal errors: 0",
+        "Mesh::Regrid_InitError: reset to zero",
         "the default is to abort; task exited with code 0",
         &format!("ERROR: no licence server{}", "\nstep".repeat(30)),
     ] {

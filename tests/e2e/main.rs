@@ -1,5 +1,6 @@
 //! The built executables, run as users run them. Launched programs report what happened to them.
 
+mod advice;
 mod as_default;
 mod audit;
 mod batch_scripts;

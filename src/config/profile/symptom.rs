@@ -30,13 +30,17 @@ pub(crate) struct Symptom {
 
 /// In the order in which they are reported.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum Role {
     /// It may be the first cause.
     #[default]
     Cause,
+    /// A rank cannot reach another. That is the first cause, unless the log shows that the other had failed.
+    LostPeer,
     /// It says little more than that something failed.
     General,
+    /// The job goes on after it.
+    Warning,
     /// It follows from another rank's death.
     Follows,
 }

@@ -2,8 +2,10 @@
 
 mod first;
 mod pattern;
+mod relevance;
 mod scan;
 mod search;
+mod survival;
 
 use std::borrow::Cow;
 use std::path::PathBuf;
@@ -13,11 +15,12 @@ use serde::Serialize;
 
 use self::first::FirstFailure;
 use self::scan::{Found, Meaning, Scan};
+use super::logs::Position;
 use crate::config::profile::layer::Layer;
 use crate::config::profile::symptom::{Case, Role};
 use crate::config::profile::{Profile, Symptom};
 use crate::model::Result;
-use crate::model::text::{count, join, printable};
+use crate::model::text::{count, printable};
 use crate::report::output;
 
 #[derive(Serialize)]
@@ -25,8 +28,13 @@ struct Report<'a> {
     first_failure: Option<FirstFailure>,
     /// The likely first cause comes first.
     findings: Vec<KnownFailure<'a>>,
+    /// If nothing failed, the known messages that the job went on after.
+    survived: Vec<Survived<'a>>,
     known: usize,
     empty: bool,
+    /// Whether the first failure says what went wrong, so that there is no need to look for a rank's own message.
+    #[serde(skip)]
+    is_explained: bool,
 }
 
 /// One of the catalogue's failures that the log shows, with the advice for it.
@@ -43,22 +51,59 @@ struct KnownFailure<'a> {
     /// The causes that the log leaves open, where it points to no single one.
     cases: Vec<&'a Case>,
     source: Option<&'a str>,
+    /// Whether its advice is written for a message that follows from another failure.
+    #[serde(skip)]
+    follows_by_nature: bool,
+}
+
+#[derive(Serialize)]
+struct Survived<'a> {
+    name: &'a str,
+    lines: usize,
+    file: Cow<'a, str>,
+    line: usize,
 }
 
 /// Prints the first failure that `files` show, and the known ones. `profile` may add to the built-in ones.
 pub(crate) fn run(files: &[PathBuf], profile: &Profile, json: bool) -> Result<()> {
     let catalogue = catalogue(profile)?;
     let scan = scan::scan(files, &catalogue)?;
-    let mut findings: Vec<_> =
-        scan.found.iter().map(|(&kind, found)| KnownFailure::new(kind, &catalogue[kind], found, &scan)).collect();
+    let outcome = scan.failures.outcome();
+    let mut findings = Vec::new();
+    let mut survived = Vec::new();
+    for (&kind, found) in &scan.found {
+        if let Some(role) = relevance::role(catalogue[kind].1.role, found, outcome.as_ref()) {
+            findings.push(KnownFailure::new(kind, &catalogue[kind], role, found, &scan));
+        } else if outcome.is_none() {
+            let Position { file, line } = found.first;
+            survived.push(Survived {
+                name: &catalogue[kind].0,
+                lines: found.lines,
+                file: file.to_string_lossy(),
+                line,
+            });
+        }
+    }
     findings.sort_by_key(|finding| finding.role);
-    let report =
-        Report { first_failure: scan.failures.first(), findings, known: catalogue.len(), empty: !scan.has_text };
+    let report = Report {
+        first_failure: scan.failures.first(),
+        findings,
+        survived,
+        known: catalogue.len(),
+        empty: !scan.has_text,
+        is_explained: outcome.is_some_and(|outcome| outcome.is_explained),
+    };
     output::print(&if json { output::json(&report)? } else { report.render() })
 }
 
 impl<'a> KnownFailure<'a> {
-    fn new(kind: usize, (name, symptom): &'a (String, Symptom), found: &'a Found<'a>, scan: &Scan<'_>) -> Self {
+    fn new(
+        kind: usize,
+        (name, symptom): &'a (String, Symptom),
+        role: Role,
+        found: &'a Found<'a>,
+        scan: &Scan<'_>,
+    ) -> Self {
         let has_sign = |&(place, _): &(usize, &Case)| scan.seen.contains(&Meaning::Sign(kind, place));
         let signed: Vec<_> = symptom.cases.iter().enumerate().filter(has_sign).map(|(_, case)| case).collect();
         let (cause, remedy, cases) = match signed[..] {
@@ -68,7 +113,7 @@ impl<'a> KnownFailure<'a> {
         };
         Self {
             name,
-            role: symptom.role,
+            role,
             lines: found.lines,
             file: found.first.file.to_string_lossy(),
             line: found.first.line,
@@ -77,22 +122,28 @@ impl<'a> KnownFailure<'a> {
             remedy,
             cases,
             source: symptom.source.as_deref(),
+            follows_by_nature: symptom.role == Role::Follows,
         }
     }
 
-    /// The finding as text. One that merely follows from a cause above it gets no cause and remedy of its own.
-    fn render(&self, is_after_a_cause: bool) -> String {
+    /// The finding as text. One that merely follows from a failure above it gets no cause and remedy of its own.
+    fn render(&self, is_after_a_cause: bool, is_explained: bool) -> String {
         let Self { name, file, line, quotation, cause, remedy, .. } = self;
         let mark = match self.role {
             Role::Follows => " (follows from another failure)",
             Role::General if is_after_a_cause => " (probably follows from the above)",
-            Role::General | Role::Cause => "",
+            _ => "",
         };
         let mut lines = vec![
             format!("{name}: {}, first at {file}:{line}{mark}", count(self.lines, "line")),
             format!("  > {quotation}"),
         ];
-        if self.role == Role::Cause || !is_after_a_cause {
+        let has_advice = match self.role {
+            Role::Cause => true,
+            Role::Follows => !is_after_a_cause && !is_explained && self.follows_by_nature,
+            _ => !is_after_a_cause,
+        };
+        if has_advice {
             lines.extend([format!("  Cause:  {cause}"), format!("  Remedy: {remedy}")]);
             for (number, Case { cause, remedy, check, .. }) in (1..).zip(&self.cases) {
                 lines.extend([
@@ -115,15 +166,24 @@ impl Report<'_> {
             return "The log is empty. The job may not have started, or may have written its errors to another file.\n"
                 .into();
         }
-        let opening = self.first_failure.as_ref().map(|first| first.render() + "\n").unwrap_or_default();
-        let Some(first) = self.findings.first() else {
-            return format!(
-                "{opening}No known failure found: the log shows none of the {} that gpurun knows. That does not mean \
-                 that the job was sound.\nTry `gpurun doctor -- PROGRAM`, and `gpurun audit` on a run with --report.\n",
+        let mut paragraphs = Vec::from_iter(self.first_failure.as_ref().map(FirstFailure::render));
+        let has_cause = self.findings.first().is_some_and(|first| first.role == Role::Cause);
+        paragraphs.extend(self.findings.iter().map(|finding| finding.render(has_cause, self.is_explained)));
+        if !self.survived.is_empty() {
+            let line = |Survived { name, lines, file, line }: &Survived<'_>| {
+                let place = format!("{name}: {}, first at {file}:{line}", count(*lines, "line"));
+                printable(&format!("{place} (the job went on, or had already succeeded)")) + "\n"
+            };
+            paragraphs.push(self.survived.iter().map(line).collect());
+        }
+        if self.findings.is_empty() {
+            paragraphs.push(format!(
+                "No known failure found: the log points to none of the {} that gpurun knows. That does not mean that the \
+                 job was sound.\nTry `gpurun doctor -- PROGRAM`, and `gpurun audit` on a run with --report.\n",
                 self.known
-            );
-        };
-        opening + &join(self.findings.iter().map(|finding| finding.render(first.role == Role::Cause)), "\n")
+            ));
+        }
+        paragraphs.join("\n")
     }
 }
 

@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use super::first::{self, Failures, Known};
 use super::pattern::Pattern;
 use super::search::{Hits, Search};
+use super::survival::Alarms;
 use crate::config::profile::Symptom;
 use crate::config::profile::symptom::Role;
 use crate::diagnose::logs::{self, Line, Position};
@@ -19,6 +20,8 @@ use crate::report::whereabouts::MARK;
 const QUOTED: usize = 100;
 /// How far into a line a launcher's labels can push the start of gpurun's own message.
 const LABELS_LIMIT: usize = 400;
+/// How many lines of one symptom are examined for whether they are warnings.
+const JUDGED_LIMIT: usize = 10_000;
 /// The time and the memory of a search grow with the number of patterns.
 const PATTERN_LIMIT: usize = 5000;
 
@@ -32,9 +35,17 @@ pub(super) enum Meaning {
 
 pub(super) struct Found<'a> {
     pub first: Position<'a>,
-    last: Position<'a>,
+    pub last: Position<'a>,
     pub quotation: String,
     pub lines: usize,
+    /// Its lines in the last file that has any, and that file's last line.
+    pub alarms: Alarms,
+    pub end_of_file: usize,
+    /// Whether all of its lines are warnings, and whether all come just after the program has succeeded.
+    pub is_warning: bool,
+    pub is_after_success: bool,
+    /// Whether the program succeeds after the last of them.
+    pub is_before_success: bool,
 }
 
 #[derive(Default)]
@@ -53,7 +64,7 @@ struct Patterns<'c> {
     /// By place in the catalogue: the symptom's role, and the patterns that cancel its message on the same line.
     symptoms: Vec<(Role, Vec<Pattern<'c>>)>,
     /// How gpurun's own lines begin. Its warnings quote the failures that they predict, and must not count as those.
-    own_lines: [Pattern<'c>; 3],
+    own_lines: [Pattern<'c>; 4],
 }
 
 pub(super) fn scan<'a>(files: &'a [PathBuf], catalogue: &[(String, Symptom)]) -> Result<Scan<'a>> {
@@ -70,6 +81,10 @@ pub(super) fn scan<'a>(files: &'a [PathBuf], catalogue: &[(String, Symptom)]) ->
             search.find(line.text, &mut hits);
             scan.add_line(line, &hits, &patterns);
         })?;
+        for found in scan.found.values_mut().filter(|found| found.last.file == file) {
+            found.end_of_file = lines;
+            found.is_before_success = scan.failures.last_success() > Some(found.last.line);
+        }
         scan.failures.end_file(lines);
         scan.has_text |= lines > 0;
     }
@@ -99,7 +114,7 @@ impl<'c> Patterns<'c> {
                  most {PATTERN_LIMIT}. Remove some from the profile"
             )));
         }
-        let own_lines = ["gpurun: *: warning [", "gpurun: warning [", MARK].map(Pattern::new);
+        let own_lines = ["gpurun: *: warning [", "gpurun: warning [", "gpurun: *: stacks: ", MARK].map(Pattern::new);
         Ok(Self { sought, symptoms, own_lines })
     }
 
@@ -127,11 +142,12 @@ impl<'a> Scan<'a> {
     /// Counts a line that holds a symptom's message, with its longest part at `part`. Returns what that says of the line.
     fn add_message(
         &mut self,
-        &Line { text, at, .. }: &Line<'_, 'a>,
+        line: &Line<'_, 'a>,
         kind: usize,
         part: &Range<usize>,
         patterns: &Patterns<'_>,
     ) -> Option<Known> {
+        let &Line { text, at, .. } = line;
         let is_counted = self.found.get(&kind).is_some_and(|found| found.last == at);
         if is_counted || patterns.is_own_line(&text[..part.start]) {
             return None;
@@ -142,8 +158,28 @@ impl<'a> Scan<'a> {
         }
         let found = self.found.entry(kind).or_insert_with(|| {
             let quoted = &text[part.start.saturating_sub(QUOTED)..text.len().min(part.end + QUOTED)];
-            Found { first: at, last: at, quotation: String::from_utf8_lossy(quoted).trim().into(), lines: 0 }
+            Found {
+                first: at,
+                last: at,
+                quotation: String::from_utf8_lossy(quoted).trim().into(),
+                lines: 0,
+                alarms: Alarms::at(at.line),
+                end_of_file: 0,
+                is_warning: true,
+                is_after_success: true,
+                is_before_success: false,
+            }
         });
+        if found.last.file != at.file {
+            found.alarms = Alarms::at(at.line);
+        } else if found.lines > 0 {
+            found.alarms.add(at.line);
+        }
+        // A log may have millions of one warning, and judging each would take long.
+        if found.lines < JUDGED_LIMIT {
+            found.is_warning = found.is_warning && first::is_warning(text);
+            found.is_after_success = found.is_after_success && self.failures.is_in_shutdown(line);
+        }
         found.last = at;
         found.lines += 1;
         let is_cancelled = self.seen.contains(&Meaning::Cancels(kind));

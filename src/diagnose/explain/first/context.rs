@@ -59,6 +59,12 @@ pub(super) fn exception_after(line: &Line<'_, '_>, labels: Labels) -> Option<usi
     if is_class_name || message.contains("what():") { Some(distance) } else { None }
 }
 
+/// Whether a line with this `message` is the source code that Python shows under a frame of a traceback.
+pub(super) fn is_source_code(line: &Line<'_, '_>, labels: Labels, message: &str) -> bool {
+    message.starts_with("    ")
+        && earlier(line, labels).next().is_some_and(|above| above.trim_start().starts_with("File \""))
+}
+
 /// Whether Python says that it went on after the exception on this line.
 pub(super) fn is_ignored_exception(line: &Line<'_, '_>, labels: Labels) -> bool {
     let mut above = earlier(line, labels).skip_while(|message| message.starts_with(' '));

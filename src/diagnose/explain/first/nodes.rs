@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 
-use super::Source;
+use super::failure::Source;
 use super::origin::{EndedBy, Ending, Labels};
 use crate::model::GlobalRank;
 
@@ -21,6 +21,7 @@ pub(super) struct Nodes {
     first_ending: Option<Ending>,
     hosts_of_endings: IndexSet<Option<usize>>,
     first_to_abort: Option<GlobalRank>,
+    first_lost: Option<usize>,
     /// The worker that each torchrun blames, by the label of that torchrun.
     blamed_workers: BTreeMap<Option<GlobalRank>, GlobalRank>,
 }
@@ -47,6 +48,16 @@ impl Nodes {
         if self.first_ending.is_none() {
             self.of_task.insert(task, host);
         }
+    }
+
+    pub(super) fn add_lost(&mut self, host: &str) {
+        let host = self.add_host(host);
+        self.first_lost.get_or_insert(host);
+    }
+
+    /// The first node that the log reports as lost.
+    pub(super) fn first_lost(&self) -> Option<usize> {
+        self.first_lost
     }
 
     pub(super) fn add_abort(&mut self, rank: GlobalRank) {

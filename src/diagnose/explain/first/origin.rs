@@ -39,9 +39,9 @@ impl<'t> Labelled<'t> {
 
     /// The rank that a library's message gives as its own.
     pub(super) fn stated_rank(&self) -> Option<GlobalRank> {
-        const BEFORE_A_RANK: [&str; 9] = [
+        const BEFORE_A_RANK: [&str; 10] = [
             "[Rank ", "(rank ", "invoked on rank ", "amrex::Abort::", "amrex::Error::", "ERROR on proc ", "MPI rank: ",
-            "[RANK ", ") - process ",
+            "[RANK ", ") - process ", "See Backtrace.",
         ];
         let after = |start: &&str| leading_rank(self.message.split_once(start)?.1);
         let of_petsc = || self.message.strip_prefix('[')?.split_once("]PETSC ERROR")?.0.parse().ok();
@@ -64,6 +64,13 @@ impl<'t> Labelled<'t> {
         };
         let of_gpurun = || self.gpuruns_origin()?.split(' ').next().filter(|host| is_host(host));
         self.host.or_else(|| self.message.split(' ').take(3).find_map(of_word)).or_else(of_cray).or_else(of_gpurun)
+    }
+
+    /// The node that Slurm reports as failed, or that Cray's PMI has lost its connection to.
+    pub(super) fn lost_host(&self) -> Option<&'t str> {
+        let of_slurm = || Some(self.message.split_once("Node failure on ")?.1);
+        let of_cray = || Some(self.message.split_once("unexpected socket EOF on ")?.1.split_once(" from ")?.1);
+        of_slurm().or_else(of_cray)?.split([' ', ':']).next().filter(|host| is_host(host))
     }
 
     /// The `HOST rank 3` with which gpurun's own error begins.

@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
+use super::failure::{Failure, Source};
 use super::nodes::Nodes;
-use super::{Failure, Source};
+use super::stall::StallStacks;
 use crate::model::text::{count, printable};
 use crate::model::{GlobalRank, IdSet};
 use crate::report::exclude;
@@ -15,7 +16,8 @@ pub(in crate::diagnose::explain) struct FirstFailure {
     quotation: String,
     rank: Option<GlobalRank>,
     host: Option<String>,
-    /// The same rank's lines before it and after it. Of a traceback, `before` is the last frame.
+    /// The same rank's lines before it and after it. Of a traceback, `before` is the last frame. Of a stall,
+    /// `after` has the stacks.
     before: Vec<String>,
     after: Vec<String>,
     /// How many ranks print it. Where the log does not tell its ranks apart, how many lines do.
@@ -26,13 +28,20 @@ pub(in crate::diagnose::explain) struct FirstFailure {
     repeaters: IdSet<GlobalRank>,
     #[serde(skip)]
     nodes: usize,
+    #[serde(skip)]
+    is_node_failure: bool,
 }
 
 impl FirstFailure {
-    pub(super) fn new(failure: &Failure<'_>, nodes: &Nodes) -> Self {
-        // The scheduler ends a job as a whole, and says so on whichever node runs its script.
-        let is_of_whole_job = failure.quotation.contains(" CANCELLED AT ");
-        let (rank, host) = if is_of_whole_job { (None, None) } else { nodes.locate(&failure.source) };
+    pub(super) fn new(failure: &Failure<'_>, nodes: &Nodes, stacks: &StallStacks) -> Self {
+        let is_node_failure = ["NODE FAILURE", "Node failure on"].iter().any(|it| failure.quotation.contains(it));
+        let (rank, host) = if is_node_failure {
+            (None, nodes.first_lost())
+        } else if failure.is_of_whole_job() || failure.is_stall() {
+            (None, None)
+        } else {
+            nodes.locate(&failure.source)
+        };
         let repeaters: IdSet<_> = failure.repeaters.iter().filter_map(|it| nodes.rank(it)).collect();
         let shows_rank =
             |it: &Source| it.labels.worker.is_some() || nodes.rank(it) == it.labels.task.or(it.stated_rank);
@@ -44,15 +53,19 @@ impl FirstFailure {
         };
         let is_one_of_many = host.is_some_and(has_all) && nodes.count() > 1 && !is_rank_0_alone;
         let host = host.map(|host| nodes.name(host).to_owned());
-        let [before, after] = failure.context.clone();
+        let [before, mut after] = failure.context.clone();
+        if failure.is_stall() {
+            after = stacks.lines();
+        }
         Self {
             file: failure.at.file.to_string_lossy().into(),
             line: failure.at.line,
             quotation: failure.quotation.clone(),
             ranks: if are_told_apart { repeaters.len() } else { failure.lines },
             repeaters: if are_told_apart { repeaters } else { IdSet::default() },
-            exclude: if is_one_of_many { Vec::from_iter(host.clone()) } else { Vec::new() },
+            exclude: if is_one_of_many || is_node_failure { Vec::from_iter(host.clone()) } else { Vec::new() },
             nodes: nodes.count(),
+            is_node_failure,
             rank,
             host,
             before,
@@ -75,12 +88,20 @@ impl FirstFailure {
         lines.extend(self.after.iter().map(indented));
         lines.extend(match (self.ranks, repeaters.len()) {
             (0 | 1, 0) => None,
+            _ if quotation.contains(super::STALLED) => None,
             (times, 0) => Some(format!("  It is printed {times} times; the log does not say by which ranks.")),
             (_, 1) => Some("  No other rank prints it.".into()),
             (ranks, _) => Some(format!("  {} print it: {:.200}.", count(ranks, "rank"), repeaters.to_string())),
         });
         let mut text: String = lines.iter().map(|line| printable(&line.replace('\t', " ")) + "\n").collect();
-        if let [host] = &self.exclude[..] {
+        if let [host] = &self.exclude[..]
+            && self.is_node_failure
+        {
+            text += &format!(
+                "{host} is the first node that the log reports as lost. To resubmit without it:\n{}",
+                exclude::options([host.as_str()])
+            );
+        } else if let [host] = &self.exclude[..] {
             text += &format!(
                 "All first failures are on {host}, one of the {} that the log names. Unless the message points to the \
                  program, resubmit without that node:\n{}",

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 
+use super::harmless;
 use crate::diagnose::explain::search::WordHit;
 
 /// How much a line says. A line that has several signs counts as the last of them.
@@ -30,13 +31,17 @@ enum Rule {
     Around(Judge),
     /// The line says who ran where.
     NamesRanks,
+    /// The program says that it has succeeded, if the rule agrees.
+    Success(fn(before: &[u8]) -> bool),
+    /// The line may be one with which gpurun reports a stall.
+    Stall,
 }
 
 /// They count in upper or lower case.
-const WORDS: [(&str, Rule); 37] = {
-    use Rule::{Always, Around, NamesRanks};
+const WORDS: &[(&str, Rule)] = {
+    use Rule::{Always, Around, NamesRanks, Stall, Success};
     use Sign::{Ended, Error, Fatal, Opening};
-    [
+    &[
         ("error", Around(error)),
         ("exception", Around(exception)),
         ("fatal", Around(fatal)),
@@ -51,6 +56,9 @@ const WORDS: [(&str, Rule); 37] = {
         ("segmentation fault", Always(Fatal)),
         ("segmentation violation", Always(Fatal)),
         ("sigsegv", Always(Fatal)),
+        ("segfault", Around(|before, _, after| (is_blank(after) && opens(before)).then_some(Fatal))),
+        ("erroneous arithmetic operation", Always(Fatal)),
+        ("see backtrace.", Always(Fatal)),
         ("illegal instruction", Always(Fatal)),
         ("memory access fault", Always(Fatal)),
         ("double free or corruption", Always(Fatal)),
@@ -74,39 +82,21 @@ const WORDS: [(&str, Rule); 37] = {
         ("died from signal", Always(Ended)),
         ("rank      : ", NamesRanks),
         ("gpurun-where host=", NamesRanks),
+        ("unexpected socket eof", NamesRanks),
+        (" complete", Success(is_of_whole_run)),
+        (" finished", Success(is_of_whole_run)),
+        (" done", Success(is_of_whole_run)),
+        (") finalized", Success(|_| true)),
+        ("exits successfully", Success(|_| true)),
+        ("finished training", Success(|_| true)),
+        ("finished mdrun", Success(|_| true)),
+        ("total wall time", Success(|_| true)),
+        ("program ended at", Success(|_| true)),
+        ("out of bounds values : 0 ok", Success(|_| true)),
+        ("warning [stalled]", Stall),
+        (": stacks: ", Stall),
     ]
 };
-
-/// A line with one of these tells of no failure, whatever else it holds.
-const HARMLESS: [&str; 27] = [
-    "signal handlers",
-    "warning",
-    " warn ",
-    "[warn",
-    "nccl info",
-    "ucx  debug",
-    "ucx  diag",
-    "no error",
-    "without error",
-    "non-fatal",
-    "nonfatal",
-    "not fatal",
-    "ignored",
-    "ignoring",
-    "retrying",
-    "will retry",
-    "falling back",
-    "fallback to",
-    "already been registered",
-    "already registered",
-    "going to /tmp instead",
-    "exceptions are signalling",
-    "set nccl_debug",
-    "gpurun-where",
-    "enable traceback see",
-    "module cannot be loaded",
-    "lmod has detected",
-];
 
 /// A line with one of these tells of another rank's failure.
 const ECHOES: [&str; 23] = [
@@ -125,7 +115,7 @@ const ECHOES: [&str; 23] = [
     "keyboardinterrupt",
     "childfailederror",
     "signalexception",
-    "collective operation timeout",
+    "recv, got 0 bytes",
     "mca_btl_tcp",
     "mpi/pmi",
     "pmi_abort",
@@ -167,7 +157,7 @@ pub(super) fn of_words(line: &[u8], hits: &[WordHit]) -> Option<(Sign, usize)> {
             let after = &after[..after.len().min(REACH)];
             Some((rule(before, word, after)?, start))
         }
-        (_, Rule::NamesRanks) => None,
+        (_, Rule::NamesRanks | Rule::Success(_) | Rule::Stall) => None,
     };
     // Where a line both ends and says why, as `Segmentation fault (core dumped)` does, the reason counts.
     hits.iter().filter_map(sign).max_by_key(|&(sign, _)| (sign == Sign::Fatal, sign))
@@ -180,18 +170,60 @@ pub(super) fn names_ranks(hits: &[WordHit]) -> bool {
     hits.iter().any(|hit| matches!(WORDS[hit.word].1, Rule::NamesRanks))
 }
 
+pub(super) fn may_be_of_stall(hits: &[WordHit]) -> bool {
+    hits.iter().any(|hit| matches!(WORDS[hit.word].1, Rule::Stall))
+}
+
+pub(super) fn tells_of_success(line: &[u8], hits: &[WordHit]) -> bool {
+    hits.iter().any(|hit| matches!(WORDS[hit.word].1, Rule::Success(agrees) if agrees(&line[..hit.start])))
+}
+
+/// Whether what is said to be complete is the whole run, and not a step of it.
+fn is_of_whole_run(before: &[u8]) -> bool {
+    const WHOLES: [&str; 8] = ["training", "simulation", "calculation", "benchmark", "program", "job", "run", "all"];
+    let mut words = before.rsplit(|byte| !byte.is_ascii_alphanumeric());
+    let is_filler = |word: &&[u8]| [&b"is"[..], b"has", b"successfully"].contains(word);
+    words
+        .find(|word| !is_filler(word))
+        .is_some_and(|word| WHOLES.iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes())))
+}
+
+/// Whether it is a launcher, the scheduler or the shell that speaks.
+pub(super) fn is_launchers(message: &str) -> bool {
+    const NAMES: [&str; 10] =
+        ["srun:", "slurmstepd", "sbatch:", "flux-", "job.exception", "PBS:", "mpirun", "mpiexec", "gpurun:", ": line "];
+    message.contains(" CANCELLED AT ") || NAMES.iter().any(|name| message.contains(name))
+}
+
+/// Whether it tells of a signal that a process brings on itself. No other rank and no launcher sends those.
+pub(super) fn is_crash(message: &str) -> bool {
+    const SIGNALS: [&str; 11] = [
+        "segmentation",
+        "segfault",
+        "sigsegv",
+        "signal 11",
+        "exitcode: -11",
+        "bus error",
+        "sigbus",
+        "signal 7",
+        "illegal instruction",
+        "floating point exception",
+        ": out of memory",
+    ];
+    SIGNALS.iter().any(|signal| holds(message.as_bytes(), signal))
+}
+
+/// Whether it tells of a process that had no chance to say why it ended.
+pub(super) fn is_sudden_death(message: &str) -> bool {
+    is_crash(message) || ["killed", "signal 9", "exitcode: -9"].iter().any(|it| holds(message.as_bytes(), it))
+}
+
 /// What the rest of a message makes of a sign. `None` if it shows that nothing failed.
 pub(super) fn in_view_of(message: &str, sign: Sign) -> Option<Sign> {
-    static LISTS: LazyLock<[AhoCorasick; 3]> = LazyLock::new(|| [&HARMLESS[..], &ECHOES, &ENDINGS].map(in_either_case));
-    let [harmless, echoes, endings] = &*LISTS;
-    // NCCL calls its errors warnings. An exception's own text may hold any word.
-    let is_nccls = |start: usize| message.as_bytes()[..start].ends_with(b"NCCL");
-    let has_harmless_word = harmless.find_overlapping_iter(message).any(|word| !is_nccls(word.start()));
-    let is_harmless = has_harmless_word && !is_exception(message);
-    let is_source_code =
-        ["File \"", "raise ", "except ", "os.", "+ ", "#"].iter().any(|it| message.trim_start().starts_with(it));
+    static LISTS: LazyLock<[AhoCorasick; 2]> = LazyLock::new(|| [&ECHOES[..], &ENDINGS].map(in_either_case));
+    let [echoes, endings] = &*LISTS;
     let is_cancelled = message.contains(" CANCELLED AT ") && !message.contains("DUE TO");
-    if is_harmless || is_source_code {
+    if harmless::is_harmless(message) {
         None
     } else if echoes.is_match(message) {
         Some(Sign::Echo)
@@ -202,7 +234,7 @@ pub(super) fn in_view_of(message: &str, sign: Sign) -> Option<Sign> {
     }
 }
 
-fn in_either_case(words: &[&str]) -> AhoCorasick {
+pub(super) fn in_either_case(words: &[&str]) -> AhoCorasick {
     AhoCorasick::builder().ascii_case_insensitive(true).build(words).expect("a few short words fit an automaton")
 }
 
@@ -228,12 +260,18 @@ fn error(before: &[u8], word: &[u8], after: &[u8]) -> Option<Sign> {
         return None;
     }
     if is_joined {
-        // `KeyError: 3` is an exception, and `MaxError: 3e-07` a figure.
+        // `KeyError: 3` is an exception, `MaxError: 3e-07` a figure, and `Grid_InitError: reset` a routine.
+        let name = before.rsplit(|&byte| !is_word(byte)).next().unwrap_or_default();
+        if name.iter().skip(1).any(|&byte| byte == b'_') {
+            return None;
+        }
         let is_alone = |rest: &[u8]| !rest.trim_ascii().contains(&b' ');
         let is_figure = starts_with_figure(after) && is_alone(&after[1..]);
         let has_message = next == Some(b':') && !is_figure;
         let is_bare_name = is_blank(after) && !before.ends_with(b" ") && opens(before);
-        return (has_message || is_bare_name).then_some(Sign::Fatal);
+        // `Mesh::EstimateError: done` may be a routine too.
+        let is_scoped = before[..before.len() - name.len()].ends_with(b"::");
+        return (has_message || is_bare_name).then_some(if is_scoped { Sign::Error } else { Sign::Fatal });
     }
     if ["bus ", "runtime ", "symbol lookup "].iter().any(|it| ends_with(before, it)) && next != Some(b'=') {
         return Some(Sign::Fatal);
