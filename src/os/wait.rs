@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -51,9 +51,26 @@ pub(crate) fn for_an_end(processes: &[ProcessId], pipes: &[File], limit: Duratio
 
 /// The result of `work`, unless that takes longer than `limit`. It then goes on in the background.
 pub(crate) fn at_most<T: Send + 'static>(limit: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    // Only this part depends on the types, since the code of a thread and a channel is large.
+    let slot = Arc::new(Mutex::new(None));
+    let filled = slot.clone();
+    let finish = move || {
+        let result = work();
+        *filled.lock().unwrap_or_else(PoisonError::into_inner) = Some(result);
+    };
+    run_for(limit, Box::new(finish));
+    slot.lock().ok()?.take()
+}
+
+fn run_for(limit: Duration, work: Box<dyn FnOnce() + Send>) {
     let (sender, receiver) = mpsc::channel();
-    std::thread::Builder::new().spawn(move || sender.send(work())).ok()?;
-    receiver.recv_timeout(limit).ok()
+    let finish = move || {
+        work();
+        sender.send(())
+    };
+    // Without a thread, the sender is dropped and the wait ends at once.
+    let _ = std::thread::Builder::new().spawn(finish);
+    let _ = receiver.recv_timeout(limit);
 }
 
 /// A timer by which the kernel signals this process, even if it is stopped or blocked. Dropping it disarms it.

@@ -53,7 +53,7 @@ impl Grouping {
             by_leader.entry(leader).or_default().extend(members);
         }
         let mut groups: Vec<_> = by_leader.values().map(|members| Group::of(members)).collect();
-        groups.sort_by_key(|group| (group.count, group.first));
+        groups.sort_unstable_by_key(|group| (group.count, group.first));
         Self(groups)
     }
 
@@ -128,17 +128,19 @@ impl Group {
     fn of(members: &[Member<'_>]) -> Self {
         let samples = || members.iter().flat_map(|member| &member.stack.samples);
         let frames = common_start(samples());
-        let names: BTreeSet<_> = members.iter().map(|member| member.name).collect();
+        let mut numbers: Vec<_> = members.iter().map(|member| member.name.number()).collect();
+        numbers.sort_unstable();
+        numbers.dedup();
         let nodes: BTreeSet<_> = members.iter().map(|member| member.host).collect();
         Self {
-            ranks: ranges(names.iter().map(|name| name.number()), 0),
+            ranks: ranges(numbers.into_iter(), 0),
             count: members.len(),
             hosts: hosts::fold(nodes),
             frames: frames.to_vec(),
             moving: samples().any(|sample| sample.len() > frames.len()),
             state: members[0].stack.state,
             problem: members[0].stack.problem.clone(),
-            first: names.first().copied().unwrap_or(members[0].name),
+            first: members.iter().map(|member| member.name).fold(members[0].name, RankName::min),
         }
     }
 

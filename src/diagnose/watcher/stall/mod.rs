@@ -178,7 +178,7 @@ impl StallGuard {
             ranks.extend(question.answer(deadline).unwrap_or_else(|| vec![Examined::silent(orders.name, orders.rank)]));
         }
         // A rank may be watched twice, by a gpurun inside another.
-        ranks.sort_by_key(|rank| (rank.name, rank.pid));
+        ranks.sort_unstable_by_key(|rank| (rank.name, rank.pid));
         ranks.dedup_by_key(|rank| rank.pid);
         ranks
     }
