@@ -335,3 +335,16 @@ fn of_a_seeded_mix_of_tasks_under_gnu_parallel_exactly_the_hung_ones_end() {
     assert_eq!(sandbox.read("resumed").lines().count(), tasks.matches("suspended-and-hung").count());
     assert_has(&tasks, &[" healthy ", " slow ", " suspended ", " hung ", " suspended-and-hung "]);
 }
+
+#[test]
+fn a_job_that_went_on_after_a_warning_is_warned_of_its_next_stall() {
+    require!(needs::time(), needs::programs("mpirun.mpich"));
+    let sandbox = sandbox();
+    let warned = |times| format!(r#"wait-until '[ $(grep -c "warning .stalled" said) = {times} ]'"#);
+    // One stall draws one warning, however long it lasts.
+    sandbox.script("job", &format!("touch out; {}; sleep 4; {}; ./work out 5; {}", warned(1), warned(1), warned(2)));
+    sandbox
+        .run("mpirun.mpich -n 2 gpurun --silence cores-busy --stall-timeout 1.5 --stall-file out -- ./job 2>said")
+        .ok();
+    assert_eq!(warnings(&sandbox.read("said")), "stalled stalled");
+}

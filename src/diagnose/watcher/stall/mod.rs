@@ -45,14 +45,13 @@ pub(super) struct StallGuard {
 
 impl StallGuard {
     pub(super) fn run(self) {
-        match self.wait_for_stall() {
-            Ok(ranks) => self.act(&ranks),
-            Err(why) => self.cannot_guard(why, "Name another file in --stall-file."),
+        if let Err(why) = self.guard() {
+            self.cannot_guard(why, "Name another file in --stall-file.");
         }
     }
 
-    /// Returns what the ranks are doing, once they have stalled.
-    fn wait_for_stall(self) -> Result<Vec<Examined>, Unsuitable> {
+    /// Acts on each stall, until it has ended the rank. A job that was only slow for once may still hang later.
+    fn guard(self) -> Result<(), Unsuitable> {
         let schedule = Schedule::new(self.spec.timeout);
         let mut clock = RunningClock::new(self.watcher, schedule);
         let mut path = StallPath::new(self.spec.path.as_ref());
@@ -61,6 +60,8 @@ impl StallGuard {
         // Finding out what the ranks do takes time, so one more look must then confirm the stall.
         let mut suspects: Option<Vec<Examined>> = None;
         let mut is_unseen = false;
+        let mut stalls = 0;
+        let mut has_warned = false;
         loop {
             let ticks = clock.wait_for_next_look();
             let look = clock.latest_look();
@@ -75,8 +76,9 @@ impl StallGuard {
                 is_unseen = false;
                 self.log(|log| log.write_refutation(Code::NotWatched));
             }
+            has_warned = has_warned && seen != Seen::Change;
             let verdict = match streak.judge(ticks, seen) {
-                Verdict::Stalled if clock.is_held_up() => Verdict::Alive,
+                Verdict::Stalled if has_warned || clock.is_held_up() => Verdict::Alive,
                 verdict => verdict,
             };
             if let Some(cleared) = suspects.take_if(|_| verdict != Verdict::Stalled) {
@@ -89,7 +91,14 @@ impl StallGuard {
                     is_unseen = true;
                     self.cannot_guard(why_unseen, "Check the path in --stall-file.");
                 }
-                (Verdict::Stalled, Some(ranks)) => return Ok(ranks),
+                (Verdict::Stalled, Some(ranks)) => {
+                    stalls += 1;
+                    has_warned = true;
+                    self.act(&ranks, stalls);
+                    if self.spec.action == OnStall::Abort {
+                        return Ok(());
+                    }
+                }
                 (Verdict::Stalled, None)
                     if path.allow_for(&wait::at_most(READ_LIMIT, Writers::read).unwrap_or_default()) =>
                 {
@@ -134,7 +143,8 @@ impl StallGuard {
         self.spec.action == OnStall::Abort || printer.is_wanted(Code::Stalled) || is_logged
     }
 
-    fn act(self, ranks: &[Examined]) {
+    /// `number` counts the job's stalls.
+    fn act(self, ranks: &[Examined], number: usize) {
         let Watcher { orders, printer, abort, .. } = self.watcher;
         let activities: Vec<_> = ranks.iter().filter_map(|rank| Some((rank.name, rank.activity?))).collect();
         let warning = verdict::warning(self.spec, orders.rank.pid, &activities);
@@ -150,7 +160,8 @@ impl StallGuard {
         }
         wait::at_most(WRITE_LIMIT, move || {
             // A node's ranks that share a path share one warning.
-            let event = format!("stalled-{:x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.spec.path));
+            let path = BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.spec.path);
+            let event = format!("stalled-{path:x}-{number}");
             let is_wanted = ends_rank || printer.is_wanted(Code::Stalled);
             if is_wanted && (orders.ties == Ties::None || printer.is_first_on_node(&event)) {
                 messages::tell_of_stall(&warning, &stacks);
