@@ -152,7 +152,8 @@ fn stacks_by_job(samples: &[Sample], host: &str) -> Vec<JobStacks> {
     let seen: Vec<_> = ranks.into_iter().zip(&stacks).collect();
     let of_launch = |launch: &[(&RunningRank, &Stack)]| JobStacks {
         job: launch[0].0.rank.job_and_step(),
-        groups: Grouping::of(launch.iter().map(|&(rank, stack)| Member { name: rank.name(), host, stack })),
+        groups: Grouping::of(launch.iter().map(|&(rank, stack)| Member { name: rank.name(), host, stack }))
+            .out_of(launch[0].0.rank.local_size),
     };
     seen.chunk_by(|(one, _), (next, _)| one.is_beside(next)).map(of_launch).collect()
 }

@@ -105,6 +105,21 @@ fn ranks_that_are_all_in_one_place_are_said_to_be_and_go_on_running() {
 }
 
 #[test]
+fn a_rank_that_has_ended_is_missed() {
+    require!(has_mpi(), needs::programs("eu-stack"));
+    let sandbox = Sandbox::new();
+    sandbox.build("cc", "hang", "hang").script("job", "[ $PMI_RANK = 2 ] || exec ./hang $PMI_RANK 9");
+    let ran = sandbox.run(&format!(
+        "{HYDRA} -n 3 ./job >/dev/null 2>&1 & job=$!; trap 'kill $job' EXIT; {}
+        wait-until 'gpurun ranks --stacks --pid $job >listed; grep -q \"^2 ranks\" listed'",
+        until_ready(2)
+    ));
+    ran.ok();
+    let listed = listed_stacks(&sandbox.read("listed"));
+    assert!(listed.ends_with("\nOnly 2 of the node's 3 ranks were seen. The others may have ended."), "{listed}");
+}
+
+#[test]
 fn an_ordinary_user_gets_stacks_and_other_users_get_none_from_the_watcher() {
     require!(needs::time(), needs::root(), has_mpi(), needs::programs("eu-stack setpriv python3"));
     let sandbox = Sandbox::new();

@@ -14,6 +14,17 @@ const GROUPS_SHOWN: usize = 8;
 const FRAMES_SHOWN: usize = 8;
 /// How many characters a printed list of ranks or hosts may have.
 const LIST_LIMIT: usize = 40;
+/// How the calls begin in which a main thread waits for other threads.
+const WAITS_FOR_THREADS: [&str; 8] = [
+    "pthread_join",
+    "pthread_clockjoin",
+    "std::thread::join",
+    "GOMP_",
+    "libgomp",
+    "kmp",
+    "Thread._wait_for_tstate",
+    "Thread.join",
+];
 
 pub(crate) struct Member<'a> {
     pub name: RankName,
@@ -23,7 +34,13 @@ pub(crate) struct Member<'a> {
 
 /// The ranks of one job, the smallest group first.
 #[derive(Serialize)]
-pub(crate) struct Grouping(Vec<Group>);
+#[serde(transparent)]
+pub(crate) struct Grouping {
+    groups: Vec<Group>,
+    /// How many ranks the node was started with, if that is known.
+    #[serde(skip)]
+    started: Option<usize>,
+}
 
 /// docs/watching.md describes each key.
 #[derive(Serialize)]
@@ -54,29 +71,53 @@ impl Grouping {
         }
         let mut groups: Vec<_> = by_leader.values().map(|members| Group::of(members)).collect();
         groups.sort_unstable_by_key(|group| (group.count, group.first));
-        Self(groups)
+        Self { groups, started: None }
+    }
+
+    /// For the ranks of one node, of which so many were `started`.
+    pub(crate) fn out_of(self, started: Option<usize>) -> Self {
+        Self { started, ..self }
     }
 
     /// Lines that are safe for a terminal.
     pub(crate) fn lines(&self, with_hosts: bool) -> Vec<String> {
-        let problems: IndexSet<_> =
-            self.0.iter().filter_map(|group| group.problem.as_ref()).take(GROUPS_SHOWN).collect();
-        let mut lines = match &self.0[..] {
+        let caveats = self.caveats();
+        let mut lines = match &self.groups[..] {
             [only] if !only.is_seen() && only.state.is_none() => {
-                return vec![printable(&format!("No stacks. {}.", join(problems, ". ")))];
-            }
-            [only] if only.is_seen() && only.count > 1 && problems.is_empty() => {
-                let verdict = format!("These {} ranks are all in the same place, so none stands out.", only.count);
-                [self.table(with_hosts), vec![verdict]].concat()
+                return vec![printable(&format!("No stacks. {}.", join(caveats, ". ")))];
             }
             _ => self.table(with_hosts),
         };
-        lines.extend(problems.iter().map(|problem| format!("{problem}.")));
+        if let [only] = &self.groups[..]
+            && only.count > 1
+            && caveats.is_empty()
+        {
+            lines.push(format!("These {} ranks are all in the same place, so none stands out.", only.count));
+        }
+        lines.extend(caveats.iter().map(|caveat| format!("{caveat}.")));
         lines.iter().map(|line| printable(line)).collect()
     }
 
+    /// Why the groups may not show the rank that matters.
+    fn caveats(&self) -> Vec<String> {
+        let problems: IndexSet<_> = self.groups.iter().filter_map(|group| group.problem.as_ref()).collect();
+        let mut caveats: Vec<_> = problems.into_iter().take(GROUPS_SHOWN).cloned().collect();
+        let seen: usize = self.groups.iter().map(|group| group.count).sum();
+        // A task that has a stall file to itself is seen alone.
+        if let Some(started) = self.started.filter(|&started| seen > 1 && seen < started) {
+            caveats.push(format!("Only {seen} of the node's {started} ranks were seen. The others may have ended"));
+        }
+        let waits_for_threads = |call: &String| WAITS_FOR_THREADS.iter().any(|start| call.starts_with(start));
+        if self.groups.iter().filter_map(|group| group.frames.last()).any(waits_for_threads) {
+            caveats.push(
+                "A main thread is waiting for other threads, which are not shown. eu-stack -p PID shows all".into(),
+            );
+        }
+        caveats
+    }
+
     fn table(&self, with_hosts: bool) -> Vec<String> {
-        let Some((largest, smaller)) = self.0.split_last() else { return Vec::new() };
+        let Some((largest, smaller)) = self.groups.split_last() else { return Vec::new() };
         let (smallest, left_out) = smaller.split_at(smaller.len().min(GROUPS_SHOWN - 1));
         let shown = || smallest.iter().chain([largest]);
         let shared = common_start(shown().filter(|group| group.is_seen()).map(|group| &group.frames)).len();
@@ -248,6 +289,16 @@ mod tests {
         assert_eq!(lines(&vec![Stack::unknown(&"No tool"); 2]), ["No stacks. No tool."]);
         let native = Stack { problem: Some("No py-spy".into()), ..seen("python") };
         assert_eq!(lines(&vec![native; 2]), ["ranks 0-1:  python", "No py-spy."]);
+    }
+
+    #[test]
+    fn nor_are_they_if_a_rank_has_ended_or_other_threads_do_the_work() {
+        let stack = seen("main MPI_Init");
+        let members = [0, 2].map(|rank| Member { name: RankName::Global(GlobalRank(rank)), host: "n1", stack: &stack });
+        let two_of_three = Grouping::of(members).out_of(Some(3)).lines(false);
+        assert_eq!(two_of_three[1..], ["Only 2 of the node's 3 ranks were seen. The others may have ended."]);
+        let joining = lines(&vec![seen("main std::thread::join"); 2]);
+        assert!(joining.len() == 2 && joining[1].starts_with("A main thread is waiting"), "{joining:?}");
     }
 
     #[test]

@@ -27,6 +27,8 @@ use crate::os::sys::{Disposition, SignalGuard};
 pub(super) const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// How many times each rank is looked at, if there is time. One look cannot tell a rank that waits from one that passes by.
 const LOOKS: usize = 3;
+/// The same for one that runs its own code. It would often be caught in one function three times.
+const LOOKS_IF_COMPUTING: usize = 8;
 /// How many debuggers run at once. Each may need a gigabyte for a large program's symbols.
 const AT_ONCE: usize = 8;
 /// The part of the time that the debuggers get. The rest is for ending them, and for saying that they were too slow.
@@ -76,12 +78,15 @@ fn take_one(
 
     let subject = Subject::among(processes);
     let halt_before = subject.halt();
+    let was_running = subject.is_running();
     let started = Instant::now();
     let (samples, problem) = match first_look(&subject, tools, deadline) {
         Ok((tool, frames, problem)) => {
             let cost = started.elapsed();
+            let is_in_mpi = frames.last().is_some_and(|call| call.starts_with("MPI_"));
+            let looks = if was_running && !is_in_mpi { LOOKS_IF_COMPUTING } else { LOOKS };
             let mut samples = IndexSet::from([frames]);
-            for _ in 1..LOOKS {
+            for _ in 1..looks {
                 if Instant::now() + 2 * cost < deadline && (cost < QUICK || !are_others_waiting()) {
                     samples.extend(tool.look(&subject, deadline));
                 }

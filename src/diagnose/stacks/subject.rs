@@ -15,8 +15,8 @@ pub(super) struct Subject {
 }
 
 impl Subject {
-    /// `processes` are a rank's, each after its parent. The program is the first that has loaded a library for messages or
-    /// GPUs. Without one, it is the first that does more than wait for a child.
+    /// `processes` are a rank's, each after its parent. The program is the first that has loaded MPI, or else another library
+    /// for messages or GPUs. Without one, it is the first that does more than wait for a child.
     pub(super) fn among(processes: &[Ancestor]) -> Self {
         let proc = Sysroot::new(None);
         let is_wrapper = |it: &Ancestor| {
@@ -27,9 +27,11 @@ impl Subject {
         let candidates = || processes.iter().filter(|it| !is_wrapper(it));
         let mappings =
             |it: &Ancestor| Mappings::parse(&proc.read(&format!("proc/{}/maps", it.pid)).unwrap_or_default());
-        let is_parallel =
-            |it: &&Ancestor| mappings(it).files().any(|file| Library::of(file) == Some(Library::Parallel));
-        let program = candidates().find(is_parallel).or_else(|| candidates().next()).unwrap_or(&processes[0]);
+        let first_with = |is_library: fn(&str) -> bool| candidates().find(|it| mappings(it).files().any(is_library));
+        let program = first_with(|file| file.starts_with("libmpi") && !file.starts_with("libmpi_gtl"))
+            .or_else(|| first_with(|file| Library::of(file) == Some(Library::Parallel)))
+            .or_else(|| candidates().next())
+            .unwrap_or(&processes[0]);
 
         let executable = proc.link(&format!("proc/{}/exe", program.pid)).unwrap_or_default();
         let name = executable.file_name().unwrap_or_default().to_string_lossy();
@@ -38,6 +40,10 @@ impl Subject {
             is_python: Library::of(&name) == Some(Library::Python),
             mappings: mappings(program),
         }
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        process::thread_state(self.process.pid, self.process.pid).is_some_and(|(state, _)| state == 'R')
     }
 
     pub(super) fn halt(&self) -> Option<Halt> {

@@ -58,7 +58,13 @@ impl Installed {
                 return Err(Problem::Ended);
             }
             let outcome = if trace::is_traced(pid) { Err(Problem::Traced) } else { self.run(subject, deadline) };
-            if outcome != Err(Problem::Traced) || Instant::now() >= patience_ends {
+            let may_pass = match &outcome {
+                Err(Problem::Traced) => true,
+                // The other debugger may have come and gone while this one started.
+                Err(Problem::Failed { complaint, .. }) => complaint.contains("not permitted"),
+                _ => false,
+            };
+            if !may_pass || Instant::now() >= patience_ends {
                 return outcome;
             }
             std::thread::sleep(POLLING);
@@ -79,6 +85,8 @@ impl Installed {
             Tool::PySpy => python_frames(&output, pid).unwrap_or_default(),
             Tool::EuStack | Tool::Gdb => native::frames(&output, &subject.mappings),
         };
+        // Ranks that are equally stuck may be at different depths of a recursion.
+        frames.dedup();
         frames.drain(..frames.len().saturating_sub(FRAMES_KEPT));
         if frames.is_empty() { Err(self.why_none(subject, &answer)) } else { Ok(frames) }
     }
@@ -121,7 +129,7 @@ impl Installed {
             let complaint = first_line.map_or_else(|| format!("it showed no frame ({})", answer.status), String::from);
             Problem::Failed {
                 tool: self.tool,
-                complaint: abridged(&complaint.replace(&pid.to_string(), "PID"), TEXT_LIMIT),
+                complaint: abridged(&complaint.replace(&pid.to_string(), "N"), TEXT_LIMIT),
             }
         }
     }

@@ -5,6 +5,7 @@
 
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -37,6 +38,8 @@ pub(crate) struct Examined {
     pub name: RankName,
     /// That of the rank's first process.
     pub pid: i32,
+    /// How many ranks its launcher started on the node.
+    pub local_size: Option<usize>,
     /// `None` if it could not be seen in time.
     pub activity: Option<Activity>,
     pub stack: Stack,
@@ -93,6 +96,7 @@ impl Watcher {
         let examined = |((Sample { of, .. }, activity), stack): (&(Sample, Activity), Stack)| Examined {
             name: of.name(),
             pid: of.pid(),
+            local_size: of.rank.local_size,
             activity: Some(*activity),
             stack,
             who: self.log.as_ref().map(|log| log.who(of)),
@@ -136,7 +140,14 @@ impl Watcher {
 impl Examined {
     /// A rank of which nothing was learnt in time.
     pub(super) fn silent(name: RankName, process: ProcessId) -> Self {
-        Self { name, pid: process.pid, activity: None, stack: Stack::unknown(&Problem::NoAnswer), who: None }
+        Self {
+            name,
+            pid: process.pid,
+            local_size: None,
+            activity: None,
+            stack: Stack::unknown(&Problem::NoAnswer),
+            who: None,
+        }
     }
 }
 
@@ -145,7 +156,7 @@ fn socket_name(watcher: ProcessId) -> String {
 }
 
 /// A question to another of this user's watchers. It begins to examine its ranks at once.
-pub(crate) struct Question(io::Result<std::os::unix::net::UnixStream>);
+pub(crate) struct Question(io::Result<UnixStream>);
 
 impl Question {
     pub(crate) fn to(watcher: ProcessId) -> Self {

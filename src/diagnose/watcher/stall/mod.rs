@@ -149,7 +149,7 @@ impl StallGuard {
         let activities: Vec<_> = ranks.iter().filter_map(|rank| Some((rank.name, rank.activity?))).collect();
         let warning = verdict::warning(self.spec, orders.rank.pid, &activities);
         let members = ranks.iter().map(|rank| Member { name: rank.name, host: "", stack: &rank.stack });
-        let stacks = Grouping::of(members).lines(false);
+        let stacks = Grouping::of(members).out_of(ranks.iter().find_map(|rank| rank.local_size)).lines(false);
         if orders.ties != Ties::None {
             std::thread::sleep(COURTESY.min(self.half_a_tick()));
         }
