@@ -111,7 +111,7 @@ fn a_rank_that_has_ended_is_missed() {
     sandbox.build("cc", "hang", "hang").script("job", "[ $PMI_RANK = 2 ] || exec ./hang $PMI_RANK 9");
     let ran = sandbox.run(&format!(
         "{HYDRA} -n 3 ./job >/dev/null 2>&1 & job=$!; trap 'kill $job' EXIT; {}
-        wait-until 'gpurun ranks --stacks --pid $job >listed; grep -q \"^2 ranks\" listed'",
+        wait-until \"gpurun ranks --stacks --pid $job >listed; grep -q '^2 ranks' listed\"",
         until_ready(2)
     ));
     ran.ok();

@@ -93,6 +93,11 @@ fn take_one(
             }
             (samples.into_iter().collect(), problem)
         }
+        // A script that waits in a loop has a new child at every moment.
+        Err(Problem::Ended) if subject.process != processes[0].id() => {
+            let others: Vec<_> = processes.iter().filter(|it| it.id() != subject.process).cloned().collect();
+            return take_one(&others, tools, deadline, are_others_waiting);
+        }
         Err(problem) => (Vec::new(), Some(problem)),
     };
     Stack {
