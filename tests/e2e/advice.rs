@@ -62,6 +62,11 @@ fn a_message_that_the_job_survived_draws_no_advice() {
         (&format!("{OPENIB}ERROR: no such pair style\n{ended}"), "3 0 n1:"),
         (&format!("{OPENIB}{ended}"), "3 0 n1: task-ended"),
         ("slurmstepd: error: TMPDIR [/x] is not writeable\nKeyError: 3\n", "2 - -:"),
+        (
+            "Error: no restart file\n1\n2\n3\n4\nslurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 1 DUE TO TIME LIMIT ***\n",
+            "6 - -: time-limit",
+        ),
+        (&format!("ERROR: Lost atoms\n{}Exit Status: 1\n", "usage\n".repeat(30)), "1 - -:"),
         // The other ranks went on for long, or the log has nothing else.
         (&format!("0: CUDA error: out of memory\n...\n{ended}"), "1 0 n1: gpu-out-of-memory"),
         (OPENIB, "- - -: openib"),
@@ -74,12 +79,17 @@ fn a_message_that_the_job_survived_draws_no_advice() {
 
 #[test]
 fn what_comes_after_success_draws_no_advice_unless_the_next_program_fails() {
+    let timeout = "  what():  [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)\n";
     assert_verdicts(&[
         ("Training completed.\n[rank1]: RuntimeError: Connection closed by peer\n", NOTHING),
         ("Training completed.\nRendezvousConnectionError: The connection to the C10d store has failed\n", NOTHING),
         ("Total wall time: 0:01:02\nUCX  ERROR ibv_reg_mr(address=0x7f) failed: Bad address\n", NOTHING),
         ("Total wall time: 0:01:02\nsrun: error: More processors requested than permitted\n", "2 - -: step-too-large"),
         ("Total wall time: 0:01:02\nRuntimeError: CUDA out of memory\n", "2 - -: gpu-out-of-memory"),
+        ("Simulation finished\nStarting the analysis\nERROR: Too few GPUs available\n", "3 - -: too-few-gpus"),
+        ("Training completed.\nRendezvousConnectionError: gone\nsrun: error: n1: task 1: Aborted\n", "2 1 n1:"),
+        (&format!("Training completed.\n{timeout}srun: error: n1: task 1: Aborted\n"), "2 1 n1: collective-timeout"),
+        (&format!("Training completed.\n{timeout}{timeout}"), NOTHING),
         ("Loading completed.\nERROR: Too few GPUs available\n", "2 - -: too-few-gpus"),
     ]);
 }
@@ -151,12 +161,14 @@ fn gpuruns_own_abort_is_the_first_failure_and_its_stacks_are_the_context() {
         (&aborted, "1 - -: stalled"),
         (&format!("ERROR: no licence server\n{aborted}"), "2 - -: stalled"),
         (&format!("2: KeyError: 3\n{aborted}"), "1 2 n1: stalled"),
+        (&format!("{}{}KeyError: 3\n", warning("n1", "Cancel the job"), "step\n".repeat(30)), "32 - -:"),
         (&format!("{}...\n", warning("n1", "Cancel the job")), NOTHING),
         (&format!("{}*** JOB 7 ON n1 CANCELLED AT 1 ***\n", warning("n1", "Cancel the job")), "1 - -: stalled"),
     ]);
-    let ran = Sandbox::new().write("log", &aborted).run("gpurun explain log");
+    let earlier = warning("n1", "Cancel the job") + &stacks("n1", &["rank 0:  main > save > write"]);
+    let ran = Sandbox::new().write("log", format!("{earlier}step\n{aborted}")).run("gpurun explain log");
     let context = "    rank 2 on n2: main > on_fatal_error > MPI_Recv\n    \
-                   ranks 0-1 on n1: main > halo > MPI_Barrier (and 1 rank elsewhere)\n\nstalled: 2 lines";
+                   ranks 0-1 on n1: main > halo > MPI_Barrier (and 1 rank elsewhere)\n\nstalled: 3 lines";
     assert_has(ran.quiet(), &[context]);
     assert!(!ran.out.contains("memory") && !ran.out.contains("exclude"), "{}", ran.out);
 }

@@ -176,7 +176,12 @@ impl Report<'_> {
             };
             paragraphs.push(self.survived.iter().map(line).collect());
         }
-        if self.findings.is_empty() {
+        if self.findings.is_empty() && self.first_failure.is_some() {
+            paragraphs.push(format!(
+                "No known failure matches it: gpurun has advice for {}, and this is none of them.\n",
+                self.known
+            ));
+        } else if self.findings.is_empty() {
             paragraphs.push(format!(
                 "No known failure found: the log points to none of the {} that gpurun knows. That does not mean that the \
                  job was sound.\nTry `gpurun doctor -- PROGRAM`, and `gpurun audit` on a run with --report.\n",

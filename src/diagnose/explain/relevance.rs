@@ -1,6 +1,6 @@
 //! Which of the known messages in a log have to do with its failure. Advice about any other would mislead.
 
-use super::first::Outcome;
+use super::first::{Level, Outcome};
 use super::scan::Found;
 use crate::config::profile::symptom::Role;
 
@@ -12,9 +12,9 @@ const ENDS_AFTER_WARNING: usize = 10;
 
 /// The role in which a message is reported, in view of the first failure. `None` if it is left out.
 pub(super) fn role(stated: Role, found: &Found<'_>, outcome: Option<&Outcome<'_>>) -> Option<Role> {
-    let is_warning = found.is_warning || stated == Role::Warning;
+    let is_warning = found.level == Level::Warning || stated == Role::Warning;
     let Some(outcome) = outcome else {
-        let patience = if is_warning { ENDS_AFTER_WARNING } else { AFTER_ERROR };
+        let patience = if is_warning || found.level != Level::Error { ENDS_AFTER_WARNING } else { AFTER_ERROR };
         let has_gone_on = found.alarms.were_survived(found.end_of_file, patience);
         return if has_gone_on || found.is_after_success || found.is_before_success {
             None
@@ -29,14 +29,18 @@ pub(super) fn role(stated: Role, found: &Found<'_>, outcome: Option<&Outcome<'_>
     let is_part_of_failure =
         is_in_its_file && failed_at <= if is_warning { found.alarms.first } else { found.alarms.last };
     let patience = if is_warning { AFTER_WARNING } else { AFTER_ERROR };
-    let was_survived = !is_part_of_failure && found.alarms.were_survived(failed_at.max(found.alarms.last), patience);
+    let is_past_stall = found.level == Level::Stall && !outcome.is_stall;
+    let was_survived = !is_part_of_failure
+        && (is_past_stall || found.alarms.were_survived(failed_at.max(found.alarms.last), patience));
     // Whatever the ranks print while gpurun ends them is its doing.
     let is_from_abort = outcome.aborted_at.is_some_and(|at| at.file == found.first.file && at.line < found.first.line);
     match stated {
         _ if was_survived || is_from_abort => None,
         Role::Warning => None,
         Role::General if is_warning => None,
-        Role::LostPeer | Role::General if outcome.explains_lost_peers || found.is_after_success => Some(Role::Follows),
+        Role::LostPeer | Role::General if outcome.explains_lost_peers => Some(Role::Follows),
+        // Their advice is about a network that has never worked.
+        Role::LostPeer if found.is_after_success => Some(Role::Follows),
         _ => Some(plain(stated)),
     }
 }

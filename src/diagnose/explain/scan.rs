@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
-use super::first::{self, Failures, Known};
+use super::first::{self, Failures, Known, Level};
 use super::pattern::Pattern;
 use super::search::{Hits, Search};
 use super::survival::Alarms;
@@ -41,8 +41,9 @@ pub(super) struct Found<'a> {
     /// Its lines in the last file that has any, and that file's last line.
     pub alarms: Alarms,
     pub end_of_file: usize,
-    /// Whether all of its lines are warnings, and whether all come just after the program has succeeded.
-    pub is_warning: bool,
+    /// The highest of its lines.
+    pub level: Level,
+    /// Whether all of them come just after the program has succeeded.
     pub is_after_success: bool,
     /// Whether the program succeeds after the last of them.
     pub is_before_success: bool,
@@ -157,7 +158,8 @@ impl<'a> Scan<'a> {
             return Some(Known::Harmless);
         }
         let found = self.found.entry(kind).or_insert_with(|| {
-            let quoted = &text[part.start.saturating_sub(QUOTED)..text.len().min(part.end + QUOTED)];
+            let start = if part.start < 2 * QUOTED { 0 } else { part.start - QUOTED };
+            let quoted = &text[start..text.len().min(part.end + QUOTED)];
             Found {
                 first: at,
                 last: at,
@@ -165,7 +167,7 @@ impl<'a> Scan<'a> {
                 lines: 0,
                 alarms: Alarms::at(at.line),
                 end_of_file: 0,
-                is_warning: true,
+                level: Level::Warning,
                 is_after_success: true,
                 is_before_success: false,
             }
@@ -177,7 +179,7 @@ impl<'a> Scan<'a> {
         }
         // A log may have millions of one warning, and judging each would take long.
         if found.lines < JUDGED_LIMIT {
-            found.is_warning = found.is_warning && first::is_warning(text);
+            found.level = found.level.max(Level::of(text));
             found.is_after_success = found.is_after_success && self.failures.is_in_shutdown(line);
         }
         found.last = at;

@@ -13,6 +13,7 @@ pub(in crate::diagnose::explain) struct Outcome<'a> {
     pub at: Position<'a>,
     /// Whether its line says what went wrong, and not only that a rank has ended.
     pub is_explained: bool,
+    pub is_stall: bool,
     /// Whether it is why other ranks could no longer reach their peers.
     pub explains_lost_peers: bool,
     /// Where gpurun first says that it is ending the job, because that has stalled.
@@ -33,7 +34,13 @@ impl<'a> Failures<'a> {
                 || lost.at.line.abs_diff(first.at.line) > APART
         };
         let explains_lost_peers = !first.reading.may_follow && self.lost_peer.as_ref().is_some_and(is_another_event);
-        Some(Outcome { at: first.at, is_explained: !is_unexplained, explains_lost_peers, aborted_at: self.aborted_at })
+        Some(Outcome {
+            at: first.at,
+            is_explained: !is_unexplained,
+            is_stall: first.is_stall(),
+            explains_lost_peers,
+            aborted_at: self.aborted_at,
+        })
     }
 
     pub(super) fn choose(&self) -> Option<&Failure<'a>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::context;
 use super::origin::{Labelled, Labels};
-use super::reading::Reading;
+use super::reading::{PATIENCE_IF_KNOWN, Reading};
 use super::sign::Sign;
 use crate::diagnose::explain::survival::Alarms;
 use crate::diagnose::logs::{Line, Position};
@@ -75,9 +75,8 @@ impl<'a> Failure<'a> {
 
     /// Has it count only if something else shows that the job failed.
     pub(super) fn require_an_ending(&mut self) {
-        if let Some(doubt) = &mut self.doubt {
-            doubt.needs_an_ending = true;
-        }
+        let patience = self.reading.patience().unwrap_or(PATIENCE_IF_KNOWN);
+        self.doubt = Some(Doubt { alarms: Alarms::at(self.at.line), patience, needs_an_ending: true });
     }
 
     /// Keeps it in view until this `line`.
@@ -92,26 +91,32 @@ impl<'a> Failure<'a> {
         self.doubt.as_ref().is_some_and(|doubt| doubt.alarms.are_left_behind(line, doubt.patience))
     }
 
-    /// Whether the program has worked on after it, if it says on this `line` that it has succeeded. A batch script may say so
-    /// right after a failure, and Python prints what it had buffered after a traceback.
-    pub(super) fn is_outlived_by_success(&self, line: usize) -> bool {
+    /// Whether the program has worked on after it, if on this `line` it succeeds or is cancelled. A batch script may report
+    /// success right after a failure, and Python prints what it had buffered after a traceback.
+    pub(super) fn is_outlived_at(&self, line: usize) -> bool {
         let least = if self.reading.is_exception { 20 } else { 3 };
         self.doubt.as_ref().is_some_and(|doubt| doubt.alarms.are_left_behind(line, least))
     }
 
     /// Whether a `later` line is more telling, and the job has evidently gone on after this one. It has if it prints this all
-    /// along, or if a rank still runs after a complaint of Slurm's.
+    /// along, if it worked until it was cancelled, or if a rank still runs after a complaint of Slurm's.
     pub(super) fn gives_way_to(&self, later: &Reading, text: &str, line: usize) -> bool {
         let is_routine = self.doubt.as_ref().is_some_and(|doubt| doubt.alarms.are_routine(line, doubt.patience));
         let is_telling = later.sign == Sign::Fatal || later.is_known || text.contains(" CANCELLED AT ");
         let is_slurms = ["srun:", "slurmstepd"].iter().any(|name| self.quotation.contains(name));
         let has_launched = self.doubt.is_some() && is_slurms && !self.reading.is_known && !later.is_launchers;
-        is_telling && (has_launched || is_routine && wording(text) != self.wording)
+        let ran_until_cancelled = text.contains(" CANCELLED AT ") && !self.is_weighty() && self.is_outlived_at(line);
+        is_telling && (has_launched || ran_until_cancelled || is_routine && wording(text) != self.wording)
     }
 
     /// Takes note of a `later` sign. The job may survive that too, and otherwise it has failed.
     pub(super) fn note(&mut self, later: &Reading, line: usize) {
         let is_confirmed_by_echo = later.sign == Sign::Echo && (self.reading.sign != Sign::Echo || later.is_launchers);
+        // Ranks that lose each other while they shut down confirm nothing, however fatal that is to them.
+        let needs_an_ending = self.doubt.as_ref().is_some_and(|doubt| doubt.needs_an_ending);
+        if needs_an_ending && later.is_in_shutdown && later.may_follow {
+            return self.prolong(line);
+        }
         match (&mut self.doubt, later.patience()) {
             (Some(doubt), Some(patience)) if !is_confirmed_by_echo => {
                 doubt.alarms.add(line);

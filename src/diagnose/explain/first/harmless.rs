@@ -1,4 +1,4 @@
-//! Lines that hold an alarming word and tell of no failure: warnings, the frames of backtraces, and counts of zero.
+//! Lines that hold an alarming word and tell of no failure: warnings, the frames of backtraces, and counts.
 
 use std::sync::LazyLock;
 
@@ -39,11 +39,11 @@ const GOES_ON: [&str; 25] = [
 const ERRORS_CALLED_WARNINGS: [&str; 2] = ["NCCL WARN", "<warn>"];
 
 pub(super) fn is_harmless(message: &str) -> bool {
-    is_warning(message) || is_frame(message) || counts_no_failures(message)
+    is_warning(message) || is_frame(message) || counts_no_failures(message) || is_statistic(message)
 }
 
 /// Whether it calls itself a warning, or says that the program goes on. An exception's own text may hold any word.
-pub(in crate::diagnose::explain) fn is_warning(message: &str) -> bool {
+pub(super) fn is_warning(message: &str) -> bool {
     static PHRASES: LazyLock<AhoCorasick> = LazyLock::new(|| in_either_case(&GOES_ON));
     let has_level = has_warnings_level(message) && !is_error_called_warning(message);
     (has_level || PHRASES.is_match(message)) && !is_exception(message)
@@ -84,10 +84,17 @@ fn is_frame(message: &str) -> bool {
     STARTS.iter().any(|start| message.starts_with(start)) || has_offset || is_gdbs || has_number && is_address_next
 }
 
+/// Whether it is a row of a table of counts, as a solver prints at its end: `Error test fails      = 22`.
+fn is_statistic(message: &str) -> bool {
+    let Some((name, figure)) = message.split_once(['=', ':']) else { return false };
+    name.trim_end().ends_with('s') && name.ends_with("  ") && figure.trim().parse::<u64>().is_ok()
+}
+
 /// Whether it speaks of failures and errors only to count none: `12 ok, 0 failed`, or `Failed steps: 0`.
 fn counts_no_failures(message: &str) -> bool {
     let message = message.to_ascii_lowercase();
-    let names_failure = |word: &str| word.contains("fail") || word.contains("error");
+    let names_failure =
+        |word: &str| ["fail", "error", "faults"].iter().any(|it| word.replace("default", "").contains(it));
     let mut clauses = message.split([',', ';', '|', '(', ')']).filter(|clause| names_failure(clause)).peekable();
     let counts_none = |clause: &str| {
         let words: Vec<_> = clause.split([' ', '\t', ':', '=', '.']).filter(|word| !word.is_empty()).collect();
@@ -146,6 +153,8 @@ mod tests {
             "Fatal errors: 0",
             "ERROR SUMMARY: 0 errors from 0 contexts",
             "assertion failures = 0",
+            "Segmentation faults: 0",
+            "Error test fails             = 22",
         ] {
             assert!(is_harmless(message), "{message}");
         }

@@ -63,10 +63,32 @@ pub(super) struct Failures<'a> {
     examined: usize,
 }
 
-/// Whether a line calls itself a warning, or says that the program goes on.
-pub(super) fn is_warning(line: &[u8]) -> bool {
-    let text = context::text(line, 0);
-    harmless::is_warning(Labelled::of(&text).message) && !text.contains(STALLED)
+/// What a line calls itself, from the least alarming up.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Level {
+    /// A warning, or a message that says that the program goes on.
+    Warning,
+    /// A warning of a library that gives its errors that name too.
+    WarningOrError,
+    Error,
+    /// gpurun's own warning of a stall.
+    Stall,
+}
+
+impl Level {
+    pub(super) fn of(line: &[u8]) -> Self {
+        let text = context::text(line, 0);
+        let message = Labelled::of(&text).message;
+        if message.contains(STALLED) {
+            Self::Stall
+        } else if harmless::is_warning(message) {
+            Self::Warning
+        } else if harmless::is_error_called_warning(message) {
+            Self::WarningOrError
+        } else {
+            Self::Error
+        }
+    }
 }
 
 impl<'a> Failures<'a> {
@@ -79,7 +101,9 @@ impl<'a> Failures<'a> {
         if sign.is_none() && sign::tells_of_success(line.text, words) {
             self.success = Some(line.at.line);
             self.shutdown = self.success;
-            self.set_aside(|it| it.is_outlived_by_success(line.at.line));
+            self.set_aside(|it| it.is_outlived_at(line.at.line));
+        } else if sign.is_none() && sign::tells_of_start(words) {
+            self.shutdown = None;
         }
         // A line that the catalogue calls harmless may still say which rank has ended.
         if !self.is_worth_examining(sign.or(worded).map(|(sign, _)| sign), words) {
@@ -155,10 +179,11 @@ impl<'a> Failures<'a> {
         if is_in_shutdown {
             self.shutdown = Some(line.at.line);
             // Ranks that are done leave without waiting for each other.
-            if sign == Sign::Echo || may_follow {
+            if sign == Sign::Echo {
                 return;
             }
         }
+        let reading = Reading { is_in_shutdown, ..reading };
         let quotation = context::text(line.text, reading.place);
         self.set_aside(|it| it.is_left_behind(line.at.line) || it.gives_way_to(&reading, &quotation, line.at.line));
         for earlier in [&mut self.error, &mut self.lost_peer, &mut self.echo].into_iter().flatten() {
@@ -176,7 +201,7 @@ impl<'a> Failures<'a> {
         let is_new = slot.is_none();
         let failure = slot.get_or_insert_with(|| Failure::new(line, self.examined, &quotation, source, reading));
         failure.count(&quotation, source);
-        if is_new && is_in_shutdown && sign == Sign::Error {
+        if is_new && is_in_shutdown && (sign == Sign::Error || may_follow) {
             failure.require_an_ending();
         }
         let has_failed = self.error.as_ref().is_some_and(|it| it.sources.contains(&source));
@@ -227,6 +252,11 @@ impl<'a> Failures<'a> {
         match stall_line {
             StallLine::Stacks(stacks) => self.stacks.add(host, stacks),
             StallLine::Warning(message) => {
+                // A node warns again of the same file only if the job had gone on.
+                if self.stacks.has_warning(host, message) {
+                    self.set_aside(|it| it.doubt.is_some() && it.is_stall());
+                }
+                self.stacks.add_warning(host, message);
                 // A job that then hangs for so long was not ended by some error of unknown kind.
                 self.set_aside(|it| it.doubt.is_some() && !it.is_weighty() && !it.is_stall());
                 let is_abort = message.rsplit(". ").next().is_some_and(|last| last.starts_with("Ending "));
@@ -250,10 +280,12 @@ impl<'a> Failures<'a> {
         if lost_peer.is_some() || echo.is_some() {
             self.echoing.clear();
         }
-        // The latest is the likeliest to matter after all.
-        if let Some(error) = error
+        if error.as_ref().is_some_and(Failure::is_stall) {
+            self.stacks = StallStacks::default();
+        } else if let Some(error) = error
             && (error.is_weighty() || !self.survived.as_ref().is_some_and(Failure::is_weighty))
         {
+            // The latest is the likeliest to matter after all.
             self.survived = Some(error);
         }
     }

@@ -9,7 +9,7 @@ use crate::diagnose::logs::Line;
 /// An error was survived if this many lines without a sign of failure follow it. A known one gets more. So does an exception, after
 /// which Python still prints all that it had buffered.
 const PATIENCE: usize = 20;
-const PATIENCE_IF_KNOWN: usize = 200;
+pub(super) const PATIENCE_IF_KNOWN: usize = 200;
 const PATIENCE_AFTER_EXCEPTION: usize = 500;
 
 /// What the catalogue says of a line. The least counts.
@@ -34,6 +34,8 @@ pub(super) struct Reading {
     pub is_launchers: bool,
     /// Whether it calls itself a warning. It is then a failure only if something else shows that the job failed.
     pub is_warning: bool,
+    /// Whether the program said just before that it had succeeded.
+    pub is_in_shutdown: bool,
 }
 
 /// The sign of a line, and where in it that is, by the catalogue and by its wording. This runs for millions of lines.
@@ -58,6 +60,7 @@ impl Reading {
             is_exception: false,
             is_launchers: false,
             is_warning: false,
+            is_in_shutdown: false,
         }
     }
 
@@ -101,6 +104,7 @@ impl Reading {
             is_exception,
             is_launchers: sign::is_launchers(message),
             is_warning: harmless::is_error_called_warning(message),
+            is_in_shutdown: false,
         })
     }
 

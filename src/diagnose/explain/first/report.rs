@@ -30,6 +30,8 @@ pub(in crate::diagnose::explain) struct FirstFailure {
     nodes: usize,
     #[serde(skip)]
     is_node_failure: bool,
+    #[serde(skip)]
+    is_launchers: bool,
 }
 
 impl FirstFailure {
@@ -66,6 +68,7 @@ impl FirstFailure {
             exclude: if is_one_of_many || is_node_failure { Vec::from_iter(host.clone()) } else { Vec::new() },
             nodes: nodes.count(),
             is_node_failure,
+            is_launchers: failure.reading.is_launchers,
             rank,
             host,
             before,
@@ -90,6 +93,7 @@ impl FirstFailure {
             (0 | 1, 0) => None,
             _ if quotation.contains(super::STALLED) => None,
             (times, 0) => Some(format!("  It is printed {times} times; the log does not say by which ranks.")),
+            (_, 1) if self.is_launchers => None,
             (_, 1) => Some("  No other rank prints it.".into()),
             (ranks, _) => Some(format!("  {} print it: {:.200}.", count(ranks, "rank"), repeaters.to_string())),
         });

@@ -33,14 +33,16 @@ enum Rule {
     NamesRanks,
     /// The program says that it has succeeded, if the rule agrees.
     Success(fn(before: &[u8]) -> bool),
+    /// Something else begins.
+    Start,
     /// The line may be one with which gpurun reports a stall.
     Stall,
 }
 
 /// They count in upper or lower case.
 const WORDS: &[(&str, Rule)] = {
-    use Rule::{Always, Around, NamesRanks, Stall, Success};
-    use Sign::{Ended, Error, Fatal, Opening};
+    use Rule::{Always, Around, NamesRanks, Stall, Start, Success};
+    use Sign::{Echo, Ended, Error, Fatal, Opening};
     &[
         ("error", Around(error)),
         ("exception", Around(exception)),
@@ -75,6 +77,8 @@ const WORDS: &[(&str, Rule)] = {
         ("core dumped", Always(Ended)),
         ("execution halted", Always(Ended)),
         ("exited with ", Around(|_, _, after| is_bad_status(after).then_some(Ended))),
+        // A site's epilogue says so, long after the error.
+        ("exit status:", Around(|_, _, after| is_bad_status(after).then_some(Echo))),
         ("failed (exitcode", Always(Ended)),
         ("process rank", NamesRanks),
         ("process name:", NamesRanks),
@@ -93,6 +97,9 @@ const WORDS: &[(&str, Rule)] = {
         ("total wall time", Success(|_| true)),
         ("program ended at", Success(|_| true)),
         ("out of bounds values : 0 ok", Success(|_| true)),
+        ("starting ", Start),
+        ("running ", Start),
+        ("launching ", Start),
         ("warning [stalled]", Stall),
         (": stacks: ", Stall),
     ]
@@ -157,7 +164,7 @@ pub(super) fn of_words(line: &[u8], hits: &[WordHit]) -> Option<(Sign, usize)> {
             let after = &after[..after.len().min(REACH)];
             Some((rule(before, word, after)?, start))
         }
-        (_, Rule::NamesRanks | Rule::Success(_) | Rule::Stall) => None,
+        (_, Rule::NamesRanks | Rule::Success(_) | Rule::Start | Rule::Stall) => None,
     };
     // Where a line both ends and says why, as `Segmentation fault (core dumped)` does, the reason counts.
     hits.iter().filter_map(sign).max_by_key(|&(sign, _)| (sign == Sign::Fatal, sign))
@@ -172,6 +179,10 @@ pub(super) fn names_ranks(hits: &[WordHit]) -> bool {
 
 pub(super) fn may_be_of_stall(hits: &[WordHit]) -> bool {
     hits.iter().any(|hit| matches!(WORDS[hit.word].1, Rule::Stall))
+}
+
+pub(super) fn tells_of_start(hits: &[WordHit]) -> bool {
+    hits.iter().any(|hit| matches!(WORDS[hit.word].1, Rule::Start))
 }
 
 pub(super) fn tells_of_success(line: &[u8], hits: &[WordHit]) -> bool {

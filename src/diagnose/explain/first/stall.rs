@@ -1,6 +1,6 @@
 //! The stacks under gpurun's own warnings of a stall. Each node prints those of its ranks, and the odd rank may be on any.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::model::text::count;
 use crate::model::{GlobalRank, IdSet};
@@ -15,6 +15,8 @@ pub(super) struct StallStacks {
     places: IndexMap<String, Place>,
     /// What the nodes say of missing stacks.
     remarks: Vec<String>,
+    /// Each node that has warned, with the file that it warned of.
+    warnings: IndexSet<String>,
 }
 
 struct Place {
@@ -25,6 +27,14 @@ struct Place {
 }
 
 impl StallStacks {
+    pub(super) fn add_warning(&mut self, host: &str, message: &str) {
+        self.warnings.insert(subject(host, message));
+    }
+
+    pub(super) fn has_warning(&self, host: &str, message: &str) -> bool {
+        self.warnings.contains(&subject(host, message))
+    }
+
     /// `text` is what a node printed after `stacks: `.
     pub(super) fn add(&mut self, host: &str, text: &str) {
         let Some((label, chain)) = text.split_once(":  ") else {
@@ -66,6 +76,10 @@ impl StallStacks {
         lines.extend(self.remarks.iter().cloned());
         lines
     }
+}
+
+fn subject(host: &str, message: &str) -> String {
+    format!("{host} {:.400}", message.split(" has not changed").next().unwrap_or_default())
 }
 
 /// How many ranks a label names: `rank 2`, `ranks 0-1,3`, or `ranks 0,2,... (30 in all)`.
