@@ -111,6 +111,17 @@ fn a_lost_peer_is_the_cause_only_if_nothing_else_failed() {
 }
 
 #[test]
+fn a_time_limit_is_never_survived_and_is_no_cause_if_the_job_had_already_failed() {
+    let limit = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***\n";
+    assert_verdicts(&[
+        (&format!("srun: Job step aborted: Waiting up to 32 seconds\n{limit}...\n"), "2 - -: time-limit"),
+        ("=>> PBS: job killed: walltime 331 exceeded limit 300\n...\n", "1 - -: time-limit"),
+        (&format!("[rank3]: RuntimeError: CUDA out of memory\n{limit}"), "1 3 -: gpu-out-of-memory"),
+        (&format!("srun: error: n2: task 3: Killed\n{limit}"), "1 3 n2: task-ended"),
+    ]);
+}
+
+#[test]
 fn amrexs_own_words_come_before_sruns() {
     let ended = "srun: error: n1: task 3: Exited with exit code 11\n";
     let cancelled = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 ***\n";

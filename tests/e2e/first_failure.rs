@@ -89,6 +89,7 @@ fn what_a_job_survives_is_no_failure() {
         "frame #0: c10::Error::Error(c10::SourceLocation, std::string) + 0x96 (0x7f in /libc10.so)",
         "  File \"a.py\", line 1, in f\n    log.error: str = 'Error: x'",
         "Fatal errors: 0",
+        "libsigsegv@2.13",
         "Mesh::Regrid_InitError: reset to zero",
         "the default is to abort; task exited with code 0",
         &format!("ERROR: no licence server{}", "\nstep".repeat(30)),
@@ -122,6 +123,8 @@ fn a_ranks_own_error_is_found_among_the_echoes() {
         ("srun: error: n5: task 0: Out Of Memory\nsrun: error: n6: task 0: Out Of Memory\n".into(), "1 0 n5 1 -"),
         ("gpurun: n4 rank 9: error: ./app: program not found\n".into(), "1 9 n4 1 -"),
         ("no such mesh\n1.4s: flux-shell[0]: FATAL: app: task rank 3 on host n8 exited (Exit 3) and exit-timeout=1s has expired\n".into(), "1 3 n8 1 -"),
+        (format!("2: NCCL WARN socketStartConnect: Connect to 10.0.0.1<1> failed\n{ended}"), "1 2 n2 1 -"),
+        ("_pmiu_daemon(SIGCHLD): [NID 00007] PE RANK 96 exit signal Killed\n".into(), "1 96 - 1 -"),
         ("n7: rank 12 died from signal 11\n".into(), "1 12 n7 1 -"),
     ] {
         assert_eq!(first(&log), expected, "{log}");

@@ -1,6 +1,6 @@
 //! Which of the known messages in a log have to do with its failure. Advice about any other would mislead.
 
-use super::first::{Level, Outcome};
+use super::first::{Level, Outcome, is_time_limit};
 use super::scan::Found;
 use crate::config::profile::symptom::Role;
 
@@ -39,6 +39,7 @@ pub(super) fn role(stated: Role, found: &Found<'_>, outcome: Option<&Outcome<'_>
         Role::Warning => None,
         Role::General if is_warning => None,
         Role::LostPeer | Role::General if outcome.explains_lost_peers => Some(Role::Follows),
+        _ if outcome.explains_time_limit && is_time_limit(&found.quotation) => Some(Role::Follows),
         // Their advice is about a network that has never worked.
         Role::LostPeer if found.is_after_success => Some(Role::Follows),
         _ => Some(plain(stated)),

@@ -14,6 +14,8 @@ pub(in crate::diagnose::explain) struct Outcome<'a> {
     /// Whether its line says what went wrong, and not only that a rank has ended.
     pub is_explained: bool,
     pub is_stall: bool,
+    /// Whether it surely stopped the job's work, and is not the time limit itself.
+    pub explains_time_limit: bool,
     /// Whether it is why other ranks could no longer reach their peers.
     pub explains_lost_peers: bool,
     /// Where gpurun first says that it is ending the job, because that has stalled.
@@ -34,7 +36,9 @@ impl<'a> Failures<'a> {
                 || lost.at.line.abs_diff(first.at.line) > APART
         };
         let explains_lost_peers = !first.reading.may_follow && self.lost_peer.as_ref().is_some_and(is_another_event);
+        let is_firm = first.reading.sign != Sign::Error || first.is_weighty() || first.is_stall();
         Some(Outcome {
+            explains_time_limit: is_firm && !first.is_of_whole_job() && !sign::is_time_limit(&first.quotation),
             at: first.at,
             is_explained: !is_unexplained,
             is_stall: first.is_stall(),
@@ -44,7 +48,13 @@ impl<'a> Failures<'a> {
     }
 
     pub(super) fn choose(&self) -> Option<&Failure<'a>> {
-        let error = self.error.as_ref();
+        // A job that has lost a rank may hang until its time is up.
+        let has_hung = |error: &Failure<'_>| {
+            let is_earlier =
+                |ending: &Failure<'_>| ending.number < error.number && sign::is_sudden_death(&ending.quotation);
+            sign::is_time_limit(&error.quotation) && self.ending.as_ref().is_some_and(is_earlier)
+        };
+        let error = self.error.as_ref().filter(|error| !has_hung(error));
         let lost_peer = self.lost_peer.as_ref().filter(|lost| {
             !error.is_some_and(|error| self.error_explains(error, lost))
                 && !self.ending.as_ref().is_some_and(|ending| self.ending_explains(ending, lost))
@@ -76,7 +86,7 @@ impl<'a> Failures<'a> {
         let is_verdict = error.reading.is_known && (is_fatal || error.reading.is_launchers);
         let is_another_ranks = self.are_of_different_ranks(error, lost);
         error.number < lost.number
-            || is_verdict && !error.quotation.contains("TIME LIMIT")
+            || is_verdict && !sign::is_time_limit(&error.quotation)
             || is_fatal && is_another_ranks.unwrap_or(sign::is_sudden_death(&error.quotation))
     }
 

@@ -24,7 +24,7 @@ pub(super) use self::reading::Known;
 use self::reading::Reading;
 pub(super) use self::report::FirstFailure;
 use self::sign::Sign;
-pub(super) use self::sign::words;
+pub(super) use self::sign::{is_time_limit, words};
 use self::stall::StallStacks;
 use super::search::WordHit;
 use crate::diagnose::logs::{Line, Position};

@@ -39,9 +39,9 @@ impl<'t> Labelled<'t> {
 
     /// The rank that a library's message gives as its own.
     pub(super) fn stated_rank(&self) -> Option<GlobalRank> {
-        const BEFORE_A_RANK: [&str; 10] = [
+        const BEFORE_A_RANK: [&str; 11] = [
             "[Rank ", "(rank ", "invoked on rank ", "amrex::Abort::", "amrex::Error::", "ERROR on proc ", "MPI rank: ",
-            "[RANK ", ") - process ", "See Backtrace.",
+            "[RANK ", ") - process ", "See Backtrace.", "PE RANK ",
         ];
         let after = |start: &&str| leading_rank(self.message.split_once(start)?.1);
         let of_petsc = || self.message.strip_prefix('[')?.split_once("]PETSC ERROR")?.0.parse().ok();

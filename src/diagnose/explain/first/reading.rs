@@ -88,6 +88,11 @@ impl Reading {
         let worded = sign::in_view_of(message, sign)?;
         let is_known_echo = is_known && worded == Sign::Echo;
         let mut sign = if is_known_echo { sign } else { worded };
+        // No job survives what the scheduler does to it, however much its ranks still print.
+        let is_launchers = sign::is_launchers(message);
+        if sign == Sign::Error && role == Some(Role::Cause) && is_launchers && !message.contains(": line ") {
+            sign = Sign::Fatal;
+        }
         // AMReX names its backtrace after any signal, also after the one by which a launcher ends it.
         let is_terminated = |earlier: String| ["SIGTERM", "SIGINT"].contains(&earlier.trim());
         if message.starts_with("See Backtrace.") && context::earlier(line, labels).take(10).any(is_terminated) {
@@ -102,7 +107,7 @@ impl Reading {
                 || matches!(role, Some(Role::LostPeer | Role::General))
                 || role != Some(Role::Cause) && message.contains("Other MPI error"),
             is_exception,
-            is_launchers: sign::is_launchers(message),
+            is_launchers,
             is_warning: harmless::is_error_called_warning(message),
             is_in_shutdown: false,
         })

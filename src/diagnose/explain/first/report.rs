@@ -53,7 +53,9 @@ impl FirstFailure {
         let has_all = |host| {
             nodes.name(host) != "localhost" && failure.sources.iter().all(|source| nodes.is_surely_on(source, host))
         };
-        let is_one_of_many = host.is_some_and(has_all) && nodes.count() > 1 && !is_rank_0_alone;
+        // Nor is one whose ranks have only lost their peers.
+        let is_one_of_many =
+            host.is_some_and(has_all) && nodes.count() > 1 && !is_rank_0_alone && !failure.reading.may_follow;
         let host = host.map(|host| nodes.name(host).to_owned());
         let [before, mut after] = failure.context.clone();
         if failure.is_stall() {

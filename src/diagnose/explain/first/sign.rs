@@ -57,7 +57,8 @@ const WORDS: &[(&str, Rule)] = {
         ("panicked at", Always(Fatal)),
         ("segmentation fault", Always(Fatal)),
         ("segmentation violation", Always(Fatal)),
-        ("sigsegv", Always(Fatal)),
+        // A list of modules may have `libsigsegv`.
+        ("sigsegv", Around(|before, _, _| (!ends_with(before, "lib")).then_some(Fatal))),
         ("segfault", Around(|before, _, after| (is_blank(after) && opens(before)).then_some(Fatal))),
         ("erroneous arithmetic operation", Always(Fatal)),
         ("see backtrace.", Always(Fatal)),
@@ -84,6 +85,7 @@ const WORDS: &[(&str, Rule)] = {
         ("process name:", NamesRanks),
         ("running at ", NamesRanks),
         ("died from signal", Always(Ended)),
+        (" exit signal ", Always(Ended)),
         ("rank      : ", NamesRanks),
         ("gpurun-where host=", NamesRanks),
         ("unexpected socket eof", NamesRanks),
@@ -204,6 +206,10 @@ pub(super) fn is_launchers(message: &str) -> bool {
     const NAMES: [&str; 10] =
         ["srun:", "slurmstepd", "sbatch:", "flux-", "job.exception", "PBS:", "mpirun", "mpiexec", "gpurun:", ": line "];
     message.contains(" CANCELLED AT ") || NAMES.iter().any(|name| message.contains(name))
+}
+
+pub(in crate::diagnose::explain) fn is_time_limit(message: &str) -> bool {
+    ["TIME LIMIT", "killed: walltime", "type=timeout"].iter().any(|words| message.contains(words))
 }
 
 /// Whether it tells of a signal that a process brings on itself. No other rank and no launcher sends those.
