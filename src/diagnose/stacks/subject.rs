@@ -18,27 +18,29 @@ impl Subject {
     /// `processes` are a rank's, each after its parent. The program is the first that has loaded MPI, or else another library
     /// for messages or GPUs. Without one, it is the first that does more than wait for a child.
     pub(super) fn among(processes: &[Ancestor]) -> Self {
-        let proc = Sysroot::new(None);
-        let is_wrapper = |it: &Ancestor| {
-            let sleeps_in = proc.read(&format!("proc/{}/wchan", it.pid)).unwrap_or_default();
-            let has_child = processes.iter().any(|other| other.parent_pid == it.pid);
-            has_child && WAITS_FOR_CHILD.iter().any(|function| sleeps_in.contains(function))
-        };
-        let candidates = || processes.iter().filter(|it| !is_wrapper(it));
-        let mappings =
-            |it: &Ancestor| Mappings::parse(&proc.read(&format!("proc/{}/maps", it.pid)).unwrap_or_default());
-        let first_with = |is_library: fn(&str) -> bool| candidates().find(|it| mappings(it).files().any(is_library));
-        let program = first_with(|file| file.starts_with("libmpi") && !file.starts_with("libmpi_gtl"))
-            .or_else(|| first_with(|file| Library::of(file) == Some(Library::Parallel)))
-            .or_else(|| candidates().next())
-            .unwrap_or(&processes[0]);
+        let mut with_other_library = None;
+        let mut first = None;
+        for process in processes.iter().filter(|it| !is_wrapper(it, processes)) {
+            let subject = Self::of(process);
+            if subject.mappings.files().any(|file| file.starts_with("libmpi") && !file.starts_with("libmpi_gtl")) {
+                return subject;
+            } else if subject.mappings.files().any(|file| Library::of(file) == Some(Library::Parallel)) {
+                with_other_library.get_or_insert(subject);
+            } else {
+                first.get_or_insert(subject);
+            }
+        }
+        with_other_library.or(first).unwrap_or_else(|| Self::of(&processes[0]))
+    }
 
-        let executable = proc.link(&format!("proc/{}/exe", program.pid)).unwrap_or_default();
+    fn of(process: &Ancestor) -> Self {
+        let proc = Sysroot::new(None);
+        let executable = proc.link(&format!("proc/{}/exe", process.pid)).unwrap_or_default();
         let name = executable.file_name().unwrap_or_default().to_string_lossy();
         Self {
-            process: program.id(),
+            process: process.id(),
             is_python: Library::of(&name) == Some(Library::Python),
-            mappings: mappings(program),
+            mappings: Mappings::parse(&proc.read(&format!("proc/{}/maps", process.pid)).unwrap_or_default()),
         }
     }
 
@@ -53,4 +55,11 @@ impl Subject {
             _ => None,
         }
     }
+}
+
+/// Whether `process` only waits for a child, which is among the rank's `processes`.
+fn is_wrapper(process: &Ancestor, processes: &[Ancestor]) -> bool {
+    let sleeps_in = Sysroot::new(None).read(&format!("proc/{}/wchan", process.pid)).unwrap_or_default();
+    let has_child = processes.iter().any(|other| other.parent_pid == process.pid);
+    has_child && WAITS_FOR_CHILD.iter().any(|function| sleeps_in.contains(function))
 }
