@@ -36,6 +36,12 @@ fn until_aborted(line: &str, ranks: usize) -> String {
     format!("rm -f ready.* out; {line} & job=$!; {}; touch out; ! wait $job", until_ready(ranks))
 }
 
+/// Lines of bash that start three ranks of `program`, wait until so many are `ready`, and end them with the script. `$job` is
+/// their launcher's pid.
+fn three_ranks_of(program: &str, ready: usize) -> String {
+    format!("{HYDRA} -n 3 {program} >/dev/null 2>&1 & job=$!; trap 'kill $job' EXIT; {}", until_ready(ready))
+}
+
 /// Lines of bash that start `./hang` without a launcher, and end it with the script. `$rank` is its pid.
 const HANGING: &str = "./hang 0 0 & rank=$!; trap 'kill -KILL $rank' EXIT; wait-until test -s ready.0";
 
@@ -93,10 +99,10 @@ fn ranks_that_are_all_in_one_place_are_said_to_be_and_go_on_running() {
     let sandbox = Sandbox::new();
     sandbox.build("mpicc.mpich", "deadlock", "deadlock").script("wrapper", "sleep 600 & ./deadlock 9; true");
     let ran = sandbox.run(&format!(
-        "{HYDRA} -n 3 ./wrapper >/dev/null 2>&1 & job=$!; trap 'kill $job' EXIT; {}
+        "{}
         gpurun ranks --stacks --pid $job || true
         for pid in $(pgrep -x deadlock -g $(pgrep -d, -f ./wrapper)); do ps -o state= $pid; done",
-        until_ready(3)
+        three_ranks_of("./wrapper", 3)
     ));
     let expected =
         "ranks 0-2: main > write_checkpoint > MPI_Recv\nThese 3 ranks are all in the same place, so none stands out.";
@@ -110,9 +116,9 @@ fn a_rank_that_has_ended_is_missed() {
     let sandbox = Sandbox::new();
     sandbox.build("cc", "hang", "hang").script("job", "[ $PMI_RANK = 2 ] || exec ./hang $PMI_RANK 9");
     let ran = sandbox.run(&format!(
-        "{HYDRA} -n 3 ./job >/dev/null 2>&1 & job=$!; trap 'kill $job' EXIT; {}
+        "{}
         wait-until \"gpurun ranks --stacks --pid $job >listed; grep -q '^2 ranks' listed\"",
-        until_ready(2)
+        three_ranks_of("./job", 2)
     ));
     ran.ok();
     let listed = listed_stacks(&sandbox.read("listed"));
@@ -152,10 +158,10 @@ fn python_ranks_show_pythons_frames_or_say_what_that_needs() {
     ];
     let sandbox = with_tools("eu-stack");
     let ran = sandbox.write("train.py", script.join("\n")).run(&format!(
-        "{HYDRA} -n 3 python3 train.py >/dev/null 2>&1 & job=$!; trap 'kill $job' EXIT; {}
+        "{}
         PATH=$PWD/tools:'{py_spy}' gpurun ranks --stacks --pid $job >with || true
         PATH=$PWD/tools gpurun ranks --stacks --pid $job >without || true",
-        until_ready(3)
+        three_ranks_of("python3 train.py", 3)
     ));
     ran.quiet();
     assert_eq!(

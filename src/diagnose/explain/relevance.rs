@@ -2,10 +2,10 @@
 
 use super::first::{Level, Outcome, is_time_limit};
 use super::scan::Found;
+use super::survival::PATIENCE_IF_KNOWN;
 use crate::config::profile::symptom::Role;
 
-/// Within how many lines the failure must come after a known error, and after a warning, to be its result.
-const AFTER_ERROR: usize = 200;
+/// Within how many lines the failure must come after a warning, to be its result.
 const AFTER_WARNING: usize = 50;
 /// If nothing failed, a warning draws advice only if the log ends this soon after it. It is then what the user is asking about.
 const ENDS_AFTER_WARNING: usize = 10;
@@ -14,7 +14,7 @@ const ENDS_AFTER_WARNING: usize = 10;
 pub(super) fn role(stated: Role, found: &Found<'_>, outcome: Option<&Outcome<'_>>) -> Option<Role> {
     let is_warning = found.level == Level::Warning || stated == Role::Warning;
     let Some(outcome) = outcome else {
-        let patience = if is_warning || found.level != Level::Error { ENDS_AFTER_WARNING } else { AFTER_ERROR };
+        let patience = if is_warning || found.level != Level::Error { ENDS_AFTER_WARNING } else { PATIENCE_IF_KNOWN };
         let has_gone_on = found.alarms.were_survived(found.end_of_file, patience);
         return if has_gone_on || found.is_after_success || found.is_before_success {
             None
@@ -28,7 +28,7 @@ pub(super) fn role(stated: Role, found: &Found<'_>, outcome: Option<&Outcome<'_>
     // A message that recurs until the failure may belong to it, unless it is a warning.
     let is_part_of_failure =
         is_in_its_file && failed_at <= if is_warning { found.alarms.first } else { found.alarms.last };
-    let patience = if is_warning { AFTER_WARNING } else { AFTER_ERROR };
+    let patience = if is_warning { AFTER_WARNING } else { PATIENCE_IF_KNOWN };
     let is_past_stall = found.level == Level::Stall && !outcome.is_stall;
     let was_survived = !is_part_of_failure
         && (is_past_stall || found.alarms.were_survived(failed_at.max(found.alarms.last), patience));

@@ -1,5 +1,10 @@
 //! Whether a job went on after a message. That is told by how much else it printed afterwards.
 
+/// An error was survived if this many lines without a sign of failure follow it. A known one gets more. So does an exception, after
+/// which Python still prints all that it had buffered.
+pub(super) const PATIENCE: usize = 20;
+pub(super) const PATIENCE_IF_KNOWN: usize = 200;
+pub(super) const PATIENCE_AFTER_EXCEPTION: usize = 500;
 /// A message is routine if the lines between its repeats average more than this part of the patience.
 const ROUTINE: usize = 5;
 

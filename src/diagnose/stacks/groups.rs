@@ -92,7 +92,7 @@ impl Grouping {
             && only.count > 1
             && caveats.is_empty()
         {
-            lines.push(format!("These {} ranks are all in the same place, so none stands out.", only.count));
+            lines.push(none_stands_out(only.count));
         }
         lines.extend(caveats.iter().map(|caveat| format!("{caveat}.")));
         lines.iter().map(|line| printable(line)).collect()
@@ -130,6 +130,11 @@ impl Grouping {
         }
         rows
     }
+}
+
+/// The verdict on so many `ranks` that form a single group.
+pub(crate) fn none_stands_out(ranks: usize) -> String {
+    format!("These {ranks} ranks are all in the same place, so none stands out.")
 }
 
 /// For each of `stacks`, the place of the one that stands for its group.

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use indexmap::IndexSet;
 use nix::sys::signal::Signal;
 
-pub(super) use self::groups::{Grouping, Member};
+pub(super) use self::groups::{Grouping, Member, none_stands_out};
 pub(super) use self::problem::Problem;
 use self::subject::Subject;
 use self::tool::{Installed, Tool};

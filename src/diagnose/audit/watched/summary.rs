@@ -12,7 +12,7 @@ use crate::diagnose::stacks::{Grouping, Member, Problem};
 use crate::model::stack::Stack;
 use crate::model::text::{count, join, or_dash, printable};
 use crate::model::watch_log::{self, Placed};
-use crate::model::{GpuIndex, RankName, hosts};
+use crate::model::{GpuIndex, hosts};
 
 /// A GPU is called idle only on the evidence of so many samples of its load.
 const ENOUGH_LOADS: u32 = 3;
@@ -179,7 +179,7 @@ fn stacks(job: &Job) -> Option<Grouping> {
     }
     let not_logged = Stack::unknown(&Problem::NotLogged);
     Some(Grouping::of(job.ranks.iter().map(|rank| Member {
-        name: RankName::of(rank.global, rank.local),
+        name: rank.name(),
         host: &rank.host,
         stack: rank.stack.as_deref().unwrap_or(&not_logged),
     })))

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::jobs::{self, Job};
 use crate::model::stack::Stack;
 use crate::model::watch_log::{Found, Placed, Run, StackSeen, Start, Usage, Who};
-use crate::model::{Code, GlobalRank, GpuIndex, Id, LocalRank};
+use crate::model::{Code, GlobalRank, GpuIndex, LocalRank, RankName};
 use crate::report::watch_log::Record;
 
 #[derive(Default)]
@@ -156,9 +156,13 @@ impl Tally {
 }
 
 impl RankTally {
+    pub(super) fn name(&self) -> RankName {
+        RankName::of(self.global, self.local)
+    }
+
     /// Its number in the job, or else on its node.
     pub(super) fn number(&self) -> usize {
-        self.global.map_or(self.local.get(), Id::get)
+        self.name().number()
     }
 
     /// Over all samples of all of its GPUs.

@@ -112,7 +112,7 @@ impl<'a> Failures<'a> {
 impl Failure<'_> {
     /// The scheduler ends a job as a whole, and says so on whichever node runs its script.
     pub(super) fn is_of_whole_job(&self) -> bool {
-        self.quotation.contains(" CANCELLED AT ")
+        sign::is_cancellation(&self.quotation)
     }
 
     /// Whether it is more than an error of unknown kind.

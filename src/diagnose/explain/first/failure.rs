@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::context;
 use super::origin::{Labelled, Labels};
-use super::reading::{PATIENCE_IF_KNOWN, Reading};
-use super::sign::Sign;
-use crate::diagnose::explain::survival::Alarms;
+use super::reading::Reading;
+use super::sign::{self, Sign};
+use crate::diagnose::explain::survival::{Alarms, PATIENCE_IF_KNOWN};
 use crate::diagnose::logs::{Line, Position};
 use crate::model::GlobalRank;
 
@@ -102,10 +102,10 @@ impl<'a> Failure<'a> {
     /// along, if it worked until it was cancelled, or if a rank still runs after a complaint of Slurm's.
     pub(super) fn gives_way_to(&self, later: &Reading, text: &str, line: usize) -> bool {
         let is_routine = self.doubt.as_ref().is_some_and(|doubt| doubt.alarms.are_routine(line, doubt.patience));
-        let is_telling = later.sign == Sign::Fatal || later.is_known || text.contains(" CANCELLED AT ");
+        let is_telling = later.sign == Sign::Fatal || later.is_known || sign::is_cancellation(text);
         let is_slurms = ["srun:", "slurmstepd"].iter().any(|name| self.quotation.contains(name));
         let has_launched = self.doubt.is_some() && is_slurms && !self.reading.is_known && !later.is_launchers;
-        let ran_until_cancelled = text.contains(" CANCELLED AT ") && !self.is_weighty() && self.is_outlived_at(line);
+        let ran_until_cancelled = sign::is_cancellation(text) && !self.is_weighty() && self.is_outlived_at(line);
         is_telling && (has_launched || ran_until_cancelled || is_routine && wording(text) != self.wording)
     }
 

@@ -4,13 +4,8 @@ use super::origin::Labelled;
 use super::sign::{self, Sign};
 use super::{context, harmless};
 use crate::config::profile::symptom::Role;
+use crate::diagnose::explain::survival::{PATIENCE, PATIENCE_AFTER_EXCEPTION, PATIENCE_IF_KNOWN};
 use crate::diagnose::logs::Line;
-
-/// An error was survived if this many lines without a sign of failure follow it. A known one gets more. So does an exception, after
-/// which Python still prints all that it had buffered.
-const PATIENCE: usize = 20;
-pub(super) const PATIENCE_IF_KNOWN: usize = 200;
-const PATIENCE_AFTER_EXCEPTION: usize = 500;
 
 /// What the catalogue says of a line. The least counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

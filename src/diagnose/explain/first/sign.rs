@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 
-use super::harmless;
+use super::{STALLED, harmless};
 use crate::diagnose::explain::search::WordHit;
 
 /// How much a line says. A line that has several signs counts as the last of them.
@@ -102,7 +102,7 @@ const WORDS: &[(&str, Rule)] = {
         ("starting ", Start),
         ("running ", Start),
         ("launching ", Start),
-        ("warning [stalled]", Stall),
+        (STALLED, Stall),
         (": stacks: ", Stall),
     ]
 };
@@ -205,7 +205,12 @@ fn is_of_whole_run(before: &[u8]) -> bool {
 pub(super) fn is_launchers(message: &str) -> bool {
     const NAMES: [&str; 10] =
         ["srun:", "slurmstepd", "sbatch:", "flux-", "job.exception", "PBS:", "mpirun", "mpiexec", "gpurun:", ": line "];
-    message.contains(" CANCELLED AT ") || NAMES.iter().any(|name| message.contains(name))
+    is_cancellation(message) || NAMES.iter().any(|name| message.contains(name))
+}
+
+/// Whether Slurm says that it has ended a job or a step, for whatever reason.
+pub(super) fn is_cancellation(message: &str) -> bool {
+    message.contains(" CANCELLED AT ")
 }
 
 pub(in crate::diagnose::explain) fn is_time_limit(message: &str) -> bool {
@@ -239,7 +244,7 @@ pub(super) fn is_sudden_death(message: &str) -> bool {
 pub(super) fn in_view_of(message: &str, sign: Sign) -> Option<Sign> {
     static LISTS: LazyLock<[AhoCorasick; 2]> = LazyLock::new(|| [&ECHOES[..], &ENDINGS].map(in_either_case));
     let [echoes, endings] = &*LISTS;
-    let is_cancelled = message.contains(" CANCELLED AT ") && !message.contains("DUE TO");
+    let is_cancelled = is_cancellation(message) && !message.contains("DUE TO");
     if harmless::is_harmless(message) {
         None
     } else if echoes.is_match(message) {

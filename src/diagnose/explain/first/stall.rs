@@ -2,6 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 
+use crate::diagnose::stacks::none_stands_out;
 use crate::model::text::count;
 use crate::model::{GlobalRank, IdSet};
 
@@ -71,7 +72,7 @@ impl StallStacks {
             && only.ranks > 1
             && self.remarks.is_empty()
         {
-            lines.push(format!("These {} ranks are all in the same place, so none stands out.", only.ranks));
+            lines.push(none_stands_out(only.ranks));
         }
         lines.extend(self.remarks.iter().cloned());
         lines
