@@ -6,7 +6,7 @@ mod defects;
 pub(crate) mod doctor;
 pub(crate) mod explain;
 mod finding;
-mod logs;
+pub(crate) mod logs;
 pub(crate) mod profile_check;
 pub(crate) mod ranks;
 mod running;

@@ -8,7 +8,7 @@ mod search;
 mod survival;
 
 use std::borrow::Cow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -66,6 +66,18 @@ struct Survived<'a> {
 
 /// Prints the first failure that `files` show, and the known ones. `profile` may add to the built-in ones.
 pub(crate) fn run(files: &[PathBuf], profile: &Profile, json: bool) -> Result<()> {
+    with_report(files, profile, |report| output::print(&if json { output::json(report)? } else { report.render() }))
+}
+
+/// What `explain` prints for the log of a run that has failed. `None` if it finds no failure there.
+pub(crate) fn of_failed_run(log: &Path, profile: &Profile) -> Result<Option<String>> {
+    with_report(&[log.into()], profile, |report| {
+        let paragraphs = report.failures();
+        Ok((!paragraphs.is_empty()).then(|| paragraphs.join("\n")))
+    })
+}
+
+fn with_report<T>(files: &[PathBuf], profile: &Profile, then: impl FnOnce(&Report<'_>) -> Result<T>) -> Result<T> {
     let catalogue = catalogue(profile)?;
     let scan = scan::scan(files, &catalogue)?;
     let outcome = scan.failures.outcome();
@@ -93,7 +105,7 @@ pub(crate) fn run(files: &[PathBuf], profile: &Profile, json: bool) -> Result<()
         empty: !scan.has_text,
         is_explained: outcome.is_some_and(|outcome| outcome.is_explained),
     };
-    output::print(&if json { output::json(&report)? } else { report.render() })
+    then(&report)
 }
 
 impl<'a> KnownFailure<'a> {
@@ -161,14 +173,20 @@ impl<'a> KnownFailure<'a> {
 }
 
 impl Report<'_> {
+    /// A paragraph for the first failure, and one for each known one.
+    fn failures(&self) -> Vec<String> {
+        let mut paragraphs = Vec::from_iter(self.first_failure.as_ref().map(FirstFailure::render));
+        let has_cause = self.findings.first().is_some_and(|first| first.role == Role::Cause);
+        paragraphs.extend(self.findings.iter().map(|finding| finding.render(has_cause, self.is_explained)));
+        paragraphs
+    }
+
     fn render(&self) -> String {
         if self.empty {
             return "The log is empty. The job may not have started, or may have written its errors to another file.\n"
                 .into();
         }
-        let mut paragraphs = Vec::from_iter(self.first_failure.as_ref().map(FirstFailure::render));
-        let has_cause = self.findings.first().is_some_and(|first| first.role == Role::Cause);
-        paragraphs.extend(self.findings.iter().map(|finding| finding.render(has_cause, self.is_explained)));
+        let mut paragraphs = self.failures();
         if !self.survived.is_empty() {
             let line = |Survived { name, lines, file, line }: &Survived<'_>| {
                 let place = format!("{name}: {}, first at {file}:{line}", count(*lines, "line"));
