@@ -31,7 +31,7 @@ pub(crate) use self::rank::{
     daemon, detect_rank, global_ranks, has_several_programs, launch_name, previewed_rank, site_launcher,
 };
 pub(crate) use self::running::{RunningRank, is_of_a_job, ranks_among};
-pub(crate) use self::slurm::{cpu_unit, is_task as is_slurm_task};
+pub(crate) use self::slurm::{cpu_unit, gpu_flag, is_task as is_slurm_task};
 pub(crate) use self::torchrun::unset_torchruns_thread_count;
 use self::view::View;
 use crate::model::{

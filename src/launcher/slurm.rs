@@ -3,10 +3,11 @@
 use super::process::Process;
 use super::slurm_conf::NodeLine;
 use super::{Launcher, Traits, View, daemon};
+use crate::config::profile::Profile;
 use crate::model::variables::GPU_FILTERS;
 use crate::model::{
-    ByRank, Code, Cpu, CpuControl, CpuGrant, CpuSet, CpuUnit, Environment, GlobalRank, GpuGrant, GpuSharing, Hardware,
-    Id, LauncherKind, LocalRank, Result, Scope, Size, VisibleGpu, Warnings,
+    ByRank, Code, Cpu, CpuControl, CpuGrant, CpuSet, CpuUnit, Environment, GlobalRank, GpuFlag, GpuGrant, GpuSharing,
+    Hardware, Id, LauncherKind, LocalRank, Result, Scope, Size, VisibleGpu, Warnings,
 };
 use crate::os::process::Ancestor;
 
@@ -158,6 +159,11 @@ pub(crate) fn cpu_unit(process: &Process, node: &Hardware) -> Option<CpuUnit> {
     }
     let line = NodeLine::read(&process.env)?;
     Some(if line.cpus() == Some(node.cores.len()) { CpuUnit::Core } else { CpuUnit::Thread })
+}
+
+/// How to ask for GPUs here. In a job that asked with --gpus-per-node, Slurm 26.05 refuses a step's --gres.
+pub(crate) fn gpu_flag(env: &Environment, profile: &Profile) -> GpuFlag {
+    if env.has("SLURM_GPUS_PER_NODE") { GpuFlag::GpusPerNode } else { profile.launch.gpu_flag.unwrap_or_default() }
 }
 
 /// Whether Slurm hands out this node's GPUs and gave none to the step that this process runs in, under whatever launcher.

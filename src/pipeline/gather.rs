@@ -12,9 +12,7 @@ use crate::config::profile::launch::LaunchKeys;
 use crate::discover::program::Program;
 use crate::discover::quota;
 use crate::launcher::{self, Overrides, Process};
-use crate::model::{
-    Flags, GpuFlag, Hardware, JobExtent, JobShape, LauncherKind, Lookup, OnDemand, Rank, Result, Warnings,
-};
+use crate::model::{Flags, Hardware, JobExtent, JobShape, LauncherKind, Lookup, OnDemand, Rank, Result, Warnings};
 use crate::os::sysroot::Sysroot;
 use crate::program::Table;
 use crate::render::before::Before;
@@ -151,15 +149,13 @@ impl OnDemand for CostlyFacts<'_> {
     }
 
     fn flags(&self, node: &Hardware) -> Flags {
-        let LaunchKeys { launcher, cpu_unit, gpu_flag, .. } = self.profile.launch;
+        let LaunchKeys { launcher, cpu_unit, .. } = self.profile.launch;
         let unit = cpu_unit.or_else(|| launcher::cpu_unit(self.process, node)).unwrap_or_default();
         let started_by = self.rank.map(|rank| rank.launcher).filter(|&kind| kind != LauncherKind::None);
-        // In a job that asked with --gpus-per-node, Slurm 26.05 refuses a step's --gres.
-        let gpu_flag = if self.process.env.has("SLURM_GPUS_PER_NODE") { Some(GpuFlag::GpusPerNode) } else { gpu_flag };
         Flags {
             launcher: started_by.or(launcher.map(Into::into)).unwrap_or(LauncherKind::None),
             cpus_per_core: unit.per_core(node),
-            gpu_flag: gpu_flag.unwrap_or_default(),
+            gpu_flag: launcher::gpu_flag(&self.process.env, self.profile),
         }
     }
 
