@@ -1,6 +1,6 @@
 //! The options that several commands share, as the user types them, and what each group resolves to.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use clap::builder::{BoolishValueParser, OsStringValueParser, PossibleValue, TypedValueParser};
@@ -89,6 +89,19 @@ impl CommonArgs {
         typed.sort_by_key(|option| matches.index_of(option.get_id().as_str()));
         typed
     }
+}
+
+/// The words of each use of an option, under its long name.
+pub(super) fn uses(option: &clap::Arg, matches: &ArgMatches) -> Vec<Vec<OsString>> {
+    let name = OsString::from(format!("--{}", option.get_long().unwrap_or_default()));
+    let is_switch = option.is_require_equals_set() || !option.get_action().takes_values();
+    let words = |value: &OsStr| match value.as_encoded_bytes() {
+        b"true" if is_switch => vec![name.clone()],
+        [b'-', ..] => vec![[&name, value].join(OsStr::new("="))],
+        _ if is_switch => vec![[&name, value].join(OsStr::new("="))],
+        _ => vec![name.clone(), value.into()],
+    };
+    matches.get_raw(option.get_id().as_str()).into_iter().flatten().map(words).collect()
 }
 
 #[derive(Clone, Debug, Default, Args)]

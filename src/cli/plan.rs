@@ -1,11 +1,11 @@
 //! `gpurun plan`: the launch's own decision, for a grant that is made up.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{ArgMatches, Args};
 
-use super::args::CommonArgs;
+use super::args::{CommonArgs, uses};
 use crate::config::profile::built_in;
 use crate::diagnose::doctor::variables;
 use crate::model::{CpuSet, Error, GlobalRank, GpuSet, LauncherKind, LocalRank, Result, Size};
@@ -63,13 +63,23 @@ impl PlanArgs {
             _ => true,
         };
         let typed = CommonArgs::typed(matches);
-        self.options = typed.iter().filter(is_kept).flat_map(|option| as_words(option, matches)).collect();
+        self.options = typed.iter().filter(is_kept).flat_map(|option| uses(option, matches)).flatten().collect();
     }
 
     pub(crate) fn run(self) -> Result<()> {
         let Self { node: node_kind, topology, allowed_cpus, allowed_gpus, launcher, options, common, .. } = self;
         let (ranks, nodes) = (self.ranks.map(Size::get), self.nodes.map(Size::get));
-        let preview = Preview { ranks, nodes, node_kind, topology, allowed_cpus, allowed_gpus, launcher, options };
+        let preview = Preview {
+            ranks,
+            nodes,
+            node_kind,
+            topology,
+            hardware: None,
+            allowed_cpus,
+            allowed_gpus,
+            launcher,
+            options,
+        };
         let (launch, mut warnings) = preview.decide(&common.site.into(), &common.options.into(), &self.command)?;
         warnings.enforce(common.strict)?;
         variables::add_notes(&launch.setup, &mut warnings);
@@ -89,17 +99,4 @@ impl PlanArgs {
         }
         Ok(())
     }
-}
-
-/// Every use of an option, under its long name.
-fn as_words(option: &clap::Arg, matches: &ArgMatches) -> Vec<OsString> {
-    let name = OsString::from(format!("--{}", option.get_long().unwrap_or_default()));
-    let is_switch = option.is_require_equals_set() || !option.get_action().takes_values();
-    let words = |value: &OsStr| match value.as_encoded_bytes() {
-        b"true" if is_switch => vec![name.clone()],
-        [b'-', ..] => vec![[&name, value].join(OsStr::new("="))],
-        _ if is_switch => vec![[&name, value].join(OsStr::new("="))],
-        _ => vec![name.clone(), value.into()],
-    };
-    matches.get_raw(option.get_id().as_str()).into_iter().flatten().flat_map(words).collect()
 }

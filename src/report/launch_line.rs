@@ -38,7 +38,7 @@ pub(crate) struct Wanted {
 
 /// The job in which the line will run.
 #[derive(Clone, Copy)]
-pub(super) enum Allocation {
+pub(crate) enum Allocation<'a> {
     /// One that the user asks for, or none.
     Unknown,
     /// That of gpurun's batch script, in which Slurm takes these flags.
@@ -46,6 +46,11 @@ pub(super) enum Allocation {
         flags: Flags,
         /// The job asks for more tasks than the line starts. Slurm 22.05 hands that number down to a step that names none.
         has_more_tasks: bool,
+    },
+    /// The one that this process is in. It too may hand a number of tasks down.
+    Running {
+        /// The word by which a shell there finds this gpurun.
+        gpurun: &'a OsStr,
     },
 }
 
@@ -55,7 +60,7 @@ impl LaunchLine {
         Self::within(Allocation::Unknown, launch, preview)
     }
 
-    pub(super) fn within(allocation: Allocation, launch: &Launch, preview: &Preview) -> Option<Self> {
+    pub(crate) fn within(allocation: Allocation<'_>, launch: &Launch, preview: &Preview) -> Option<Self> {
         let Launch { setup, rank, .. } = launch;
         let site = &setup.profile.launch;
         let of_site = site.launcher.or_else(|| launcher::site_launcher(&setup.process.env)).map(LauncherKind::from);
@@ -74,7 +79,7 @@ impl LaunchLine {
                 let keeps_cpus = setup.config.intent().placement.cpu_bind == CpuBind::Keep;
                 let (srun, flags) = match allocation {
                     Allocation::OfScript { flags, .. } => ("srun", flags),
-                    Allocation::Unknown => {
+                    Allocation::Unknown | Allocation::Running { .. } => {
                         let flags = setup.on_demand(rank).flags(&setup.node);
                         let has_gres = flags.gpu_flag == GpuFlag::Gres && wanted.gpus > 0;
                         (if has_gres { SRUN_WITH_GRES } else { "srun" }, flags)
@@ -82,7 +87,10 @@ impl LaunchLine {
                 };
                 let flags = wanted.slurm_flags(flags);
                 let nodes = preview.nodes.map(|nodes| format!("-N {nodes}"));
-                let must_count_tasks = matches!(allocation, Allocation::OfScript { has_more_tasks: true, .. });
+                let must_count_tasks = matches!(
+                    allocation,
+                    Allocation::OfScript { has_more_tasks: true, .. } | Allocation::Running { .. }
+                );
                 let tasks = must_count_tasks.then(|| format!("-n {all}"));
                 let binding = keeps_cpus.then(|| "--cpu-bind=none".into());
                 format!("{srun} {}", join(nodes.into_iter().chain(tasks).chain(flags).chain(binding), " "))
@@ -104,9 +112,8 @@ impl LaunchLine {
         }
         let program = if setup.program.command.is_empty() { &["PROGRAM".into()] } else { &setup.program.command[..] };
         let quoted_all = |words: &[OsString]| words.iter().map(|word| quoted(word)).collect::<Vec<_>>();
-        words.extend(
-            [vec!["gpurun".into()], quoted_all(&preview.options), vec!["--".into()], quoted_all(program)].concat(),
-        );
+        let gpurun = if let Allocation::Running { gpurun } = allocation { quoted(gpurun) } else { "gpurun".into() };
+        words.extend([vec![gpurun], quoted_all(&preview.options), vec!["--".into()], quoted_all(program)].concat());
         let asks_for_all = kind != LauncherKind::Slurm || wanted.is_even || wanted.is_by_the_gpu();
         Some(Self {
             text: words.join(" "),
@@ -174,7 +181,7 @@ impl Wanted {
 }
 
 /// Quotes on each side of `=`, so that `--name=value` stays as people write it.
-fn quoted(word: &OsStr) -> String {
+pub(crate) fn quoted(word: &OsStr) -> String {
     // Bash's escapes keep the line one line of text. Flux would read a further line that looks like a directive.
     if word.to_str().is_none_or(|text| text.contains(char::is_control)) {
         return format!("$'{}'", word.as_bytes().escape_ascii());

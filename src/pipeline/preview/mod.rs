@@ -12,7 +12,9 @@ use crate::discover;
 use crate::discover::program::Program;
 use crate::launcher::{self, Process};
 use crate::model::variables::{GPU_FILTERS, GRID_ENGINE_GPUS};
-use crate::model::{CpuSet, GpuSet, JobExtent, LauncherKind, MemoryGrant, Rank, Result, Warnings};
+use crate::model::{
+    CpuSet, GpuSet, Hardware, JobExtent, LauncherKind, MemoryGrant, PortSpeeds, Rank, Result, Warnings,
+};
 use crate::os::sysroot::Sysroot;
 use crate::program::{KnownProgram, Table};
 use crate::site::Site;
@@ -24,6 +26,8 @@ pub(crate) struct Preview {
     pub nodes: Option<usize>,
     pub node_kind: Option<String>,
     pub topology: Option<PathBuf>,
+    /// Another node, as gpurun has found it there. It takes the place of those two.
+    pub hardware: Option<Hardware>,
     pub allowed_cpus: Option<CpuSet>,
     pub allowed_gpus: Option<GpuSet>,
     pub launcher: Option<LauncherKind>,
@@ -48,10 +52,11 @@ impl Preview {
         let profile = site.profile(&process, warnings)?;
         process.add_described_launchers(&profile, self.launcher)?;
         let default_kind = if site.sysroot.is_some() { None } else { profile.kinds.keys().next() };
-        let (machine, is_this_node) = match (&self.topology, self.node_kind.as_ref().or(default_kind)) {
-            (Some(dump), _) => (Machine::dumped(dump, &profile, warnings)?, false),
-            (None, Some(kind)) if kind != "this" => (Machine::described(kind, &profile)?, false),
-            (None, _) => {
+        let (machine, is_this_node) = match (&self.hardware, &self.topology, self.node_kind.as_ref().or(default_kind)) {
+            (Some(hardware), ..) => (Machine::new(hardware.clone(), &PortSpeeds::default(), &profile), false),
+            (None, Some(dump), _) => (Machine::dumped(dump, &profile, warnings)?, false),
+            (None, None, Some(kind)) if kind != "this" => (Machine::described(kind, &profile)?, false),
+            (None, None, _) => {
                 let mut machine = Machine::live(site, &process.env, &profile, warnings)?;
                 discover::add_memory_sizes(&root, &mut machine.hardware);
                 (machine, true)
