@@ -66,8 +66,7 @@ impl Config {
         let mut placed = PlacementFacts::default();
         for _ in 0..MAX_PASSES {
             let config = Self::pass(profile, options, &Evaluator { facts, changes: &seen, placed })?;
-            let placement = &config.intent.placement;
-            let now = PlacementFacts { visible: placement.visible, has_cpu_ranks: placement.has_cpu_ranks() };
+            let now = config.placement_facts();
             if config.outline == seen && now == placed {
                 return Ok(config);
             }
@@ -80,6 +79,16 @@ impl Config {
 
     pub(crate) fn intent(&self) -> &Intent {
         &self.intent
+    }
+
+    /// Whether a `when` and an `unless` hold for the finished configuration.
+    pub(crate) fn allows(&self, when: &Condition, unless: &Condition, facts: ConditionFacts<'_>) -> bool {
+        Evaluator { facts, changes: &self.outline, placed: self.placement_facts() }.allows(when, unless, None)
+    }
+
+    fn placement_facts(&self) -> PlacementFacts {
+        let placement = &self.intent.placement;
+        PlacementFacts { visible: placement.visible, has_cpu_ranks: placement.has_cpu_ranks() }
     }
 
     fn pass(profile: &Profile, options: &Options, evaluator: &Evaluator<'_>) -> Result<Self> {

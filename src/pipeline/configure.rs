@@ -3,7 +3,7 @@
 use super::gather::CostlyFacts;
 use super::machine::Machine;
 use super::{Facts, JobFacts};
-use crate::config::condition::ConditionFacts;
+use crate::config::condition::{Condition, ConditionFacts};
 use crate::config::cray_mpich::NumaPolicy;
 use crate::config::options::Options;
 use crate::config::profile::compare::ProfileMatch;
@@ -87,12 +87,20 @@ impl JobFacts {
 impl Setup {
     /// Resolves the configuration afresh, now that more is known of the program.
     pub(super) fn configure_again(&mut self, options: &Options) -> Result<()> {
-        let Self { root, process, job, profile, profile_match, program, node, .. } = &*self;
+        self.config = self.with_facts(|facts| Config::resolve(&self.profile, options, facts))?;
+        Ok(())
+    }
+
+    /// Whether a profile's `when` and `unless` hold for this launch.
+    pub(crate) fn allows(&self, when: &Condition, unless: &Condition) -> bool {
+        self.with_facts(|facts| self.config.allows(when, unless, facts))
+    }
+
+    fn with_facts<T>(&self, judge: impl FnOnce(ConditionFacts<'_>) -> T) -> T {
+        let Self { root, process, job, profile, profile_match, program, node, .. } = self;
         let on_demand = &CostlyFacts::new(root, process, program, profile, job.rank.as_ref());
         let vendors = &[node.other_vendors(), node.vendor().as_slice()].concat();
-        let for_rules = job.for_rules(process, &program.known, (node, vendors), profile_match, on_demand);
-        self.config = Config::resolve(profile, options, for_rules)?;
-        Ok(())
+        judge(job.for_rules(process, &program.known, (node, vendors), profile_match, on_demand))
     }
 
     /// The environment that the program will get, as far as that is known before the rank is placed.

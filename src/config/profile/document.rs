@@ -15,6 +15,7 @@ use super::launcher::LauncherKeys;
 use super::layer::Layer;
 use super::merge::Table;
 use super::symptom::Symptom;
+use super::trial::Trial;
 use crate::config::intent::Choices;
 use crate::config::limit::{Amount, Limit};
 use crate::config::resolve::Set;
@@ -40,6 +41,7 @@ pub(crate) struct Document {
     pub set: IndexMap<String, Set>,
     pub symptom: IndexMap<String, Symptom>,
     advice: IndexMap<String, Advice>,
+    pub trial: IndexMap<String, Trial>,
     default_nic_policy: Option<String>,
     nics: OneOrMany<String>,
     exclude_nics: OneOrMany<String>,
@@ -75,6 +77,7 @@ impl Document {
             kinds: kind::resolve(&self.node)?,
             symptoms: self.symptom,
             advice: self.advice,
+            trials: self.trial,
             default_nic_policy: self.default_nic_policy,
             ports: PortChoice { named: self.nics.0, excluded: self.exclude_nics.0 },
             master_suffix: self.master_suffix,

@@ -21,7 +21,7 @@ fn describes_one_file(path: &[&str]) -> bool {
 fn is_replaced_whole(path: &[&str]) -> bool {
     matches!(
         path,
-        ["env" | "symptom" | "advice" | "launcher" | "program", _]
+        ["env" | "symptom" | "advice" | "trial" | "launcher" | "program", _]
             | ["set", _, "env", _]
             | ["set", _, "when" | "unless"]
     )

@@ -14,6 +14,7 @@ pub(crate) mod merge;
 pub(crate) mod mistakes;
 mod placement;
 pub(crate) mod symptom;
+pub(crate) mod trial;
 
 use std::cell::OnceCell;
 
@@ -27,6 +28,7 @@ use self::launcher::LauncherKeys;
 use self::layer::Layer;
 pub(crate) use self::merge::leaves;
 pub(crate) use self::symptom::Symptom;
+use self::trial::Trial;
 use super::resolve::Set;
 use crate::model::text::join;
 use crate::model::{Environment, Error, LauncherKind, PortChoice, Result, variables};
@@ -38,6 +40,8 @@ pub(crate) const BASE: &str = "generic";
 const LIBRARY: &str = "sets";
 /// The built-in launchers that only set variables.
 const LAUNCHERS: &str = "launchers";
+/// The built-in candidates of `gpurun trials`.
+const TRIALS: &str = "trials";
 
 #[derive(Debug)]
 pub(crate) struct Profile {
@@ -53,6 +57,7 @@ pub(crate) struct Profile {
     pub kinds: IndexMap<String, NodeKind>,
     symptoms: IndexMap<String, Symptom>,
     pub advice: IndexMap<String, Advice>,
+    pub trials: IndexMap<String, Trial>,
     /// What the site's Cray MPICH takes MPICH_OFI_NIC_POLICY to be when it is unset.
     pub default_nic_policy: Option<String>,
     pub ports: PortChoice,
@@ -193,6 +198,12 @@ impl Profile {
             }
         }
         Ok(order)
+    }
+
+    /// The built-in candidates for `gpurun trials`, less those that the profile replaces.
+    pub(crate) fn built_in_trials(&self) -> Result<Vec<Trial>> {
+        let all = Layer::built_in(TRIALS)?.document()?.trial;
+        Ok(all.into_iter().filter(|(name, _)| !self.trials.contains_key(name)).map(|(_, trial)| trial).collect())
     }
 
     pub(crate) fn symptoms(&self) -> Vec<(String, Symptom)> {
