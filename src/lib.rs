@@ -21,6 +21,7 @@ mod scenarios;
 mod site;
 #[cfg(test)]
 mod testing;
+mod trials;
 
 use std::ffi::OsString;
 

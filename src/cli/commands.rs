@@ -9,6 +9,7 @@ use clap::{Args, Subcommand};
 use super::args::{RankArgs, SiteArgs};
 use super::doctor::DoctorArgs;
 use super::plan::PlanArgs;
+use super::trials::TrialsArgs;
 use crate::diagnose::profile_check::ProfileCheck;
 use crate::diagnose::ranks::Ranks;
 use crate::diagnose::watch::Watch;
@@ -22,7 +23,7 @@ use crate::report::profiles;
 use crate::site::Site;
 
 /// The exit status of a command that ran, and found something wrong.
-const FOUND_FAULT: u8 = 1;
+pub(super) const FOUND_FAULT: u8 = 1;
 
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
@@ -80,6 +81,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         site: SiteArgs,
     },
+    /// Run the program under several launch lines, and find the fastest
+    Trials(Box<TrialsArgs>),
     /// Log the job's use of memory and of the fabric
     Watch {
         /// Seconds between lines
@@ -194,6 +197,7 @@ impl Command {
             Self::Explain { files, format, site } => {
                 explain::run(&files, &profiles::in_force(&site.into())?, format.json)?
             }
+            Self::Trials(trials) => return trials.run(),
             Self::Watch { interval, count, output, pid, cgroup, sysroot } => {
                 Watch { interval, count, output, pid, cgroup }.run(Sysroot::new(sysroot.as_deref()))?
             }

@@ -9,6 +9,7 @@ Examples:
   srun -n 1 --gpus=4 gpurun -- torchrun train.py    # PyTorch
   gpurun --claim -- ./simulate input                # take a free GPU
   gpurun plan -p frontier -N 16 --script            # write a batch script
+  gpurun trials -- ./app short-input                # which line is fastest?
   gpurun explain slurm-4711.out                     # why did it fail?";
 
 pub(super) const CLOSING: &str = "\

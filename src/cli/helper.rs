@@ -9,6 +9,7 @@ use crate::discover::health;
 use crate::os::detach;
 use crate::peers::mps::keeper;
 use crate::pipeline::watcher::ROLE;
+use crate::trials::remote_node;
 
 pub(super) enum Helper {
     /// Starts the helper that these arguments name.
@@ -21,6 +22,8 @@ pub(super) enum Helper {
     Watcher(String),
     /// Prints the state of the devices under this root.
     Health(PathBuf),
+    /// Prints the hardware under this root, for trials that run on a login node.
+    DescribeNode(PathBuf),
 }
 
 impl Helper {
@@ -33,6 +36,7 @@ impl Helper {
             }
             (ROLE, [orders]) => Some(Self::Watcher(orders.to_str()?.into())),
             (health::ROLE, [root]) => Some(Self::Health(root.into())),
+            (remote_node::ROLE, [root]) => Some(Self::DescribeNode(root.into())),
             _ => None,
         }
     }
@@ -43,6 +47,7 @@ impl Helper {
             Self::MpsKeeper { directory, control } => keeper::run(&directory, &control),
             Self::Watcher(orders) => watcher::run(&orders),
             Self::Health(root) => health::print(&root).inspect_err(|why| eprintln!("{why}")),
+            Self::DescribeNode(root) => remote_node::print(&root).inspect_err(|why| eprintln!("{why}")),
         }
     }
 }

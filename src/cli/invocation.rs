@@ -67,6 +67,7 @@ impl Invocation {
         let mut command = Command::from_arg_matches(&matches)?;
         match (&mut command, matches.subcommand()) {
             (Command::Plan(plan), Some((_, matches))) => plan.remember_options(matches),
+            (Command::Trials(trials), Some((_, matches))) => trials.remember_options(matches, env),
             (Command::Doctor(doctor), Some((_, matches))) => {
                 if let Some(mistake) = doctor.mistake(matches) {
                     return Ok(Self::Refused(usage(&mistake)));
@@ -112,7 +113,7 @@ impl Invocation {
 }
 
 /// Runs clap on `words`. It does not read the variables that are ignored or, as job scripts expect, empty.
-fn matches(
+pub(super) fn matches(
     parser: clap::Command,
     words: &[OsString],
     env: &Environment,
@@ -144,14 +145,14 @@ fn option_variables(env: &Environment) -> impl Iterator<Item = (&OsStr, &OsStr)>
         .filter(move |(name, _)| !others.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())))
 }
 
-fn is_switched_on(env: &Environment, variable: &str) -> bool {
+pub(super) fn is_switched_on(env: &Environment, variable: &str) -> bool {
     let means_no =
         |value: &OsStr| ["", "0", "f", "false", "n", "no", "off"].iter().any(|no| value.eq_ignore_ascii_case(no));
     env.get(variable).is_some_and(|value| !means_no(value))
 }
 
 /// clap's message and tip. Thousands of ranks may print it at once, so it must be one line.
-fn on_one_line(error: &clap::Error) -> String {
+pub(super) fn on_one_line(error: &clap::Error) -> String {
     let text = error.render().to_string();
     let lines =
         text.lines().map(str::trim).take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));

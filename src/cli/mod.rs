@@ -10,6 +10,7 @@ mod invocation;
 mod plan;
 #[cfg(test)]
 mod tests;
+mod trials;
 mod words;
 mod worker;
 

@@ -11,6 +11,7 @@ use std::sync::Mutex;
 use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, io};
 
+use nix::sys::signal::Signal;
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{self, Pid};
 
@@ -24,6 +25,13 @@ pub(crate) fn environment() -> Environment {
 
 pub(crate) fn host() -> String {
     unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Whether this process was started with `signal` ignored.
+pub(crate) fn ignores(signal: Signal) -> bool {
+    let status = read_text("/proc/self/status".as_ref()).unwrap_or_default();
+    let ignored = field(&status, "SigIgn:").and_then(|mask| u64::from_str_radix(mask, 16).ok());
+    ignored.is_some_and(|mask| mask & 1 << (signal as i32 - 1) != 0)
 }
 
 /// In seconds since 1970, to the millisecond.

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use crate::support::REPOSITORY;
 
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "model", "plan", "program", "config", "render", "os", "discover", "launcher", "site", "peers", "pipeline",
-    "report", "diagnose", "cli",
+    "report", "diagnose", "trials", "cli",
 ];
 const PURE: usize = 5;
 
