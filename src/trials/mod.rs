@@ -80,6 +80,9 @@ impl Trials {
             output::print(&if self.json { output::json(&before)? } else { before.introduction(budget) })?;
             return Ok(Ending::Finished);
         }
+        if allocation.remote_node.is_none() {
+            plain.require_program()?;
+        }
         lines.require_a_rival()?;
         if budget.time() == Some(Duration::ZERO) {
             return Err(Error::Usage(

@@ -12,7 +12,7 @@ use crate::config::limit::{Amount, Limit};
 use crate::config::options::Options;
 use crate::discover::program;
 use crate::model::{CpuSet, Error, GpuIndex, GpuSet, LauncherKind, Memory, OnDemand, Placement, Result, Warnings};
-use crate::pipeline::{Launch, Preview};
+use crate::pipeline::{Launch, Preview, Setup};
 use crate::render::LaunchSpec;
 use crate::report::launch_line::{self, LaunchLine};
 
@@ -105,6 +105,17 @@ impl Planned {
     /// On each node.
     pub(super) fn ranks(&self) -> usize {
         self.launch.ranks.len()
+    }
+
+    /// Refuses a program that is not there. A tool may run it in a container, where gpurun cannot look.
+    pub(super) fn require_program(&self) -> Result<()> {
+        let Setup { program, config, process, .. } = &self.launch.setup;
+        match program.command.first() {
+            Some(name) if config.settings.tool.command.is_none() => {
+                program::find(name, config.outline.get("PATH", &process.env)).map(drop)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn effect(&self) -> Effect {

@@ -58,28 +58,31 @@ fn those_that_apply<'a>(trials: impl IntoIterator<Item = &'a Trial>, plain: &Pla
 
 /// How many ranks share a GPU, and how.
 fn for_sharing(launch: &Launch, allocation: &Allocation) -> Vec<Proposal> {
-    let Launch { setup, ranks, .. } = launch;
+    let Launch { setup, grant, ranks, .. } = launch;
     let gpus = ranks.iter().flat_map(|(placement, _)| placement.gpus.clone()).collect::<GpuSet>().len();
     let has_one_gpu_each = ranks.iter().all(|(placement, _)| placement.gpus.len() == 1);
     let has_mps = setup.node.vendor() == Some(Vendor::Nvidia) && allocation.has_mps(&setup.process.env);
-    let (doubled, may_recount) = (2 * ranks.len(), is_mpi_program(launch));
+    let may_recount = is_mpi_program(launch);
+    let doubled = 2 * ranks.len();
+    // Each further rank would start as many threads as the arguments name.
+    let may_double = may_recount && doubled * setup.program.known.threads.total.unwrap_or(1) <= grant.cpus.step.len();
 
     let mut proposals = Vec::new();
     if has_mps {
         proposals
             .push(Proposal::new("--mps", "Under MPS, ranks that share a GPU run side by side, and do not take turns."));
     }
-    if may_recount && has_one_gpu_each && ranks.len() == gpus {
+    if may_double && has_one_gpu_each && ranks.len() == gpus {
         if has_mps {
             let why = "Two ranks on each GPU, side by side under MPS, help a program that does not fill the GPU.";
             proposals.push(Proposal::new(&format!("-n {doubled} --mps"), why));
         }
         let why = "With two ranks on each GPU, one can compute there while the other works on the host.";
         proposals.push(Proposal::new(&format!("-n {doubled}"), why));
-    } else if may_recount && has_one_gpu_each {
+    } else if may_recount && has_one_gpu_each && ranks.len() > gpus {
         let why = "With one rank on each GPU, ranks neither compete for it nor exchange as much.";
         proposals.push(Proposal::new(&format!("-n {gpus}"), why));
-    } else if may_recount && gpus == 0 {
+    } else if may_double && gpus == 0 {
         let why = "More ranks with fewer threads each suit a program whose threads scale poorly.";
         proposals.push(Proposal::new(&format!("-n {doubled}"), why));
     }

@@ -110,7 +110,7 @@ impl Race<'_> {
     /// The next in the `ranking` gets its turn only if the leader fails.
     fn let_leader_challenge(&mut self, ranking: &[LineId]) -> Result<(), Over> {
         while let Some(leader) = ranking.iter().copied().find(|&line| !self.results.has_failed(line)) {
-            let champion = self.champion();
+            let champion = self.results.champion();
             if !self.results.lead_over(champion, leader).is_some_and(statistics::is_worth_having) {
                 break;
             }
@@ -168,13 +168,9 @@ impl Race<'_> {
         !self.results.has_failed(winner) && self.results.gain_over(loser, winner).is_some_and(Gain::is_clear_gain)
     }
 
-    fn champion(&self) -> LineId {
-        self.results.winner().unwrap_or(LineId::BASELINE)
-    }
-
     /// Has `challenger` meet the best line so far, on fresh runs. If either fails, there is no result.
     fn challenge(&mut self, challenger: LineId) -> Result<(), Over> {
-        let champion = self.champion();
+        let champion = self.results.champion();
         let champions_gain = self.results.gain(champion).filter(|_| champion != LineId::BASELINE).unwrap_or_default();
         let first_round = self.results.rounds.len();
         let last = self.match_rounds_left().max(FEWEST_MATCH_ROUNDS);

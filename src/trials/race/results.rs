@@ -43,6 +43,20 @@ impl Results {
         if self.is_confirmed(line) { fresh } else { self.gain_over(LineId::BASELINE, line).or(fresh) }
     }
 
+    /// The largest gain over the winner, or else over the baseline, that any of so many `lines` may yet have. `None` if one has
+    /// too few runs to tell, or if there is no other.
+    pub(in crate::trials) fn missed_gain(&self, lines: usize) -> Option<f64> {
+        let champion = self.champion();
+        let others = (0..lines).map(LineId).filter(|&line| line != champion && !self.has_failed(line));
+        let limits: Vec<_> =
+            others.map(|line| self.gain_over(champion, line).map(Gain::at_most)).collect::<Option<_>>()?;
+        Some(limits.into_iter().reduce(f64::max)?.max(0.0))
+    }
+
+    pub(super) fn champion(&self) -> LineId {
+        self.winner().unwrap_or(LineId::BASELINE)
+    }
+
     pub(super) fn gain_over(&self, other: LineId, line: LineId) -> Option<Gain> {
         Gain::of(&differences(&self.rounds, line, other), USUAL)
     }

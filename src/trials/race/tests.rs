@@ -168,9 +168,9 @@ fn a_gain_of_ten_per_cent_is_found_nine_times_in_ten_within_forty_runs() {
 fn a_gain_that_is_missed_is_seldom_larger_than_the_intervals_allow() {
     let noise = Noise { each_run: 0.1, ..QUIET };
     let machine = || Machine::new(&[1.0, 1.0, 1.0, 0.9, 1.0, 1.0], noise);
-    let is_ruled_out = |_: &Machine, results: &Results| {
-        let allows_it = |line| results.gain(LineId(line)).is_none_or(|gain| gain.at_most() >= -0.9_f64.ln());
-        results.winner().is_none() && !(1..6).any(allows_it)
+    let is_ruled_out = |machine: &Machine, results: &Results| {
+        let stated = results.missed_gain(machine.times.len());
+        results.winner().is_none() && stated.is_some_and(|gain| gain < -0.9_f64.ln())
     };
     assert!(share("10 % wrongly ruled out", machine, is_ruled_out) <= 5.0);
     assert!(share("10 % found", machine, |machine, results| is_won_with(0.9, machine, results)) >= 20.0);

@@ -22,7 +22,7 @@ pub(super) struct Report<'a> {
     runs: usize,
     directory: Option<String>,
     higher_is_better: bool,
-    /// The largest change for the better, in per cent, that any line's interval leaves open. Only where none is best.
+    /// The largest gain over the best line, or else over the baseline, that the intervals leave open. In per cent.
     missed_gain: Option<f64>,
     stopped: Option<Stopped>,
     #[serde(skip)]
@@ -90,19 +90,14 @@ impl<'a> Report<'a> {
     pub(super) fn new(lines: &'a Lines<'a>, measure: &'a Measure, results: &Results, record: &'a Record) -> Self {
         let trial = |number| Trial::new(LineId(number), lines, measure, results, record);
         let trials: Vec<_> = (0..lines.all.len()).map(trial).collect();
-        let best = results.winner().map(|winner| trials[winner.0].clone());
         let stopped = match record.stop {
             Some(Stop::Interrupted(_)) => Some(Stopped::Interrupted),
             Some(Stop::OutOfTime) => Some(Stopped::OutOfTime),
             Some(Stop::Error(_)) => Some(Stopped::Error),
             None => record.has_baseline_failed().then_some(Stopped::BaselineFailed),
         };
-        let sound_rivals = trials.iter().skip(1).filter(|trial| trial.failure.is_none());
-        let limits: Option<Vec<_>> =
-            sound_rivals.map(|it| results.gain(LineId(it.number)).map(Gain::at_most)).collect();
-        let missed_gain = limits.filter(|_| best.is_none()).and_then(|limits| limits.into_iter().reduce(f64::max));
         Self {
-            best,
+            best: results.winner().map(|winner| trials[winner.0].clone()),
             trials,
             left_out: &lines.left_out,
             nodes: lines.nodes(),
@@ -110,7 +105,7 @@ impl<'a> Report<'a> {
             runs: record.runs.len(),
             directory: Some(record.directory.display().to_string()).filter(|name| !name.is_empty()),
             higher_is_better: measure.is_higher_better(),
-            missed_gain: missed_gain.map(|gain| measure.change(gain.max(0.0)).abs()),
+            missed_gain: results.missed_gain(lines.all.len()).map(|gain| measure.change(gain).abs()),
             stopped,
             lines,
             measure,

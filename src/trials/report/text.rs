@@ -113,6 +113,12 @@ impl Report<'_> {
         lines.extend(
             self.change_of_ranks(best).map(|change| format!("{change}. {RANKS_CAVEAT}, so compare the results.")),
         );
+        if let Some(gain) = self.missed_gain.filter(|&gain| gain >= 1.0) {
+            lines.push(format!(
+                "No other line beat it, but a further gain of up to {:.0} % could have been missed.",
+                gain.ceil()
+            ));
+        }
         lines.extend(["The line to paste:".into(), best.line.into()]);
         lines
     }
