@@ -39,6 +39,7 @@ mod stalls;
 mod support;
 mod todays_nodes;
 mod transparency;
+mod trials;
 mod tuning_variables;
 mod twin;
 mod twin_current;
