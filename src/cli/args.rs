@@ -82,12 +82,15 @@ pub(crate) struct CommonArgs {
 impl CommonArgs {
     /// Those of these options that stand on the command line, in their order there.
     pub(super) fn typed(matches: &ArgMatches) -> Vec<clap::Arg> {
-        let all = Self::augment_args(clap::Command::default());
-        let is_typed =
-            |option: &&clap::Arg| matches.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine);
-        let mut typed: Vec<_> = all.get_arguments().filter(is_typed).cloned().collect();
+        let mut typed = Self::given_by(ValueSource::CommandLine, matches);
         typed.sort_by_key(|option| matches.index_of(option.get_id().as_str()));
         typed
+    }
+
+    pub(super) fn given_by(source: ValueSource, matches: &ArgMatches) -> Vec<clap::Arg> {
+        let all = Self::augment_args(clap::Command::default());
+        let is_given = |option: &&clap::Arg| matches.value_source(option.get_id().as_str()) == Some(source);
+        all.get_arguments().filter(is_given).cloned().collect()
     }
 }
 

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Args, FromArgMatches};
 
 use super::args::{CommonArgs, uses};
@@ -63,7 +64,10 @@ struct LineArgs {
 
 impl TrialsArgs {
     pub(super) fn remember_options(&mut self, matches: &ArgMatches, env: &Environment) {
-        self.typed = self.line.typed(matches);
+        // A candidate's --env would replace GPURUN_ENV, and so differ from the plain line in more than it shows.
+        let mut lists = CommonArgs::given_by(ValueSource::EnvVariable, matches);
+        lists.retain(is_list);
+        self.typed = self.line.variation([lists, CommonArgs::typed(matches)].concat(), matches);
         self.env = env.clone();
     }
 
@@ -90,7 +94,7 @@ impl LineArgs {
         let parser = Self::augment_args(clap::Command::new("gpurun")).args_override_self(true).disable_help_flag(true);
         let matches = matches(parser, words, env, |_| false).map_err(|error| on_one_line(&error))?;
         let args = Self::from_arg_matches(&matches).map_err(|error| on_one_line(&error))?;
-        let typed = args.typed(&matches);
+        let typed = args.variation(CommonArgs::typed(&matches), &matches);
         Ok(args.with_typed(typed))
     }
 
@@ -99,10 +103,9 @@ impl LineArgs {
         LineOptions { site: site.into(), options: options.into(), is_strict: strict, typed }
     }
 
-    fn typed(&self, matches: &ArgMatches) -> Variation {
+    fn variation(&self, options: Vec<clap::Arg>, matches: &ArgMatches) -> Variation {
         // These two are about what the trials themselves print.
-        let options =
-            CommonArgs::typed(matches).into_iter().filter(|it| !["json", "quiet"].contains(&it.get_id().as_str()));
+        let options = options.into_iter().filter(|it| !["json", "quiet"].contains(&it.get_id().as_str()));
         let settings = options.flat_map(|option| {
             uses(&option, matches).into_iter().map(move |words| Setting { subject: subject(&option, &words), words })
         });
@@ -110,10 +113,14 @@ impl LineArgs {
     }
 }
 
+fn is_list(option: &clap::Arg) -> bool {
+    matches!(option.get_action(), ArgAction::Append)
+}
+
 /// `--env A=1` and `--unset A` are both about `A`, and `--with B` and `--without B` about `B`.
 fn subject(option: &clap::Arg, words: &[OsString]) -> String {
-    match (option.get_action(), words) {
-        (ArgAction::Append, [_, value]) => value.to_string_lossy().split('=').next().unwrap_or_default().into(),
+    match words {
+        [_, value] if is_list(option) => value.to_string_lossy().split('=').next().unwrap_or_default().into(),
         _ => format!("--{}", option.get_id()),
     }
 }

@@ -221,3 +221,10 @@ fn bad_input_is_refused_before_any_run() {
         .refused(125, &["Run it once"]);
     assert_eq!(sandbox.run("ls -d runs gpurun-trials-* 2>/dev/null | wc -l").quiet(), "0");
 }
+
+#[test]
+fn a_candidate_adds_to_the_options_that_variables_give() {
+    let ran = with_app(Sandbox::new()).run(&format!("GPURUN_ENV=A=2 {TRIALS} --json --try='-e IDLE=1' -- ./app"));
+    assert_eq!(column(&ran.json(), "median"), ["20.0", "20.0"]);
+    assert_eq!(ran.json()["trials"][1]["line"], "gpurun --env A=2 --env IDLE=1 -- ./app");
+}
