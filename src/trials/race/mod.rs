@@ -139,7 +139,7 @@ impl Race<'_> {
         Ok(())
     }
 
-    /// Returns the baseline's rivals that are left, the best first.
+    /// Returns the baseline's rivals, the best first. Those that stopped early come last, in case the others fail.
     fn screen(&mut self) -> Result<Vec<LineId>, Over> {
         let mut rivals: Vec<_> = (1..self.field.lines).map(LineId).collect();
         for round in 0..SCREENING_ROUNDS {
@@ -154,8 +154,11 @@ impl Race<'_> {
             rivals = rivals.iter().copied().filter(|&line| !self.is_clear_loser(line, &rivals)).collect();
         }
         let lead = |line: &LineId| self.results.lead_over(LineId::BASELINE, *line).unwrap_or_default();
-        rivals.sort_unstable_by(|one, other| lead(other).total_cmp(&lead(one)));
-        Ok(rivals)
+        let mut ranking: Vec<_> = (1..self.field.lines).map(LineId).collect();
+        ranking.sort_unstable_by(|one, other| {
+            rivals.contains(other).cmp(&rivals.contains(one)).then(lead(other).total_cmp(&lead(one)))
+        });
+        Ok(ranking)
     }
 
     /// A line that trails an independent one stays, as the two may do better together. The plain line stays to be compared with.

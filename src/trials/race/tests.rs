@@ -217,6 +217,12 @@ fn a_line_that_fails_at_any_time_never_wins_and_is_not_run_again() {
         let mut machine = Machine { failure: Some((LineId(1), failing_run)), ..Machine::new(&[1.0, 0.5, 0.8], QUIET) };
         assert_eq!((machine.race(1).winner(), machine.runs_of(1)), (Some(LineId(2)), failing_run));
     }
+    // Here it has pushed the runner-up out of the screening.
+    for failing_run in 1..=7 {
+        let failure = Some((LineId(1), failing_run));
+        let mut machine = Machine { failure, are_independent: false, ..Machine::new(&[1.0, 0.5, 0.8], QUIET) };
+        assert_eq!(machine.race(1).winner(), Some(LineId(2)), "{failing_run}");
+    }
     // Here it is the plain line, which meets an old one and then the leader.
     for failing_run in 1..=10 {
         let failure = Some((LineId(1), failing_run));
