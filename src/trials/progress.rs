@@ -36,7 +36,8 @@ impl Progress {
         let result = match &run.outcome {
             Outcome::Figure(figure) => rounded(*figure),
             Outcome::Failed(failure) => failure.reason.clone(),
-            Outcome::Stopped => "ending it".into(),
+            Outcome::Suspended => "gpurun was suspended, so the run is made again".into(),
+            Outcome::Stopped => "ending it, which can take 20 s".into(),
         };
         let line = printable(&format!("run {}, {}: {result}", bar.position(), bar.message()));
         bar.suspend(|| output::print_to_stderr(&(line + "\n")));

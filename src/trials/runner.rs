@@ -35,6 +35,8 @@ pub(super) struct Run {
 pub(super) enum Outcome {
     Figure(f64),
     Failed(Failure),
+    /// gpurun was suspended while it ran, so that its time is unknown.
+    Suspended,
     /// The trials were stopped while it ran.
     Stopped,
 }
@@ -126,6 +128,7 @@ impl Bench for Runner<'_, '_> {
         let score = match run.as_ref().map(|run| &run.outcome) {
             Some(&Outcome::Figure(figure)) => Ok(self.measure.score(figure)),
             Some(Outcome::Failed(_)) => Err(NoScore::LineFailed),
+            Some(Outcome::Suspended) => Err(NoScore::Spoilt),
             Some(Outcome::Stopped) | None => Err(NoScore::Stopped),
         };
         self.record.runs.extend(run);
@@ -153,8 +156,10 @@ impl Bench for Runner<'_, '_> {
 impl Runner<'_, '_> {
     /// `None` if the trials have stopped before it.
     fn make_run(&mut self, line: LineId, stage: Stage) -> Result<Option<Run>> {
-        let interrupt = self.supervisor.interrupt().map_err(Error::io("read", "signals"))?;
-        self.record.stop = interrupt.map(Stop::Interrupted).or(self.is_out_of_time().then_some(Stop::OutOfTime));
+        self.record.stop = match self.supervisor.signalled().map_err(Error::io("read", "signals"))? {
+            Some(Event::Interrupted(signal)) => Some(Stop::Interrupted(signal)),
+            _ => self.is_out_of_time().then_some(Stop::OutOfTime),
+        };
         if self.record.stop.is_some() {
             return Ok(None);
         }
@@ -194,6 +199,7 @@ impl Runner<'_, '_> {
             },
             Event::Failed(reason) => (FailureKind::Failed, reason),
             Event::Interrupted(signal) => return self.stop(Stop::Interrupted(signal)),
+            Event::Resumed => return Outcome::Suspended,
             Event::StillRunning if self.is_out_of_time() => return self.stop(Stop::OutOfTime),
             Event::StillRunning => {
                 let (seconds, slack) = (time.as_secs(), SLOW_START.as_secs());
@@ -213,7 +219,8 @@ impl Runner<'_, '_> {
 
     /// `None` for the first run, when nothing is known of how long one takes.
     fn hang_limit(&self) -> Option<Duration> {
-        let longest = self.record.runs_of(LineId::BASELINE).map(|run| run.time).max()?;
+        let completed = self.record.runs_of(LineId::BASELINE).filter(|run| matches!(run.outcome, Outcome::Figure(_)));
+        let longest = completed.map(|run| run.time).max()?;
         Some(longest * PATIENCE + SLOW_START)
     }
 

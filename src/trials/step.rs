@@ -56,6 +56,8 @@ pub(super) enum Event {
     /// With a phrase that says how.
     Failed(String),
     Interrupted(Signal),
+    /// This process was stopped for some time, as by Ctrl-Z, and has been continued.
+    Resumed,
     StillRunning,
 }
 
@@ -63,7 +65,7 @@ impl Supervisor {
     pub(super) fn new() -> io::Result<Self> {
         // Under nohup, a hang-up is no interrupt.
         let interrupts = INTERRUPTS.into_iter().filter(|&signal| !process::ignores(signal));
-        let awaited: SigSet = interrupts.chain([Signal::SIGCHLD]).collect();
+        let awaited: SigSet = interrupts.chain([Signal::SIGCHLD, Signal::SIGCONT]).collect();
         let _child_signal = SignalGuard::new(Signal::SIGCHLD, Disposition::Default);
         awaited.thread_block()?;
         prctl::set_child_subreaper(true)?;
@@ -73,15 +75,17 @@ impl Supervisor {
         })
     }
 
-    /// The first interrupt that has come since the last call.
-    pub(super) fn interrupt(&self) -> io::Result<Option<Signal>> {
+    /// What the signals since the last call come to. An interrupt counts before all else.
+    pub(super) fn signalled(&self) -> io::Result<Option<Event>> {
+        let mut event = None;
         while let Some(received) = self.signals.read_signal()? {
-            let signal = Signal::try_from(received.ssi_signo.cast_signed())?;
-            if signal != Signal::SIGCHLD {
-                return Ok(Some(signal));
+            match Signal::try_from(received.ssi_signo.cast_signed())? {
+                Signal::SIGCHLD => {}
+                Signal::SIGCONT => event = Some(Event::Resumed),
+                interrupt => return Ok(Some(Event::Interrupted(interrupt))),
             }
         }
-        Ok(None)
+        Ok(event)
     }
 
     /// Starts `line` in a process group of its own, so that Ctrl-C reaches only this process.
@@ -112,8 +116,8 @@ impl Step<'_> {
     pub(super) fn wait(&self, limit: Duration) -> io::Result<Event> {
         let deadline = Instant::now() + limit;
         loop {
-            if let Some(signal) = self.supervisor.interrupt()? {
-                return Ok(Event::Interrupted(signal));
+            if let Some(event) = self.supervisor.signalled()? {
+                return Ok(event);
             }
             match waitpid(self.shell, Some(WaitPidFlag::WNOHANG))? {
                 WaitStatus::Exited(_, 0) => return Ok(Event::Succeeded),

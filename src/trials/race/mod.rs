@@ -39,6 +39,8 @@ pub(super) enum Stage {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum NoScore {
     LineFailed,
+    /// Something else spoilt the run, which is to be made again.
+    Spoilt,
     /// No further run can be made.
     Stopped,
 }
@@ -226,6 +228,7 @@ impl Race<'_> {
         self.runs += 1;
         match self.bench.run(line, stage) {
             Ok(score) => Ok(Some(score)),
+            Err(NoScore::Spoilt) => self.measure(line, stage),
             Err(NoScore::Stopped) => Err(Over),
             Err(NoScore::LineFailed) => {
                 self.results.failed.push(line);

@@ -228,3 +228,14 @@ fn a_candidate_adds_to_the_options_that_variables_give() {
     assert_eq!(column(&ran.json(), "median"), ["20.0", "20.0"]);
     assert_eq!(ran.json()["trials"][1]["line"], "gpurun --env A=2 --env IDLE=1 -- ./app");
 }
+
+#[test]
+fn a_run_during_which_gpurun_was_suspended_is_made_again() {
+    let sandbox = with_app(Sandbox::new());
+    sandbox.script("slow", "[ $(wc -l <runs) != 2 ] || { echo >>runs; kill -STOP $PPID; touch stopped; echo Total Time : 99; exit; }; exec ./app");
+    let ran = sandbox.write("runs", "").run(&format!(
+        "{TRIALS} --json --try='-e IDLE=1' -- ./slow & wait-until test -e stopped; kill -CONT $!; wait $!"
+    ));
+    assert_has(&ran.err, &["was suspended"]);
+    assert_eq!(column(&ran.json(), "figures"), ["[10.0,10.0,10.0,10.0]"; 2]);
+}
