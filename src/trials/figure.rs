@@ -61,8 +61,14 @@ impl FigurePattern {
     fn last_in<'l>(&self, line: &'l str) -> Option<&'l str> {
         let groups = self.0.captures_iter(line).last()?;
         let found = groups.iter().skip(1).flatten().next().or(groups.get(0))?;
-        // The usual `[0-9.]+` stops short of an exponent, and would take 1.2e+03 for 1.2.
-        Some(&line[found.start()..found.end() + exponent_length(&line[found.end()..])])
+        // The usual `[0-9.]+` would take 1.2e+03 for 1.2, and 1,234 or 1:05 for 1. A pattern that goes on knows better.
+        let rest = &line[found.end()..];
+        let is_open_ended = groups.get(0).is_some_and(|whole| whole.end() == found.end());
+        let more = match rest.as_bytes() {
+            [b',' | b':', b'0'..=b'9', ..] if is_open_ended => rest.find(char::is_whitespace).unwrap_or(rest.len()),
+            _ => exponent_length(rest),
+        };
+        Some(&line[found.start()..found.end() + more])
     }
 }
 
@@ -77,12 +83,9 @@ fn exponent_length(text: &str) -> usize {
 fn number(text: &str) -> Result<f64, String> {
     // A pattern for digits and dots also takes the full stop after a number.
     let number = text.trim().trim_end_matches('.').replace(['d', 'D'], "e").parse().ok();
-    number.filter(|number: &f64| number.is_finite() && *number > 0.0).ok_or_else(|| {
-        format!(
-            "printed `{}` as its figure, which is no number above 0. Put only the number in parentheses",
-            abridged(text, 60)
-        )
-    })
+    number
+        .filter(|number: &f64| number.is_finite() && *number > 0.0)
+        .ok_or_else(|| format!("printed `{}` as its figure, which is no plain number above 0", abridged(text, 60)))
 }
 
 /// To four digits, which is more than noise leaves.
@@ -117,6 +120,10 @@ mod tests {
             ("^([0-9.]+)$", "\x1b[1m7\x1b[0m\r\nx 8\r\n", Some(7.0)),
             ("a=([0-9]+)|b=([0-9]+)", "b=4", Some(4.0)),
             ("[0-9]+", "in 12 s", Some(12.0)),
+            ("t=([0-9.]+),", "t=1,234", Some(1.0)),
+            ("t=([0-9.]+)", "t=1, n=234", Some(1.0)),
+            ("t=([0-9.]+)", "t=1,234.5", None),
+            ("t=([0-9.]+)", "t=2:05.3 elapsed", None),
             ("t=[0-9]+", "t=12", None),
             (r"t=(\S+)", "t=1\nt=nan", None),
             (r"t=(\S+)", "t=inf", None),

@@ -92,7 +92,13 @@ impl Supervisor {
     pub(super) fn start(&self, line: &str, log: File) -> io::Result<Step<'_>> {
         let strangers = if has_children() { children(&processes()).map(Ancestor::id).collect() } else { Vec::new() };
         let mut shell = Command::new("bash");
-        shell.args(["-c", "--", line]).stdin(input()?).stdout(log.try_clone()?).stderr(log).process_group(0);
+        // Old lines often end in `| tee log`, which would hide a failure.
+        shell
+            .args(["-o", "pipefail", "-c", "--", line])
+            .stdin(input()?)
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .process_group(0);
         let last_resort = SignalOnClose::new(Signal::SIGTERM)?;
         last_resort.aim_at_group_of(&mut shell);
         let started = Instant::now();

@@ -88,7 +88,7 @@ fn a_line_that_fails_or_prints_no_figure_is_dropped_and_explained() {
 #[test]
 fn a_failing_baseline_stops_everything() {
     let sandbox = with_app(Sandbox::new());
-    let ran = sandbox.run(&format!("{TRIALS} --baseline 'MODE=fail ./app' -- ./app"));
+    let ran = sandbox.run(&format!("{TRIALS} --baseline 'MODE=fail ./app | tee log' -- ./app"));
     assert_has(ran.exits(1), &["Line 0 exited with status 3.", "> CUDA error: out of memory", "The baseline failed"]);
     assert_eq!(sandbox.read("runs"), "fail\n");
     let killed = sandbox.run("gpurun trials --json --baseline 'kill -SEGV $$' -- ./app");
