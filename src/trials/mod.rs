@@ -68,7 +68,8 @@ impl Trials {
         let process = Process::this(&root)?;
         // Each line's plan has the warnings about the profile's files.
         let profile = self.common.site.profile(&process, &mut Warnings::default())?;
-        let allocation = Allocation::around(&process, &root, &profile, self.launcher)?;
+        let old_line = self.baseline.as_deref().unwrap_or_default();
+        let allocation = Allocation::around(&process, &root, &profile, self.launcher, old_line)?;
         let planner = Planner::new(&allocation, parser, &self.common, &self.command)?;
         let plain = planner.plan(&Variation::default())?;
         let mut lines = Lines::choose(&planner, &plain, self.baseline.clone(), &self.tries)?;

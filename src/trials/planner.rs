@@ -64,6 +64,13 @@ impl<'a> Planner<'a> {
         options.choices.placement.vendor = common.options.choices.placement.vendor.clone();
         let survey = Preview { ranks: Some(1), ..preview_of(allocation) };
         let (launch, _) = survey.decide(&common.site, &options, command)?;
+        if launch.setup.program.known.is_launcher() && allocation.launcher != LauncherKind::None {
+            return Err(Error::Usage(format!(
+                "the program is the launcher {}, but gpurun writes each line's launcher itself. Put only the program after \
+                 --, and your whole line in --baseline",
+                launch.setup.program.known.command.name
+            )));
+        }
         let gpurun = own_name(launch.setup.process.env.get("PATH"))?;
         let (cpus, gpus) = (granted_cpus(allocation, &launch), granted_gpus(allocation, &launch));
         Ok(Self { allocation, parser, common: &common.typed, command, cpus, gpus, gpurun })

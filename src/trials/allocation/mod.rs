@@ -1,6 +1,7 @@
 //! The allocation that the trials run in: its launcher, what it has on each node, and when it ends.
 
 mod flux;
+mod mpiexec;
 mod pbs;
 pub(crate) mod remote_node;
 mod slurm;
@@ -62,19 +63,21 @@ impl Allocation {
         time_left: TimeLeft::Unlimited,
     };
 
-    /// The innermost one. `named` is the launcher that the user wants in place of the scheduler's.
+    /// The innermost one. `named` is the launcher that the user wants in place of the scheduler's. `old_line` may be empty.
     pub(super) fn around(
         process: &Process,
         root: &Sysroot,
         profile: &Profile,
         named: Option<LauncherKind>,
+        old_line: &str,
     ) -> Result<Self> {
         refuse_a_rank(process)?;
+        named.map(mpiexec::require).transpose()?;
         let env = &process.env;
         let found = if flux::is_in_own_instance(env) {
             flux::allocation()?
         } else if env.filled("SLURM_JOB_ID").is_some() {
-            slurm::allocation(env, root, profile)?
+            slurm::allocation(env, root, profile, old_line)?
         } else if let Some(node_file) = env.filled("PBS_NODEFILE") {
             pbs::allocation(node_file.as_ref(), env, profile, named)?
         } else {

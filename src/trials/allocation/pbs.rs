@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::{Allocation, TimeLeft, ask, clock_time, uneven};
+use super::{Allocation, TimeLeft, ask, clock_time, mpiexec, uneven};
 use crate::config::profile::Profile;
 use crate::config::profile::launch::SiteLauncher;
 use crate::model::{Environment, Error, LauncherKind, Result};
@@ -30,7 +30,7 @@ pub(super) fn allocation(
     }
     let status = env.filled("PBS_JOBID").and_then(|job| ask("qstat", &["-f", job]).ok());
     Ok(Allocation {
-        launcher: named.map_or_else(|| mpiexec(profile), Ok)?,
+        launcher: named.map_or_else(|| sites_launcher(profile), Ok)?,
         nodes: lines_of_host.len().max(1),
         ranks: (ranks > 1).then_some(ranks),
         time_left: status.as_deref().map_or(TimeLeft::Unknown, time_left),
@@ -38,20 +38,11 @@ pub(super) fn allocation(
     })
 }
 
-/// Whose `mpiexec` it is. Each has flags of its own.
-fn mpiexec(profile: &Profile) -> Result<LauncherKind> {
+fn sites_launcher(profile: &Profile) -> Result<LauncherKind> {
     if profile.launch.launcher == Some(SiteLauncher::Pals) {
         return Ok(LauncherKind::Pals);
     }
-    let signs = [
-        ("OpenRTE", LauncherKind::OpenMpi),
-        ("Open MPI", LauncherKind::OpenMpi),
-        ("HYDRA", LauncherKind::Hydra),
-        ("Intel(R) MPI", LauncherKind::Hydra),
-        ("mpiexec version", LauncherKind::Pals),
-    ];
-    let version = ask("mpiexec", &["--version"]).unwrap_or_default();
-    signs.into_iter().find(|(sign, _)| version.contains(sign)).map(|(_, launcher)| launcher).ok_or_else(|| {
+    mpiexec::identify("mpiexec").ok_or_else(|| {
         Error::Usage(
             "this is a PBS job, but `mpiexec --version` names no MPI that gpurun knows. Load the program's MPI module, or \
              give --launcher pals, openmpi, hydra or none"

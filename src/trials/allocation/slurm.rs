@@ -6,7 +6,7 @@ use crate::config::profile::Profile;
 use crate::config::profile::batch::ResourceRequest;
 use crate::launcher;
 use crate::model::text::join;
-use crate::model::{Environment, GpuSet, LauncherKind, Result};
+use crate::model::{Environment, Error, GpuSet, LauncherKind, Result};
 use crate::os::sysroot::Sysroot;
 
 /// Requests that a job or a step hands down to `srun`. A line asks for GPUs by the node and leaves binding to gpurun, and
@@ -20,9 +20,14 @@ const PER_TASK: &str = "SLURM_TRES_PER_TASK";
 /// The steps from this number on are Slurm's own, such as the shell of `salloc`. They hold no resources.
 const FIRST_SPECIAL_STEP: usize = 0xffff_fff0;
 
-pub(super) fn allocation(env: &Environment, root: &Sysroot, profile: &Profile) -> Result<Allocation> {
+pub(super) fn allocation(env: &Environment, root: &Sysroot, profile: &Profile, old_line: &str) -> Result<Allocation> {
+    if env.has("SLURM_HET_SIZE") {
+        return Err(Error::Usage(
+            "the job is heterogeneous, and a trial runs one program on like nodes. Ask for one component".into(),
+        ));
+    }
     let nodes = number(env, "SLURM_JOB_NUM_NODES").or(number(env, "SLURM_NNODES")).unwrap_or(1).max(1);
-    let prefix = prefix(env);
+    let prefix = prefix(env, old_line);
     let record = JobRecord::ask(env.text("SLURM_JOB_ID").unwrap_or_default());
     let cpus = cpus_on_each_node(env)?.map(CpuCount::OfSlurm);
     let gpus = record.gpus_on_each_node()?.or_else(|| gpus_on_this_node(env));
@@ -38,7 +43,7 @@ pub(super) fn allocation(env: &Environment, root: &Sysroot, profile: &Profile) -
         nodes,
         cpus,
         gpus,
-        ranks: if counts_ranks { ranks_on_each_node(env, nodes)? } else { None },
+        ranks: if counts_ranks { ranks_on_each_node(env, &record, nodes)? } else { None },
         time_left: record.time_left(),
         prefix,
         remote_node,
@@ -50,15 +55,31 @@ fn number(env: &Environment, name: &str) -> Option<usize> {
 }
 
 /// The `env` command that lets a line run in this job as it would in any other.
-fn prefix(env: &Environment) -> String {
+fn prefix(env: &Environment, old_line: &str) -> String {
     let per_task = env.text(PER_TASK).filter(|request| request.contains("gpu")).map(|_| PER_TASK);
     let inherited = CONTRADICTING.into_iter().filter(|name| env.has(name)).chain(per_task);
     let mut words: Vec<_> = inherited.map(|name| format!("-u {name}")).collect();
     // The step of `srun --pty bash` holds the job's resources, and a further one would wait for those.
-    if number(env, "SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP) {
+    if is_in_a_step(env) {
         words.push("SLURM_OVERLAP=1".into());
     }
+    // With another plugin than the old line's, each rank may start as a job of its own.
+    words.extend(mpi_plugin(old_line).map(|plugin| format!("SLURM_MPI_TYPE={plugin}")));
     if words.is_empty() { String::new() } else { format!("env {} ", join(words, " ")) }
+}
+
+fn is_in_a_step(env: &Environment) -> bool {
+    number(env, "SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP)
+}
+
+/// The value of srun's `--mpi` on a `line`. Programs have options of that name too, with other values.
+fn mpi_plugin(line: &str) -> Option<&str> {
+    let words: Vec<_> = line.split([' ', '\t', '\n', '=', '\'', '"']).filter(|word| !word.is_empty()).collect();
+    let is_plugin = |name: &str| {
+        let version = name.strip_prefix("pmix_v").and_then(|version| version.parse::<u8>().ok());
+        ["pmi2", "pmix", "cray_shasta", "none"].contains(&name) || version.is_some()
+    };
+    words.windows(2).find(|pair| pair[0] == "--mpi" && is_plugin(pair[1])).map(|pair| pair[1])
 }
 
 /// The shell of `salloc` may stay on a login node.
@@ -87,15 +108,16 @@ fn gpus_on_this_node(env: &Environment) -> Option<usize> {
     number(env, "SLURM_GPUS_ON_NODE").or((!has_some).then_some(0))
 }
 
-fn ranks_on_each_node(env: &Environment, nodes: usize) -> Result<Option<usize>> {
-    // The tasks of `srun --pty bash` say nothing of the program's.
-    if env.has("SLURM_PTY_PORT") && number(env, "SLURM_NTASKS") <= Some(nodes) {
-        return Ok(None);
-    }
-    match number(env, "SLURM_NTASKS").filter(|&tasks| tasks > 0) {
-        Some(tasks) if tasks.is_multiple_of(nodes) => Ok(Some(tasks / nodes)),
-        Some(_) => Err(uneven("tasks")),
-        None => Ok(number(env, "SLURM_NTASKS_PER_NODE").filter(|&tasks| tasks > 0)),
+fn ranks_on_each_node(env: &Environment, record: &JobRecord, nodes: usize) -> Result<Option<usize>> {
+    let tasks = if is_in_a_step(env) {
+        // The variables count the step's tasks. The record has one for each node where the job named no number.
+        record.values("NumTasks").next().and_then(|tasks| tasks.parse().ok()).filter(|&tasks| tasks > nodes)
+    } else {
+        number(env, "SLURM_NTASKS").or_else(|| number(env, "SLURM_NTASKS_PER_NODE")?.checked_mul(nodes))
+    };
+    match tasks.filter(|&tasks| tasks > 0) {
+        Some(tasks) if !tasks.is_multiple_of(nodes) => Err(uneven("tasks")),
+        tasks => Ok(tasks.map(|tasks| tasks / nodes)),
     }
 }
 

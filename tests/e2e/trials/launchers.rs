@@ -82,6 +82,10 @@ fn every_line_runs_in_each_kind_of_slurm_allocation() {
         "! salloc -Q -N2 -n6 --gpus-per-task=1 gpurun trials -- true".into(),
         "different numbers of CPUs (4,2)",
     ));
+    lines.push(("salloc -Q -N2 --ntasks-per-node=2 --gres=gpu:2 srun -N1 -n1 ./job".into(), "4 on 2,2 on 2,16 on 2"));
+    lines.push(("! salloc -Q -N1 -n2 : -N1 -n4 gpurun trials -- true".into(), "heterogeneous"));
+    lines.push(("! salloc -Q -n2 gpurun trials -- srun true".into(), "the program is the launcher srun"));
+    lines.push(("! salloc -Q -n2 gpurun trials -- mpirun.openmpi -n 2 true".into(), "in --baseline"));
     lines.push(("! srun -n2 gpurun trials -- true".into(), "Run it once"));
     let outputs = run_lines(&sandbox, SLURM, &Vec::from_iter(lines.iter().map(|(line, _)| line.as_str())));
     for ((line, expected), output) in lines.iter().zip(outputs) {

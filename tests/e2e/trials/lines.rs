@@ -127,6 +127,7 @@ fn a_line_asks_for_no_more_than_the_job_has() {
         (job(8, 0) + " SLURM_NTASKS=4", "srun -N 2 -n 4 --ntasks-per-node=2 -c 4 gpurun"),
         // Tursa's jobs ask for a task on every core.
         (job(64, 4) + " SLURM_NTASKS=128 GPURUN_PROFILE=tursa", "srun -N 2 -n 8 --ntasks-per-node=4 "),
+        (job(128, 4) + " SLURM_NTASKS_PER_NODE=8", "srun -N 2 -n 16 "),
         (job(128, 4) + " SLURM_TRES_PER_TASK=cpu=4,gres/gpu=1", "env -u SLURM_TRES_PER_TASK srun -N 2 -n 8 "),
     ] {
         let line = text(&dry_run(&sandbox, &before, "-- ./app")["trials"][0]["line"]);
@@ -186,6 +187,8 @@ fn under_pbs_the_line_is_that_of_the_sites_mpiexec() {
         );
     }
     sandbox.script("bin/mpiexec", "exit 1").run(&dry_run).refused(125, &["PBS", "--launcher"]);
+    let mixed_up = format!("{job}; gpurun trials --launcher hydra -- ./app");
+    sandbox.script("bin/mpiexec", "echo 'mpiexec (OpenRTE) 4.1.4'").run(&mixed_up).refused(125, &["PATH is openmpi's"]);
     let at_polaris = sandbox.run(&format!("{job}; gpurun trials --dry-run -p polaris -- ./app"));
     assert_has(at_polaris.quiet(), &["$ mpiexec -n 8 --ppn 4 --cpu-bind none gpurun --profile polaris -- ./app"]);
 }
@@ -204,4 +207,17 @@ fn a_flux_instance_is_filled_only_if_it_is_the_users_own() {
     assert_eq!(line("$(id -u)", ""), "flux run -N 3 --tasks-per-node=4 --exclusive gpurun -- ./app");
     assert_eq!(line("$(($(id -u) + 1))", ""), "gpurun -- ./app");
     assert_eq!(line("$(id -u)", "FLUX_JOB_ID=f1"), "gpurun -- ./app");
+}
+
+#[test]
+fn the_lines_use_the_mpi_plugin_of_the_old_one() {
+    let sandbox = sandbox(four_nvidia_gpus);
+    for (old_line, start) in [
+        ("srun --mpi=pmi2 ./app", "env SLURM_MPI_TYPE=pmi2 srun"),
+        ("srun --mpi pmix_v4 ./app --mpi 1.1.2.2", "env SLURM_MPI_TYPE=pmix_v4 srun"),
+        ("srun ./app --mpi 1.1.2.2", "srun"),
+    ] {
+        let report = dry_run(&sandbox, &job(128, 4), &format!("--baseline '{old_line}' -- ./app"));
+        assert!(column(&report, "line")[1..].iter().all(|line| line.starts_with(start)), "{report}");
+    }
 }
