@@ -81,6 +81,13 @@ pub(crate) fn tell_of_stall(message: &str, stacks: &[String]) {
     print_to_stderr(&lines.map(|line| printable(&format!("{prefix}: {line}")) + "\n").collect::<String>());
 }
 
+/// The warning on a `line` of a job's output, if gpurun printed one there.
+pub(crate) fn warning_in(line: &str) -> Option<Warning> {
+    let (_label, own) = line.split_once("gpurun: ")?;
+    let (code, message) = own.split_once("warning [")?.1.split_once("]: ")?;
+    Some(Warning { code: code.parse().ok()?, message: message.trim_end().into(), scope: Scope::Node })
+}
+
 /// A line of [`tell_of_stall`], with its message.
 #[derive(Debug, PartialEq)]
 pub(crate) enum StallLine<'t> {

@@ -15,8 +15,9 @@ use super::race::{Bench, LineId, NoScore, Stage};
 use super::statistics::Score;
 use super::step::{Event, Step, Supervisor};
 use crate::config::profile::Profile;
-use crate::diagnose::explain;
-use crate::model::{Error, Result};
+use crate::diagnose::{explain, logs};
+use crate::model::{Error, Result, Warning};
+use crate::report::messages;
 
 /// A run has hung if it takes so many times as long as the baseline's longest, and this much more for a slow start.
 const PATIENCE: u32 = 3;
@@ -30,6 +31,8 @@ pub(super) struct Run {
     pub log: PathBuf,
     pub time: Duration,
     pub outcome: Outcome,
+    /// gpurun's own, one of each code. Only a line's first run is searched for them.
+    pub warnings: Vec<Warning>,
 }
 
 pub(super) enum Outcome {
@@ -173,7 +176,9 @@ impl Runner<'_, '_> {
         let time = step.elapsed();
         // The log is read before the step is ended, since the launcher's words about that are no failure of the program's.
         let outcome = self.judge(event, time, &log);
-        let run = Run { line, stage, log, time, outcome };
+        let is_first = self.record.runs_of(line).next().is_none();
+        let warnings = if is_first { warnings_in(&log) } else { Vec::new() };
+        let run = Run { line, stage, log, time, outcome, warnings };
         self.progress.end(&run);
         Ok(Some(run))
     }
@@ -231,4 +236,15 @@ impl Runner<'_, '_> {
     fn time_left(&self) -> Option<Duration> {
         self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
+}
+
+/// A launch can find faults that no preview shows, and they would otherwise stay in the logs.
+fn warnings_in(log: &Path) -> Vec<Warning> {
+    let mut warnings = Vec::<Warning>::new();
+    // A log that cannot be read is judged elsewhere.
+    let _ = logs::read(log, |line| {
+        let found = str::from_utf8(line.text).ok().and_then(messages::warning_in);
+        warnings.extend(found.filter(|new| warnings.iter().all(|old| old.code != new.code)));
+    });
+    warnings
 }

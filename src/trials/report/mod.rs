@@ -40,6 +40,7 @@ struct Trial<'a> {
     /// On each node. That of the user's old line is unknown.
     ranks: Option<usize>,
     changes_ranks: bool,
+    /// Those of its plan or, once it has run, of its first run.
     warnings: &'a [Warning],
     result: Verdict,
     /// Without that of the first run.
@@ -131,6 +132,7 @@ impl<'a> Trial<'a> {
             None if figures.is_empty() => Verdict::NotRun,
             None => Verdict::Unclear,
         };
+        let of_plan = planned.as_ref().map_or(&[][..], |own| &own.warnings);
         let ranks = planned.as_ref().map(|own| own.ranks);
         Self {
             number: id.0,
@@ -139,7 +141,7 @@ impl<'a> Trial<'a> {
             why,
             ranks,
             changes_ranks: ranks.is_some_and(|ranks| ranks != lines.plain_ranks()),
-            warnings: planned.as_ref().map_or(&[], |own| &own.warnings),
+            warnings: record.runs_of(id).next().map_or(of_plan, |run| &run.warnings),
             result,
             median: statistics::median(&figures),
             figures,

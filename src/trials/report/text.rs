@@ -49,9 +49,21 @@ impl Report<'_> {
     /// It ends with the line to paste, unless the baseline has failed.
     pub(in crate::trials) fn conclusion(&self) -> String {
         let mut paragraphs = vec![self.table()];
+        paragraphs.extend(self.warnings_of_runs());
         paragraphs.extend(self.trials.iter().filter_map(failure));
         paragraphs.push(as_text(&self.verdict()));
         paragraphs.join("\n")
+    }
+
+    /// Each code once, for the first line that drew it.
+    fn warnings_of_runs(&self) -> Option<String> {
+        let mut warned = HashSet::new();
+        let mut lines = Vec::new();
+        for trial in self.trials.iter().filter(|trial| !trial.logs.is_empty()) {
+            let new_warnings = trial.warnings.iter().filter(|warning| warned.insert(warning.code));
+            lines.extend(new_warnings.map(|warning| format!("Line {} drew {warning}", trial.number)));
+        }
+        (!lines.is_empty()).then(|| as_text(&lines))
     }
 
     fn change_of_ranks(&self, trial: &Trial<'_>) -> Option<String> {

@@ -239,3 +239,10 @@ fn a_run_during_which_gpurun_was_suspended_is_made_again() {
     assert_has(&ran.err, &["was suspended"]);
     assert_eq!(column(&ran.json(), "figures"), ["[10.0,10.0,10.0,10.0]"; 2]);
 }
+
+#[test]
+fn a_warning_that_only_the_runs_draw_is_shown() {
+    let old_line = "--baseline 'gpurun --tool-ranks 0 -- ./app'";
+    let ran = with_app(Sandbox::new()).run(&format!("{TRIALS} {old_line} -- ./app"));
+    assert_eq!(ran.ok().matches("Line 0 drew warning [options-conflict]: --tool-ranks does nothing").count(), 1);
+}
