@@ -90,13 +90,17 @@ impl Trials {
                 "the allocation is about to end, so no run could finish. Ask for a longer one".into(),
             ));
         }
-        output::print_to_stderr(&(before.introduction(budget) + "\n"));
+        output::print_to_stderr(&before.introduction(budget));
         self.race(&mut lines, &profile, budget.time().map(|time| started + time))
     }
 
     fn race(&self, lines: &mut Lines<'_>, profile: &Profile, deadline: Option<Instant>) -> Result<Ending> {
         let supervisor = &Supervisor::new().map_err(Error::io("catch", "signals"))?;
         let mut record = Record::in_new_directory()?;
+        output::print_to_stderr(&format!(
+            "Each run's output, and then report.json, go to {}/.\n\n",
+            record.directory.display()
+        ));
         let (field, measure) = (lines.field, &self.measure);
         let progress = Progress::new(field.most_runs(), self.quiet);
         let mut runner = Runner { lines, measure, profile, deadline, supervisor, progress, record: &mut record };

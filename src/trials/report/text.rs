@@ -46,7 +46,7 @@ impl Report<'_> {
         as_text(&lines)
     }
 
-    /// It ends with the line to paste, unless the baseline has failed.
+    /// It ends with the line to paste, if anything was measured.
     pub(in crate::trials) fn conclusion(&self) -> String {
         let mut paragraphs = vec![self.table()];
         paragraphs.extend(self.warnings_of_runs());
@@ -80,7 +80,7 @@ impl Report<'_> {
         let row = |trial: &Trial<'_>| {
             let ends = [f64::min, f64::max].map(|end| trial.figures.iter().copied().reduce(end));
             let range = ends[0].zip(ends[1]).map(|(least, most)| format!("{} to {}", rounded(least), rounded(most)));
-            let change = trial.change.map(|change| format!("{:+.1} %", change.percent));
+            let change = trial.change.map(|change| format!("{} %", signed(change.percent)));
             let figures = [trial.median.map(rounded), range, change, trial.change.map(interval)];
             let mut row = vec![cell(trial.number), cell(&trial.name), cell(trial.figures.len())];
             row.extend(figures.map(|figure| cell(figure.as_deref().unwrap_or("-"))));
@@ -94,31 +94,46 @@ impl Report<'_> {
     }
 
     fn verdict(&self) -> Vec<String> {
-        let mut lines = Vec::from_iter(self.stopped.map(|stopped| {
-            String::from(match stopped {
-                Stopped::BaselineFailed => "The baseline failed, so nothing can be compared with it. Mend it first.",
-                Stopped::Interrupted => "The trials were interrupted. This is what was known by then.",
-                Stopped::OutOfTime => "Time ran out. This is what was known by then.",
-                Stopped::Error => "The trials stopped at an error. This is what was known by then.",
-            })
-        }));
-        if self.stopped == Some(Stopped::BaselineFailed) {
-            return lines;
+        let baseline = &self.trials[0];
+        let stop = match self.stopped {
+            Some(Stopped::BaselineFailed) if baseline.result == Verdict::NoFigure => {
+                return vec!["The baseline gave no figure, so nothing can be compared with it. Check --figure against its output.".into()];
+            }
+            Some(Stopped::BaselineFailed) => {
+                return vec!["The baseline failed, so nothing can be compared with it. Mend it first.".into()];
+            }
+            Some(Stopped::Interrupted) => "The trials were interrupted",
+            Some(Stopped::OutOfTime) => "Time ran out",
+            Some(Stopped::Error) => "The trials stopped at an error",
+            None => return self.answer(),
+        };
+        if self.trials.iter().all(|trial| trial.figures.is_empty()) {
+            return vec![format!("{stop} before any run was measured.")];
         }
-        match &self.best {
-            Some(best) => lines.extend(self.victory(best)),
-            None => lines.extend([self.why_none_is_best(), "Keep the baseline:".into(), self.trials[0].line.into()]),
+        [vec![format!("{stop}. This is what was known by then.")], self.answer()].concat()
+    }
+
+    fn answer(&self) -> Vec<String> {
+        if let Some(best) = &self.best {
+            return self.victory(best);
         }
+        let mut lines = vec![self.why_none_is_best()];
+        let hopefuls = self.trials.iter().filter(|trial| trial.result == Verdict::Unconfirmed);
+        lines.extend(
+            hopefuls
+                .map(|trial| format!("Line {} looks better, but fresh runs have not confirmed that.", trial.number)),
+        );
+        lines.extend(["Keep the baseline:".into(), self.trials[0].line.into()]);
         lines
     }
 
     fn victory(&self, best: &Trial<'_>) -> Vec<String> {
         let mut lines = Vec::from_iter(best.change.map(|change| {
             format!(
-                "Line {} is the best. On fresh runs it changed the baseline's {} by {:+.1} % ({}).",
+                "Line {} is the best. On fresh runs it changed the baseline's {} by {} % ({}).",
                 best.number,
                 self.noun(),
-                change.percent,
+                signed(change.percent),
                 interval(change)
             )
         }));
@@ -139,8 +154,8 @@ impl Report<'_> {
         let rivals = &self.trials[1..];
         let is_out = |rival: &Trial<'_>| rival.failure.is_some() || rival.result == Verdict::Worse;
         match self.missed_gain {
-            _ if rivals.iter().all(|rival| rival.failure.is_some()) => "Every other line failed.".into(),
-            _ if rivals.iter().all(is_out) => "Every other line that ran is worse than the baseline.".into(),
+            _ if rivals.iter().all(|rival| rival.failure.is_some()) => "All the other lines failed.".into(),
+            _ if rivals.iter().all(is_out) => "All the other lines that ran are worse than the baseline.".into(),
             Some(gain) => {
                 format!("No clear difference. A gain of up to {:.0} % could have been missed.", gain.ceil().max(1.0))
             }
@@ -154,7 +169,11 @@ impl Report<'_> {
 }
 
 fn interval(Change { low, high, .. }: Change) -> String {
-    format!("{low:+.1} to {high:+.1} %")
+    format!("{} to {} %", signed(low), signed(high))
+}
+
+fn signed(percent: f64) -> String {
+    if percent.abs() < 0.05 { "0.0".into() } else { format!("{percent:+.1}") }
 }
 
 fn left_out(LeftOut { options, reason }: &LeftOut) -> String {

@@ -79,7 +79,7 @@ fn a_line_that_fails_or_prints_no_figure_is_dropped_and_explained() {
             "Line 1 exited with status 3.",
             &explained.out,
             "Line 2 printed no line that matches",
-            "Every other line failed.",
+            "All the other lines failed.",
         ],
     );
     assert_eq!(sandbox.run("sort runs | uniq -c | xargs").quiet(), "1 fail 1 mute 2 sound");
@@ -91,6 +91,8 @@ fn a_failing_baseline_stops_everything() {
     let ran = sandbox.run(&format!("{TRIALS} --baseline 'MODE=fail ./app | tee log' -- ./app"));
     assert_has(ran.exits(1), &["Line 0 exited with status 3.", "> CUDA error: out of memory", "The baseline failed"]);
     assert_eq!(sandbox.read("runs"), "fail\n");
+    let unmatched = sandbox.run("gpurun trials --figure 'Elapsed (.*)' --baseline ./app -- ./app");
+    assert_has(unmatched.exits(1), &["Check --figure"]);
     let killed = sandbox.run("gpurun trials --json --baseline 'kill -SEGV $$' -- ./app");
     killed.exits(1);
     assert_eq!(killed.json()["stopped"], "baseline-failed");
@@ -109,7 +111,7 @@ fn an_interrupt_ends_the_run_and_prints_what_is_known() {
         ));
         assert_has(
             ran.ok(),
-            &["were interrupted", "-50.0 %", "unconfirmed", "Keep the baseline", &format!("status {status}")],
+            &["were interrupted", "-50.0 %", "Line 1 looks better", "Keep the baseline", &format!("status {status}")],
         );
         assert_eq!(sandbox.read("runs").lines().count(), 8);
     }
@@ -136,7 +138,8 @@ fn when_time_runs_out_the_run_is_ended() {
     let sandbox = Sandbox::new();
     let ran = sandbox
         .run(&format!("gpurun trials --time 2s --baseline 'echo $$ >pids; exec sleep 1000' -- true; {NONE_IS_LEFT}"));
-    assert_has(ran.ok(), &["Time ran out.", "too few runs", "not-run"]);
+    assert_has(ran.ok(), &["not-run", "Time ran out before any run was measured."]);
+    assert!(!ran.out.contains("Keep"));
     assert_has(&ran.err, &["or after 2s."]);
 }
 
