@@ -16,7 +16,7 @@ use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{self, Pid};
 
 use super::sysroot::{field, read_text};
-use super::{child, sys};
+use super::{child, sys, wait};
 use crate::model::{Cpu, CpuSet, Environment};
 
 pub(crate) fn environment() -> Environment {
@@ -73,6 +73,12 @@ impl Ancestor {
     pub(crate) fn environment(&self) -> Option<Environment> {
         let bytes = fs::read(format!("/proc/{}/environ", self.pid)).ok()?;
         Some(String::from_utf8_lossy(&bytes).split('\0').filter_map(|entry| entry.split_once('=')).collect())
+    }
+
+    /// The same for a process that may hang in a driver, where reading its environment can hang too.
+    pub(crate) fn environment_unless_stuck(&self) -> Option<Environment> {
+        let this = self.clone();
+        wait::at_most(Duration::from_secs(1), move || this.environment()).flatten()
     }
 
     /// The first word of its command line.

@@ -125,11 +125,15 @@ impl Step<'_> {
             if let Some(event) = self.supervisor.signalled()? {
                 return Ok(event);
             }
-            match waitpid(self.shell, Some(WaitPidFlag::WNOHANG))? {
-                WaitStatus::Exited(_, 0) => return Ok(Event::Succeeded),
-                WaitStatus::Exited(_, status) => return Ok(Event::Failed(format!("exited with status {status}"))),
-                WaitStatus::Signaled(_, signal, _) => return Ok(Event::Failed(format!("was killed by {signal}"))),
-                _ => {}
+            let end = match waitpid(self.shell, Some(WaitPidFlag::WNOHANG))? {
+                WaitStatus::Exited(_, 0) => Some(Event::Succeeded),
+                WaitStatus::Exited(_, status) => Some(Event::Failed(format!("exited with status {status}"))),
+                WaitStatus::Signaled(_, signal, _) => Some(Event::Failed(format!("was killed by {signal}"))),
+                _ => None,
+            };
+            if let Some(end) = end {
+                // A signal that has come meanwhile may be why it ended, or why that was seen late.
+                return Ok(self.supervisor.signalled()?.unwrap_or(end));
             }
             match wait::for_input(&[self.supervisor.signals.as_fd()], deadline) {
                 Err(cause) if cause.kind() == ErrorKind::TimedOut => return Ok(Event::StillRunning),
@@ -145,7 +149,7 @@ impl Step<'_> {
         }
         let table = processes();
         // gpurun's own helpers end by themselves, and one that keeps an MPS daemon may serve other tasks too.
-        let is_helper = |child: &Ancestor| child.environment().is_some_and(|env| env.has(detach::MARK));
+        let is_helper = |child: &Ancestor| child.environment_unless_stuck().is_some_and(|env| env.has(detach::MARK));
         let own = children(&table).filter(|child| !self.strangers.contains(&child.id()) && !is_helper(child));
         own.flat_map(|child| table.tree(child.pid)).map(|it| it.id()).filter(|it| it.living().is_some()).collect()
     }

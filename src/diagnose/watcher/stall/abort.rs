@@ -19,8 +19,6 @@ const GRACE: Duration = Duration::from_secs(10);
 const SEARCH_INTERVAL: Duration = Duration::from_millis(200);
 /// For how long KILL is repeated while new processes keep appearing.
 const KILL_LIMIT: Duration = Duration::from_secs(5);
-/// Reading the environment of a process that hangs in a driver can hang too.
-const READ_LIMIT: Duration = Duration::from_secs(1);
 
 /// It is locked while a rank is being ended. The watcher stays for that, even past the rank's first process.
 #[derive(Default)]
@@ -120,8 +118,7 @@ impl Family {
 
 /// Whether an `orphan` has inherited the variable that names `rank`.
 fn is_marked(orphan: &Ancestor, rank: ProcessId) -> bool {
-    let orphan = orphan.clone();
-    let Some(env) = wait::at_most(READ_LIMIT, move || orphan.environment()).flatten() else { return false };
+    let Some(env) = orphan.environment_unless_stuck() else { return false };
     // gpurun's own helpers end by themselves, and one that keeps an MPS daemon may serve other ranks too.
     !env.has(detach::MARK) && env.text(GUARDED).is_some_and(|ranks| ranks.split(',').any(|it| it.parse() == Ok(rank)))
 }
