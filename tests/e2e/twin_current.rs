@@ -39,6 +39,12 @@ line line-four 4
 line line-twelve 12
 line line-three 3
 
+# The last line that trials would run in a job, whose own request srun inherits.
+echo "gpurun trials --dry-run --try='-n 4' -- $W | sed -n 's/^  [\$] //p' | tail -1 | sh -x" >trial
+case_ trial-batch sh -c 'sbatch -Q -W -o out -n2 -c8 --gpus-per-task=1 --gres-flags=enforce-binding --wrap "sh trial"; cat out'
+case_ trial-salloc salloc -Q -n2 -c8 --gpus-per-task=1 --gres-flags=enforce-binding sh trial </dev/null
+case_ trial-whole salloc -Q -N1 --exclusive --gres=gpu:4 --hint=nomultithread sh trial </dev/null
+
 case_ visible-all srun -n4 -c8 --gres=gpu:4 gpurun --visible all -- $W
 case_ per-task srun -n4 -c8 --gpus-per-task=1 --mem-bind=local gpurun -- $W
 case_ eight srun -n8 -c4 --gres=gpu:4 gpurun --mem-bind bind -- $W
@@ -157,12 +163,16 @@ fn every_grant_ends_well_placed_under_a_current_slurm() {
 
     for name in [
         "mask-gpu", "one-a-gpu", "script", "line-four", "default-wrapper", "default-script", "per-task", "listed",
-        "two-steps", "mpirun",
+        "two-steps", "mpirun", "trial-whole",
     ] {
         assert_well_placed(case[name], 4, &[1; 4]);
     }
     for name in ["map-gpu", "two-a-gpu", "eight", "closest"] {
         assert_well_placed(case[name], 8, &[2; 4]);
+    }
+    for name in ["trial-batch", "trial-salloc"] {
+        assert_well_placed(case[name], 4, &[2; 2]);
+        assert_has(case[name], &["--gpus-per-node=2 -c 4 gpurun"]);
     }
     assert_well_placed(case["three"], 3, &[1; 3]);
     assert_well_placed(case["pairs"], 2, &[1; 4]);
