@@ -18,6 +18,12 @@ pub(crate) struct ProcessTable {
 }
 
 impl ProcessTable {
+    pub(crate) fn read() -> Self {
+        let mut table = Self::default();
+        table.refresh();
+        table
+    }
+
     /// A table of one process and those above it.
     pub(crate) fn of_lineage(pid: i32) -> Self {
         Self { processes: process::lineage(pid).map(|it| (it.pid, it)).collect(), children: HashMap::new() }

@@ -34,7 +34,7 @@ pub(crate) fn job_shape(rank: &Rank, process: &Process) -> JobShape {
         return JobShape { size: rank.size, nodes: Some(1), node_rank: Some(0) };
     }
     let (env, traits) = (&process.env, of_kind(process, rank.launcher).traits());
-    let stated = |names: &[&str]| names.iter().find_map(|name| env.text(name)?.parse().ok());
+    let stated = |names: &[&str]| names.iter().find_map(|name| env.number(name));
     // Where each node has a block of equally many ranks, the numbers follow from each other.
     let block = rank.global.zip(rank.local_size).and_then(|(global, each)| {
         let first = global.0.checked_sub(rank.local.0)?;

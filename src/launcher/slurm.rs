@@ -65,7 +65,9 @@ impl Launcher for Slurm {
         let binding = Binding::read(view);
         let masks = binding.as_ref().map(|binding| binding.masks.clone());
         // Without cgroups, and for overlapping steps, the cpuset holds other people's CPUs too.
-        let confined = number(view.env(), "SLURM_CPUS_ON_NODE")
+        let confined = view
+            .env()
+            .number("SLURM_CPUS_ON_NODE")
             .is_some_and(|count| cpuset.len() <= count || view.node.core_count(cpuset) == count && counts_cores(view));
         let step =
             if confined { Some(cpuset.clone()) } else { masks.as_ref().map(|it| &CpuSet::union(it.iter()) & cpuset) };
@@ -82,7 +84,7 @@ impl Launcher for Slurm {
         let masks = masks.or_else(|| if own == cpuset { view.by_local_rank(std::slice::from_ref(own)) } else { None });
 
         // `-c` counts hardware threads or cores, as the site chose. Slurm's masks show how many cores that came to.
-        let asked = number(view.env(), "SLURM_CPUS_PER_TASK").unwrap_or(1).max(1);
+        let asked = view.env().number("SLURM_CPUS_PER_TASK").unwrap_or(1).max(1);
         let given = masks.iter().flat_map(|masks| masks.iter()).map(|mask| view.node.core_count(mask)).min();
         let per_task = Some(given.map_or(asked, |given| given.clamp(1, asked)));
         CpuGrant { own: own.clone(), masks, step: step.unwrap_or_else(|| cpuset.clone()), control, per_task }
@@ -92,7 +94,7 @@ impl Launcher for Slurm {
         let env = view.env();
         // Slurm counts an Intel card as one GPU; gpurun counts its tiles.
         let tiles = view.node.tiles_per_card();
-        let on_node = number(env, "SLURM_GPUS_ON_NODE").map(|count| count.saturating_mul(tiles));
+        let on_node = env.number("SLURM_GPUS_ON_NODE").map(|count| count.saturating_mul(tiles));
         let ranks = view.rank.local_size.unwrap_or(0);
         let binding = GpuBinding::parse(env.text("SLURMD_TRES_BIND").unwrap_or_default(), ranks);
         let owned = |each: usize| {
@@ -137,7 +139,7 @@ impl Launcher for Slurm {
 
 /// Whether Slurm itself started the process `pid`.
 pub(crate) fn is_task(env: &Environment, pid: i32) -> bool {
-    number(env, "SLURM_TASK_PID") == usize::try_from(pid).ok()
+    env.number("SLURM_TASK_PID") == usize::try_from(pid).ok()
 }
 
 /// Whether SLURM_CPUS_ON_NODE counts cores. As a count of threads, the same number would mean a part of the cpuset.
@@ -192,10 +194,6 @@ pub(super) fn check_daemons_gpus(view: &View<'_>, gpus: &GpuGrant, warnings: &mu
         );
         warnings.add(Code::GpusPerDaemon, Scope::Node, message);
     }
-}
-
-fn number(env: &Environment, name: &str) -> Option<usize> {
-    env.text(name)?.parse().ok()
 }
 
 fn tasks_in_step(env: &Environment) -> Result<Option<usize>> {

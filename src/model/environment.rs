@@ -29,6 +29,11 @@ impl Environment {
         self.text(name).filter(|value| !value.is_empty())
     }
 
+    /// The value, if it is a whole number.
+    pub(crate) fn number(&self, name: &str) -> Option<usize> {
+        self.text(name)?.parse().ok()
+    }
+
     pub(crate) fn temporary_directory(&self) -> &Path {
         self.get("TMPDIR").filter(|path| !path.is_empty()).map_or(Path::new("/tmp"), Path::new)
     }

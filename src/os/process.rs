@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::num::ParseIntError;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::str::FromStr;
 use std::sync::Mutex;
@@ -17,10 +18,14 @@ use nix::unistd::{self, Pid};
 
 use super::sysroot::{field, read_text};
 use super::{child, sys, wait};
-use crate::model::{Cpu, CpuSet, Environment};
+use crate::model::{Cpu, CpuSet, Environment, Error};
 
 pub(crate) fn environment() -> Environment {
     std::env::vars_os().collect()
+}
+
+pub(crate) fn own_file() -> crate::model::Result<PathBuf> {
+    std::env::current_exe().map_err(Error::io("find", "gpurun's own file"))
 }
 
 pub(crate) fn host() -> String {

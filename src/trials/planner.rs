@@ -12,6 +12,7 @@ use crate::config::limit::{Amount, Limit};
 use crate::config::options::Options;
 use crate::discover::program;
 use crate::model::{CpuSet, Error, GpuIndex, GpuSet, LauncherKind, Memory, OnDemand, Placement, Result, Warnings};
+use crate::os::process;
 use crate::pipeline::{Launch, Preview, Setup};
 use crate::render::LaunchSpec;
 use crate::report::launch_line::{self, LaunchLine};
@@ -181,7 +182,7 @@ fn granted_gpus(allocation: &Allocation, Launch { setup, grant, .. }: &Launch) -
 
 /// `gpurun`, if that finds this very file. It may be on no PATH, or come after ROCm's script of that name.
 fn own_name(path: Option<&std::ffi::OsStr>) -> Result<OsString> {
-    let own = std::env::current_exe().map_err(Error::io("find", "gpurun's own file"))?;
+    let own = process::own_file()?;
     let on_path = program::find("gpurun".as_ref(), path).ok().and_then(|file| file.canonicalize().ok());
     Ok(if on_path.as_ref() == Some(&own) { "gpurun".into() } else { own.into() })
 }

@@ -90,7 +90,8 @@ impl Supervisor {
 
     /// Starts `line` in a process group of its own, so that Ctrl-C reaches only this process.
     pub(super) fn start(&self, line: &str, log: File) -> io::Result<Step<'_>> {
-        let strangers = if has_children() { children(&processes()).map(Ancestor::id).collect() } else { Vec::new() };
+        let strangers =
+            if has_children() { children(&ProcessTable::read()).map(Ancestor::id).collect() } else { Vec::new() };
         let mut shell = Command::new("bash");
         // Old lines often end in `| tee log`, which would hide a failure.
         shell
@@ -147,7 +148,7 @@ impl Step<'_> {
         if !has_children() {
             return Vec::new();
         }
-        let table = processes();
+        let table = ProcessTable::read();
         // gpurun's own helpers end by themselves, and one that keeps an MPS daemon may serve other tasks too.
         let is_helper = |child: &Ancestor| child.environment_unless_stuck().is_some_and(|env| env.has(detach::MARK));
         let own = children(&table).filter(|child| !self.strangers.contains(&child.id()) && !is_helper(child));
@@ -182,12 +183,6 @@ fn has_children() -> bool {
             _ => {}
         }
     }
-}
-
-fn processes() -> ProcessTable {
-    let mut table = ProcessTable::default();
-    table.refresh();
-    table
 }
 
 fn children(table: &ProcessTable) -> impl Iterator<Item = &Ancestor> {

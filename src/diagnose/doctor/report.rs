@@ -113,8 +113,7 @@ fn job_hosts(all: &str, this: &str) -> String {
 }
 
 fn add_busy_processes(health: &mut Health) {
-    let mut table = ProcessTable::default();
-    table.refresh();
+    let table = ProcessTable::read();
     let mut busy: Vec<_> = table.of_all_users().map(|process| (process, u64::MAX)).collect();
     for _ in 0..LOOKS {
         // Time spent waiting for a CPU counts, so that a busy process is found on a crowded node too.

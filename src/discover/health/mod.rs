@@ -22,7 +22,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(15);
 
 /// Asks a helper process, since a read from a driver that hangs cannot be interrupted.
 pub(crate) fn read(root: &Sysroot) -> Result<Health> {
-    let mut helper = Command::new(std::env::current_exe().map_err(Error::io("find", "gpurun's own file"))?);
+    let mut helper = Command::new(process::own_file()?);
     match child::ask(helper.arg(ROLE).arg(root.path("")).env_remove("LD_PRELOAD"), TIME_LIMIT) {
         Ok(answer) => serde_json::from_slice(&answer.stdout).map_err(|_| Error::Probe(answer.complaint())),
         Err(cause) if cause.kind() == ErrorKind::TimedOut => {

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::discover;
 use crate::launcher::Process;
 use crate::model::{CpuSet, Error, Hardware, Result, Warnings};
-use crate::os::child;
 use crate::os::sysroot::Sysroot;
+use crate::os::{child, process};
 
 /// The first argument of the helper that describes the node. The second is the root.
 pub(crate) const ROLE: &str = "--describe-node";
@@ -36,7 +36,7 @@ impl RemoteNode {
                  trials in a batch script"
             ))
         };
-        let gpurun = std::env::current_exe().map_err(Error::io("find", "gpurun's own file"))?;
+        let gpurun = process::own_file()?;
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("exec {launcher} \"$@\""), "sh"]).arg(gpurun).arg(ROLE).arg(root.path(""));
         let answer = child::ask(&mut shell, TIME_LIMIT).map_err(|cause| unanswered(cause.to_string()))?;

@@ -26,7 +26,7 @@ pub(super) fn allocation(env: &Environment, root: &Sysroot, profile: &Profile, o
             "the job is heterogeneous, and a trial runs one program on like nodes. Ask for one component".into(),
         ));
     }
-    let nodes = number(env, "SLURM_JOB_NUM_NODES").or(number(env, "SLURM_NNODES")).unwrap_or(1).max(1);
+    let nodes = env.number("SLURM_JOB_NUM_NODES").or(env.number("SLURM_NNODES")).unwrap_or(1).max(1);
     let prefix = prefix(env, old_line);
     let record = JobRecord::ask(env.text("SLURM_JOB_ID").unwrap_or_default());
     let cpus = cpus_on_each_node(env)?.map(CpuCount::OfSlurm);
@@ -50,10 +50,6 @@ pub(super) fn allocation(env: &Environment, root: &Sysroot, profile: &Profile, o
     })
 }
 
-fn number(env: &Environment, name: &str) -> Option<usize> {
-    env.text(name)?.parse().ok()
-}
-
 /// The `env` command that lets a line run in this job as it would in any other.
 fn prefix(env: &Environment, old_line: &str) -> String {
     let per_task = env.text(PER_TASK).filter(|request| request.contains("gpu")).map(|_| PER_TASK);
@@ -69,7 +65,7 @@ fn prefix(env: &Environment, old_line: &str) -> String {
 }
 
 fn is_in_a_step(env: &Environment) -> bool {
-    number(env, "SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP)
+    env.number("SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP)
 }
 
 /// The value of srun's `--mpi` on a `line`. Programs have options of that name too, with other values.
@@ -105,7 +101,7 @@ fn cpus_on_each_node(env: &Environment) -> Result<Option<usize>> {
 /// `None` if the job has some, but Slurm is too old to count them.
 fn gpus_on_this_node(env: &Environment) -> Option<usize> {
     let has_some = env.has("SLURM_JOB_GPUS") || env.has("SLURM_STEP_GPUS");
-    number(env, "SLURM_GPUS_ON_NODE").or((!has_some).then_some(0))
+    env.number("SLURM_GPUS_ON_NODE").or((!has_some).then_some(0))
 }
 
 fn ranks_on_each_node(env: &Environment, record: &JobRecord, nodes: usize) -> Result<Option<usize>> {
@@ -113,7 +109,7 @@ fn ranks_on_each_node(env: &Environment, record: &JobRecord, nodes: usize) -> Re
         // The variables count the step's tasks. The record has one for each node where the job named no number.
         record.values("NumTasks").next().and_then(|tasks| tasks.parse().ok()).filter(|&tasks| tasks > nodes)
     } else {
-        number(env, "SLURM_NTASKS").or_else(|| number(env, "SLURM_NTASKS_PER_NODE")?.checked_mul(nodes))
+        env.number("SLURM_NTASKS").or_else(|| env.number("SLURM_NTASKS_PER_NODE")?.checked_mul(nodes))
     };
     match tasks.filter(|&tasks| tasks > 0) {
         Some(tasks) if !tasks.is_multiple_of(nodes) => Err(uneven("tasks")),

@@ -80,8 +80,7 @@ struct Family {
 impl Family {
     fn of(rank: ProcessId) -> Self {
         let watcher = ProcessId::this().unwrap_or(rank);
-        let mut table = ProcessTable::default();
-        table.refresh();
+        let table = ProcessTable::read();
         let children = table.children(rank.pid).map(Ancestor::id);
         let earlier_children = children.filter(|child| child.birth_order() < watcher.birth_order()).collect();
         Self { rank, watcher, table, members: [rank].into(), earlier_children, orphans: HashMap::new() }

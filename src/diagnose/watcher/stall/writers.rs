@@ -29,8 +29,7 @@ pub(super) struct OpenFile {
 impl Writers {
     /// This can hang, if a process or a file system does.
     pub(super) fn read() -> Self {
-        let mut table = ProcessTable::default();
-        table.refresh();
+        let table = ProcessTable::read();
         let mut writers = Self::default();
         for process in table.visible() {
             writers.mapped.extend(processes::inodes_mapped_for_writing(process.pid));
