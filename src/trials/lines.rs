@@ -48,8 +48,11 @@ pub(super) struct Lines<'a> {
 }
 
 /// Why a candidate takes no part.
+#[derive(derive_more::Display)]
 enum Unfit {
+    #[display("Here it gives the same plan as line {}.", _0.0)]
     SamePlanAs(LineId),
+    #[display("It cannot run here: {_0}")]
     CannotRun(Error),
 }
 
@@ -133,11 +136,15 @@ impl<'a> Lines<'a> {
         let words = shlex::bytes::split(text.as_bytes()).ok_or_else(|| refused(&"a quotation is not closed"))?;
         let words: Vec<_> = words.into_iter().map(OsString::from_vec).collect();
         let variation = (self.planner.parser)(&words).map_err(|why| refused(&why))?.typed;
-        if let Err(error @ (Error::Unknown { .. } | Error::Profile { .. })) = self.planner.plan(&variation) {
-            return Err(refused(&error));
+        if variation.is_empty() {
+            return Ok(());
         }
-        if !variation.is_empty() {
-            self.add_or_leave_out(variation, "You asked for it.".into());
+        match self.plan_if_new(&variation) {
+            Ok(planned) => self.all.push(Line::of(variation, &planned, "You asked for it.".into())),
+            Err(Unfit::CannotRun(error @ (Error::Unknown { .. } | Error::Profile { .. }))) => {
+                return Err(refused(&error));
+            }
+            Err(unfit) => self.leave_out(variation, unfit.to_string()),
         }
         Ok(())
     }
@@ -154,8 +161,11 @@ impl<'a> Lines<'a> {
         }
         for Proposal { words, why } in proposals::built_in(plain, self.planner.allocation)? {
             let variation = (self.planner.parser)(&words).map_err(Error::Panic)?.typed;
+            if !self.may_propose(&variation) {
+                continue;
+            }
             let Ok(planned) = self.plan_if_new(&variation) else { continue };
-            if !self.may_propose(&variation) || has_further_warnings(&planned.warnings, &plain.warnings) {
+            if has_further_warnings(&planned.warnings, &plain.warnings) {
                 continue;
             }
             if self.all.len() - (self.field.plain.0 + 1) < HANDFUL {
@@ -178,16 +188,16 @@ impl<'a> Lines<'a> {
     }
 
     fn add_or_leave_out(&mut self, variation: Variation, why: String) -> Option<LineId> {
-        let reason = match self.plan_if_new(&variation) {
+        match self.plan_if_new(&variation) {
             Ok(planned) => {
                 self.all.push(Line::of(variation, &planned, why));
-                return Some(LineId(self.all.len() - 1));
+                Some(LineId(self.all.len() - 1))
             }
-            Err(Unfit::SamePlanAs(line)) => format!("Here it gives the same plan as line {}.", line.0),
-            Err(Unfit::CannotRun(error)) => format!("It cannot run here: {error}"),
-        };
-        self.leave_out(variation, reason);
-        None
+            Err(unfit) => {
+                self.leave_out(variation, unfit.to_string());
+                None
+            }
+        }
     }
 
     fn leave_out(&mut self, options: impl ToString, reason: String) {

@@ -161,7 +161,11 @@ impl Drop for Step<'_> {
     fn drop(&mut self) {
         for (signal, grace) in ENDING {
             let deadline = Instant::now() + grace;
-            for process in self.living() {
+            let living = self.living();
+            if living.is_empty() {
+                break;
+            }
+            for process in living {
                 // It may have ended since. A stopped process takes no signal but KILL until it is continued.
                 let _ = [signal, Signal::SIGCONT].map(|signal| kill(Pid::from_raw(process.pid), signal));
             }

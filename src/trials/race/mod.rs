@@ -176,7 +176,7 @@ impl Race<'_> {
     /// Has `challenger` meet the best line so far, on fresh runs. If either fails, there is no result.
     fn challenge(&mut self, challenger: LineId) -> Result<(), Over> {
         let champion = self.results.champion();
-        let champions_gain = self.results.gain(champion).filter(|_| champion != LineId::BASELINE).unwrap_or_default();
+        let champions_gain = self.results.gain(champion).unwrap_or_default();
         let first_round = self.results.rounds.len();
         let last = self.match_rounds_left().max(FEWEST_MATCH_ROUNDS);
         for round in 1..=last {

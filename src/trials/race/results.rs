@@ -37,8 +37,11 @@ impl Results {
     }
 
     /// A line's gain over the baseline. That of a confirmed one comes from fresh runs alone, since the runs for which it was
-    /// picked flatter it.
+    /// picked flatter it. The baseline itself has none.
     pub(in crate::trials) fn gain(&self, line: LineId) -> Option<Gain> {
+        if line == LineId::BASELINE {
+            return None;
+        }
         let fresh = self.match_of(line).map(|it| it.gain);
         if self.is_confirmed(line) { fresh } else { self.gain_over(LineId::BASELINE, line).or(fresh) }
     }

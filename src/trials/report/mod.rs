@@ -119,7 +119,7 @@ impl<'a> Trial<'a> {
         let line @ Line { text, why, planned } = &lines.all[id.0];
         let figures: Vec<_> = record.runs_of(id).filter_map(Run::counted_figure).collect();
         let failure = record.runs_of(id).find_map(Run::failure);
-        let gain = results.gain(id).filter(|_| id != LineId::BASELINE && failure.is_none());
+        let gain = results.gain(id).filter(|_| failure.is_none());
         let result = match failure.map(|failure| failure.kind) {
             Some(FailureKind::Failed) => Verdict::Failed,
             Some(FailureKind::Hung) => Verdict::Hung,
