@@ -33,6 +33,9 @@ pub(crate) struct LaunchArgs {
     /// The program and its arguments, passed on untouched
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
+    /// Whether `--` stands before the program, which therefore cannot be a mistyped command.
+    #[arg(skip)]
+    pub has_separator: bool,
     #[command(flatten)]
     pub common: CommonArgs,
     /// Print this rank's placement on standard error, and go on

@@ -1,4 +1,11 @@
-//! What the help adds to the options' own descriptions, and its short form.
+//! What the help adds to the options' own descriptions, its short form, and the suggestion for a mistyped command.
+
+use std::path::PathBuf;
+
+use clap::CommandFactory;
+
+use super::Cli;
+use crate::model::{Error, text};
 
 /// The examples stand in the place of `before-help`, so that they come before the options.
 pub(super) const LAYOUT: &str = "{about-with-newline}\n{usage-heading} {usage}\n\n{before-help}{all-args}{after-help}";
@@ -32,4 +39,19 @@ pub(super) fn shortened(command: clap::Command) -> clap::Command {
     });
     let command = if omits_some { command.after_help("--help shows every option.") } else { command };
     command.mut_subcommands(shortened)
+}
+
+/// The error for a program that was not found. It names the command that the user may have meant instead.
+pub(super) fn suggest_command(typed: PathBuf) -> Error {
+    const OPTIONS: [&str; 2] = ["help", "version"];
+    let parser = Cli::command();
+    let known = parser.get_subcommands().map(clap::Command::get_name).chain(OPTIONS);
+    let name = typed.to_string_lossy();
+    match text::nearest(&name, known) {
+        // With a slash, the user has plainly named a file.
+        Some(_) if name.contains('/') => Error::NotFound(typed),
+        Some(option) if OPTIONS.contains(&option) => Error::MistypedCommand { typed, meant: format!("--{option}") },
+        Some(command) => Error::MistypedCommand { typed, meant: command.into() },
+        None => Error::NotFound(typed),
+    }
 }

@@ -98,6 +98,7 @@ impl Invocation {
             (Ok(args), None) if args.dry_run && must_run => stops("--dry-run"),
             (Ok(mut args), None) => {
                 args.command = line.program;
+                args.has_separator = line.has_separator;
                 args.common.options.as_typed = line.options;
                 args.as_default = as_default;
                 return Self::Launch(Box::new(args));

@@ -15,6 +15,7 @@ mod words;
 mod worker;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
 
@@ -22,7 +23,7 @@ use self::args::LaunchArgs;
 use self::commands::Command;
 use self::invocation::Invocation;
 use crate::launcher::Overrides;
-use crate::model::OWN_ERROR;
+use crate::model::{Error, OWN_ERROR};
 use crate::os::process;
 use crate::pipeline::{as_default, launch};
 use crate::report::console::Console;
@@ -59,9 +60,13 @@ pub(crate) fn run(words: Vec<OsString>) -> u8 {
             as_default::run(request, console)
         }
         Invocation::Launch(args) => {
+            let possible_command = args.command.first().filter(|_| !args.has_separator).map(PathBuf::from);
             let (request, console) = (*args).into();
             overrides.clone_from(&request.overrides);
-            launch::run(&request, console)
+            launch::run(&request, console).map_err(|error| match error {
+                Error::NotFound(name) if possible_command.as_ref() == Some(&name) => help::suggest_command(name),
+                other => other,
+            })
         }
         Invocation::Bare(command) => launch::run_bare(&command),
         Invocation::Unplaced(command, cause) => as_default::run_unplaced(command, cause, Console::default()),

@@ -74,6 +74,8 @@ pub enum Error {
     Strict(Warning),
     #[error("{}: program not found. Check the name and PATH on this node", .0.display())]
     NotFound(PathBuf),
+    #[error("{}: program not found. Did you mean `gpurun {meant}`?", typed.display())]
+    MistypedCommand { typed: PathBuf, meant: String },
     #[error("cannot execute {}: {cause}. Check its permissions, its #! line and that it was built \
              for this machine", program.display())]
     CannotExecute { program: PathBuf, cause: io::Error },
@@ -90,7 +92,7 @@ impl Error {
 
     pub fn exit_status(&self) -> u8 {
         match self {
-            Self::NotFound(_) => 127,
+            Self::NotFound(_) | Self::MistypedCommand { .. } => 127,
             // The program's interpreter is what is missing; `env` says 127 for that too.
             Self::CannotExecute { cause, .. } if cause.kind() == io::ErrorKind::NotFound => 127,
             Self::CannotExecute { .. } => 126,

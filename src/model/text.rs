@@ -46,15 +46,21 @@ pub(crate) fn matches(pattern: &str, name: &str) -> bool {
     }
 }
 
+/// The known name that `unknown` is most likely a misspelling of, if any is near enough.
+pub(crate) fn nearest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let unknown: String = unknown.to_lowercase().chars().take(100).collect();
+    let distances = known.into_iter().map(|name| (strsim::damerau_levenshtein(&unknown, &name.to_lowercase()), name));
+    let (distance, name) = distances.min()?;
+    (distance <= 1 + name.len() / 3).then_some(name)
+}
+
 /// The remedy for an unknown name: the nearest known one if any is near, else all of them.
 pub(crate) fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
-    let unknown: String = unknown.to_lowercase().chars().take(100).collect();
-    let nearest = known.iter().map(|name| (strsim::damerau_levenshtein(&unknown, &name.to_lowercase()), name)).min();
-    match nearest {
-        Some((distance, name)) if distance <= 1 + name.len() / 3 => format!("did you mean `{name}`?"),
-        Some(_) => format!("choose from {}.", known.join(", ")),
-        None => "none is defined.".into(),
+    match nearest(unknown, known.iter().copied()) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None if known.is_empty() => "none is defined.".into(),
+        None => format!("choose from {}.", known.join(", ")),
     }
 }
 

@@ -26,6 +26,28 @@ fn a_program_that_cannot_run() {
 }
 
 #[test]
+fn a_mistyped_command_is_suggested_only_where_no_such_program_exists() {
+    for (line, remedy) in [
+        ("gpurun plna", "Did you mean `gpurun plan`?"),
+        ("gpurun -p generic docter -- ./app", "Did you mean `gpurun doctor`?"),
+        ("gpurun Audit job.log", "Did you mean `gpurun audit`?"),
+        ("gpurun help plan", "Did you mean `gpurun --help`?"),
+        ("gpurun version", "Did you mean `gpurun --version`?"),
+        ("gpurun -- plna", "Check the name and PATH"),
+        ("gpurun ./plan", "Check the name and PATH"),
+        ("gpurun warpx.3d", "Check the name and PATH"),
+        ("gpurun --tool plna true", "Check the name and PATH"),
+        ("gpurun --tool plna --dry-run", "Check the name and PATH"),
+    ] {
+        run(line).refused(127, &["program not found", remedy]);
+    }
+    let sandbox = Sandbox::new();
+    sandbox.script("bin/help", "echo ran");
+    assert_eq!(sandbox.run("PATH=$PATH:bin gpurun help").quiet(), "ran");
+    assert_eq!(sandbox.run("gpurun --prepend PATH=bin help").quiet(), "ran");
+}
+
+#[test]
 fn options_that_make_no_sense() {
     for (options, phrase) in [
         ("-p fronteir", "did you mean `frontier`?"),
