@@ -27,10 +27,6 @@ class Gpurun(CargoPackage):
     depends_on("pkgconfig", type="build", when="+hwloc")
     depends_on("hwloc@2:", when="+hwloc")
 
-    @run_after("install")
-    def install_plugin_sources(self):
-        install_tree(join_path("packaging", "plugins"), join_path(self.prefix.share, "gpurun", "plugins"))
-
     def setup_run_environment(self, env):
         # The site's profiles lie beside the installation, so that every version finds them.
         env.prepend_path("GPURUN_PROFILE_PATH", join_path(os.path.dirname(self.prefix), "gpurun-profiles"))
@@ -41,3 +37,9 @@ class CargoBuilder(cargo.CargoBuilder):
     @property
     def build_args(self):
         return ["--locked"] + (["--features", "hwloc"] if self.spec.satisfies("+hwloc") else [])
+
+    # Where a recipe has a builder of its own, Spack runs the builder's callbacks and not the package's.
+    @run_after("install")
+    def install_plugin_sources(self):
+        with working_dir(self.build_directory):
+            install_tree(join_path("packaging", "plugins"), join_path(self.prefix.share, "gpurun", "plugins"))
