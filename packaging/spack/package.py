@@ -43,3 +43,8 @@ class CargoBuilder(cargo.CargoBuilder):
     def install_plugin_sources(self):
         with working_dir(self.build_directory):
             install_tree(join_path("packaging", "plugins"), join_path(self.prefix.share, "gpurun", "plugins"))
+
+    @run_after("install")
+    def install_man_pages_and_completions(self):
+        with working_dir(self.build_directory):
+            self.pkg.module.cargo("run", "--locked", *self.std_build_args, "--example", "generate", "--", self.prefix)
