@@ -224,7 +224,7 @@ struct PlacementArgs {
     /// Which GPUs the program sees [default: own]
     #[arg(long, env = "GPURUN_VISIBLE", value_name = "WHICH")]
     visible: Option<Visibility>,
-    /// GPUs for each rank; `all` shares all of them out equally [default: 1; a node's only rank keeps all]
+    /// GPUs for each rank; `all` shares them out equally [default: 1; a node's only rank keeps all]
     #[arg(long, env = "GPURUN_GPUS_PER_RANK", value_name = "N|all")]
     gpus_per_rank: Option<GpusPerRank>,
     /// Cores for each rank; `all` shares all of them out equally [default: an equal share; on a whole node, of those near its GPU]
@@ -284,7 +284,7 @@ struct PlacementArgs {
     /// The variable that selects AMD GPUs [default: rocr]
     #[arg(long, env = "GPURUN_AMD_SELECT", value_name = "LAYER")]
     amd_select: Option<AmdSelect>,
-    /// Leave a watcher beside the program, which warns if the rank does not do what it should
+    /// Warn during the run if a rank does not use its own GPU and cores
     #[arg(long, env = "GPURUN_WATCH", value_name = "BOOL", num_args = 0..=1, require_equals = true, help_heading = "Watching")]
     #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     watch: Option<bool>,

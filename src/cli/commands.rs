@@ -28,9 +28,11 @@ pub(super) const FOUND_FAULT: u8 = 1;
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Preview every rank of a node, and print the line to launch it
+    /// Show what each rank of a node will get, and the launch line
     Plan(Box<PlanArgs>),
-    /// Print this process's CPUs, memory, GPUs, NIC and tuning variables
+    /// Check this node, a program and its tuning variables
+    Doctor(Box<DoctorArgs>),
+    /// Run as the program of a test job: print its CPUs, GPUs and NIC
     Where {
         #[command(flatten)]
         format: FormatArg,
@@ -45,7 +47,12 @@ pub(crate) enum Command {
         #[command(flatten)]
         rank: RankArgs,
     },
-    /// Show what the ranks on this node are really doing
+    /// Run the program under several launch lines, and find the fastest
+    Trials(Box<TrialsArgs>),
+    /// List, show, write and check profiles
+    #[command(subcommand)]
+    Profile(ProfileCommand),
+    /// Show which cores and GPUs the running ranks on this node use
     Ranks {
         /// Look only at this process and its descendants [default: all of your ranks; for root, everybody's]
         #[arg(long, value_name = "PID")]
@@ -61,29 +68,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         root: SysrootArg,
     },
-    /// Find badly placed ranks and bad nodes in a job's reports
-    Audit {
-        /// Output of `where`, --report or `doctor --report`, or files of --watch-log [default: standard input]
-        #[arg(value_name = "FILE")]
-        files: Vec<PathBuf>,
-        #[command(flatten)]
-        format: FormatArg,
-    },
-    /// Check this node, and a program, before a big job
-    Doctor(Box<DoctorArgs>),
-    /// Find the first failure in a job's log, and say how to mend it
-    Explain {
-        /// The logs, which may be gzipped [default: standard input]
-        #[arg(value_name = "FILE")]
-        files: Vec<PathBuf>,
-        #[command(flatten)]
-        format: FormatArg,
-        #[command(flatten)]
-        site: SiteArgs,
-    },
-    /// Run the program under several launch lines, and find the fastest
-    Trials(Box<TrialsArgs>),
-    /// Log the job's use of memory and of the fabric
+    /// Log this node's free memory and network traffic
     Watch {
         /// Seconds between lines
         #[arg(short, long, value_name = "SECONDS", default_value = "5")]
@@ -111,9 +96,24 @@ pub(crate) enum Command {
         #[command(flatten)]
         root: SysrootArg,
     },
-    /// List, show, write and check profiles
-    #[command(subcommand)]
-    Profile(ProfileCommand),
+    /// Find misplaced ranks and bad nodes in gpurun's reports and logs
+    Audit {
+        /// Output of `where`, --report or `doctor --report`, or files of --watch-log [default: standard input]
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        format: FormatArg,
+    },
+    /// Find the first failure in a job's output, and say how to fix it
+    Explain {
+        /// The logs, which may be gzipped [default: standard input]
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        format: FormatArg,
+        #[command(flatten)]
+        site: SiteArgs,
+    },
 }
 
 #[derive(Debug, Subcommand)]

@@ -19,6 +19,13 @@ Examples:
   gpurun trials -- ./app short-input                # which line is fastest?
   gpurun explain slurm-4711.out                     # why did it fail?";
 
+/// The commands, by when they are used. The manual's first page has the same map.
+const COMMANDS: [(&str, &[&str]); 3] = [
+    ("Commands for before a job", &["plan", "doctor", "where", "trials", "profile"]),
+    ("Commands for during a job", &["ranks", "watch", "claims"]),
+    ("Commands for after a job", &["audit", "explain"]),
+];
+
 pub(super) const CLOSING: &str = "\
 GPURUN_OFF=1 makes gpurun a bare exec. GPURUN_PROFILE_PATH lists directories of profiles.
 Exit status: 125 for gpurun's own errors, 126 cannot execute, 127 not found, else the program's.";
@@ -26,6 +33,19 @@ Exit status: 125 for gpurun's own errors, 126 cannot execute, 127 not found, els
 /// Of the options that several commands share, those that `-h` shows.
 const COMMON: [&str; 11] =
     ["gpus-per-rank", "cores", "visible", "claim", "watch", "with", "env", "profile", "report", "strict", "json"];
+
+/// The command as `-h` and `--help` show it, with its commands under three headings where clap would give them one.
+/// Man pages and completions leave hidden commands out, so they are made from the plain definition.
+pub(super) fn grouped(parser: clap::Command) -> clap::Command {
+    let mut text = EXAMPLES.to_owned();
+    for (heading, names) in COMMANDS {
+        text += &format!("\n\n{heading}:");
+        for command in names.iter().filter_map(|name| parser.find_subcommand(name)) {
+            text += &format!("\n  {:<8} {}", command.get_name(), command.get_about().cloned().unwrap_or_default());
+        }
+    }
+    parser.before_help(text).mut_subcommands(|command| command.hide(true))
+}
 
 /// The command as `-h` shows it: one screen, with its own options and the common ones in one list.
 pub(super) fn shortened(command: clap::Command) -> clap::Command {

@@ -120,8 +120,11 @@ pub(super) fn matches(
     env: &Environment,
     is_ignored: impl Fn(&OsStr) -> bool,
 ) -> Result<clap::ArgMatches, clap::Error> {
-    let parser = if words.iter().take_while(|word| *word != "--").any(|word| word == "-h") {
-        help::shortened(parser)
+    let has = |option: &str| words.iter().take_while(|word| *word != "--").any(|word| word == option);
+    let parser = if has("-h") {
+        help::shortened(help::grouped(parser))
+    } else if has("--help") {
+        help::grouped(parser)
     } else {
         parser
     };

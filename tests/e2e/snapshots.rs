@@ -70,7 +70,7 @@ fn the_plan_for_every_profile_and_kind_of_node() {
 /// A section that an earlier command's help has too, word for word, is cut down to its heading.
 #[test]
 fn help() {
-    let commands = ["", "plan", "where", "ranks", "audit", "doctor", "explain", "watch", "claims", "profile"]
+    let commands = ["", "plan", "doctor", "where", "trials", "ranks", "watch", "claims", "audit", "explain", "profile"]
         .map(String::from)
         .into_iter()
         .chain(["list", "show", "init", "check"].map(|command| format!("profile {command}")))
