@@ -102,6 +102,23 @@ fn a_broken_profile_is_refused_with_its_place_and_a_remedy() {
 }
 
 #[test]
+fn the_list_says_which_profiles_only_follow_another() {
+    let listed = run("gpurun profile list");
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/site-configs")).unwrap();
+    let mut followers = 0;
+    for path in files.map(|file| file.unwrap().path()).filter(|path| path.is_file()) {
+        let profile: toml::Table = std::fs::read_to_string(&path).unwrap().parse().unwrap();
+        if profile.keys().all(|key| ["format", "description", "extends", "detect"].contains(&key.as_str())) {
+            let name = path.file_stem().unwrap().to_str().unwrap();
+            let row = listed.quiet().lines().find(|line| line.starts_with(&format!("{name} "))).unwrap();
+            assert_has(row, &[&format!("only follows the profile {}", profile["extends"][0].as_str().unwrap())]);
+            followers += 1;
+        }
+    }
+    assert!(followers > 0);
+}
+
+#[test]
 fn every_built_in_profile_is_listed_plans_without_a_warning_and_shows_as_itself() {
     let sandbox = Sandbox::new();
     let listed = run("gpurun profile list");
