@@ -1,5 +1,5 @@
 //! gpurun gives each rank of a parallel job its GPU, the cores, memory and NIC beside it, and the site's MPI
-//! settings, then becomes the program. docs/architecture.md tells how the modules fit together.
+//! settings, then becomes the program. docs/contributors/architecture.md tells how the modules fit together.
 //!
 //! The supported interface is the command line. This library exists for the package's own executables.
 

@@ -9,7 +9,7 @@ use super::template::Template;
 use super::tool::Tool;
 use crate::model::Code;
 
-/// docs/options.md describes each.
+/// docs/reference/options.md describes each.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
     pub with: Vec<String>,

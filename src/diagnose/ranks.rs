@@ -33,7 +33,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// How many characters of a command the table shows.
 const COMMAND_WIDTH: usize = 32;
 
-/// The options of `gpurun ranks`, which docs/options.md describes.
+/// The options of `gpurun ranks`, which docs/reference/options.md describes.
 pub(crate) struct Ranks {
     pub pids: Vec<i32>,
     pub job: Option<String>,
@@ -58,7 +58,7 @@ struct JobStacks {
     groups: Grouping,
 }
 
-/// docs/watching.md describes each key.
+/// docs/reference/watching.md describes each key.
 #[derive(Serialize)]
 struct Row {
     job: String,

@@ -15,7 +15,7 @@ use crate::os::sysroot::Sysroot;
 use crate::report::output;
 use crate::report::whereabouts::pair;
 
-/// The options of `gpurun watch`, which docs/options.md describes.
+/// The options of `gpurun watch`, which docs/reference/options.md describes.
 pub(crate) struct Watch {
     pub interval: Seconds,
     pub count: Option<NonZeroU64>,

@@ -6,7 +6,7 @@ use strum::VariantNames;
 use super::text;
 use crate::model::parse::deserialize_by_parsing;
 
-/// Scripts and profiles match these names, so they never change. docs/warnings.md explains each, in this order.
+/// Scripts and profiles match these names, so they never change. docs/reference/codes.md explains each, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[derive(strum::Display, strum::IntoStaticStr, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case", parse_err_ty = String, parse_err_fn = Self::unknown)]
@@ -127,7 +127,7 @@ mod tests {
 
     #[test]
     fn the_manual_has_one_entry_for_each_code() {
-        let entries = crate::testing::manual_entries("warnings.md");
+        let entries = crate::testing::manual_entries("reference/codes.md");
         assert_eq!(entries, Code::VARIANTS);
     }
 }

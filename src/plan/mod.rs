@@ -1,5 +1,5 @@
 //! The planner: from the node, the grant and each rank's request, each rank's cores, GPUs, memory and NIC.
-//! It does no I/O. docs/architecture.md gives its method.
+//! It does no I/O. docs/contributors/architecture.md gives its method.
 //!
 //! Ranks agree because each runs this on the same facts. Where a fact is one rank's alone, the plan has only that
 //! rank's placement, made so that it cannot collide with what the others decide.

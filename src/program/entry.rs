@@ -1,4 +1,4 @@
-//! `[program.NAME]`: what gpurun knows of one program. docs/programs.md describes each key.
+//! `[program.NAME]`: what gpurun knows of one program. docs/reference/programs.md describes each key.
 
 use serde::Deserialize;
 

@@ -18,7 +18,7 @@ fn recognise(line: &str) -> KnownProgram {
 
 #[test]
 fn every_built_in_entry_parses_and_has_a_row_in_the_manual() {
-    let page = include_str!("../../docs/programs.md");
+    let page = include_str!("../../docs/reference/programs.md");
     let rows =
         page.lines().filter_map(|line| line.strip_prefix("| ")?.split_once(" | ")).filter(|it| it.0.starts_with("**"));
     let rows: IndexMap<_, _> = rows.map(|(key, rest)| (key.trim_matches('*'), rest)).collect();

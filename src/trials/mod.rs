@@ -1,4 +1,4 @@
-//! `gpurun trials`: runs a program under several launch lines, and finds the fastest. docs/trials.md describes the method.
+//! `gpurun trials`: runs a program under several launch lines, and finds the fastest. docs/reference/trials.md describes the method.
 
 mod allocation;
 mod budget;
@@ -39,7 +39,7 @@ use crate::launcher::Process;
 use crate::model::{Error, LauncherKind, Result, Warnings};
 use crate::report::output;
 
-/// docs/options.md describes each.
+/// docs/reference/options.md describes each.
 pub(crate) struct Trials {
     pub command: Vec<OsString>,
     /// The options that every line has.

@@ -94,7 +94,7 @@ fn a_log_without_lines_is_not_a_sound_job() {
 /// The manual has an entry for each code, which a unit test checks.
 #[test]
 fn every_code_can_be_silenced_on_the_command_line_and_in_a_profile() {
-    let manual = include_str!("../../docs/warnings.md");
+    let manual = include_str!("../../docs/reference/codes.md");
     let codes: Vec<_> = manual.lines().filter_map(|line| line.strip_prefix("## `")?.strip_suffix('`')).collect();
     assert!(["gpu-far", "cores-idle", "nic-far", "pcie-width"].iter().all(|code| codes.contains(code)));
     let sandbox = Sandbox::with_gpus();

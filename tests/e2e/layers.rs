@@ -1,4 +1,4 @@
-//! The layers of docs/architecture.md: imports go one way, the first five do no I/O, and clap, `unsafe` and each mode stay in
+//! The layers of docs/contributors/architecture.md: imports go one way, the first five do no I/O, and clap, `unsafe` and each mode stay in
 //! their places.
 
 use std::path::{Path, PathBuf};
@@ -92,7 +92,7 @@ fn files_with(word: &str) -> Vec<String> {
 /// The table's rows read ``| MODE | `WORD` | `FILE` does this, and `FILE` that |``. The command line may name any mode.
 #[test]
 fn each_mode_is_named_only_in_the_files_that_the_manual_lists() {
-    let page = std::fs::read_to_string(Path::new(REPOSITORY).join("docs/architecture.md")).unwrap();
+    let page = std::fs::read_to_string(Path::new(REPOSITORY).join("docs/contributors/architecture.md")).unwrap();
     let table = page.lines().skip_while(|line| !line.starts_with("| Mode |")).skip(2);
     let rows: Vec<_> = table.take_while(|line| line.starts_with('|')).collect();
     assert_eq!(rows.len(), 4);

@@ -11,9 +11,7 @@ fn page(name: &str) -> String {
 }
 
 fn pages() -> Vec<String> {
-    let names =
-        Path::new(REPOSITORY).join("docs").read_dir().unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
-    names.filter(|name| name.ends_with(".md")).chain(["../README.md".into()]).map(|name| page(&name)).collect()
+    run(r#"cd "$REPOSITORY/docs"; find . ../README.md -name '*.md'"#).quiet().lines().map(page).collect()
 }
 
 fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
@@ -64,7 +62,7 @@ fn every_command_line_in_the_manual_parses() {
 
 #[test]
 fn the_references_name_every_option_profile_and_set() {
-    let options = page("options.md");
+    let options = page("reference/options.md");
     let mut commands = vec![gpurun::command()];
     while let Some(command) = commands.pop() {
         for name in command.get_arguments().filter_map(|it| it.get_long()) {
@@ -74,7 +72,7 @@ fn the_references_name_every_option_profile_and_set() {
     }
     let listed = run("gpurun profile list");
     let (profiles, sets) = listed.quiet().split_once("\n\nIn force: generic\n\n").unwrap();
-    for (table, name) in [(profiles, "sites.md"), (sets, "profiles.md")] {
+    for (table, name) in [(profiles, "reference/sites.md"), (sets, "reference/profiles.md")] {
         let entries: Vec<_> = table.lines().skip(1).filter_map(|line| line.split(' ').next()).collect();
         assert!(entries.len() > 10, "{table}");
         for entry in entries.into_iter().filter(|&entry| entry != "generic") {
@@ -116,7 +114,7 @@ fn assert_replaces(
     libraries: &[&str],
     expected: &[(&str, &str)],
 ) {
-    let page = page("wrappers.md");
+    let page = page("users/wrapper-scripts.md");
     let sandbox = Sandbox::new();
     let line = blocks(page.split_once(&format!("## {heading}")).unwrap().1, "sh").next().unwrap();
     build(&mut Tree::at(sandbox.path("t")));

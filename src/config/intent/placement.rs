@@ -1,4 +1,4 @@
-//! Which GPUs, cores and memory a rank is to have. docs/options.md describes each choice that is also an option.
+//! Which GPUs, cores and memory a rank is to have. docs/reference/options.md describes each choice that is also an option.
 
 use super::{Choice, Decided, Source, Sources};
 use crate::config::maps::{CpuMap, GpuMap};

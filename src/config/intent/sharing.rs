@@ -7,7 +7,7 @@ use crate::model::{ClaimTimeout, GpuShare, LocalRank, Meet, MemorySize, Size};
 
 const MEET_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// docs/options.md describes each.
+/// docs/reference/options.md describes each.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SharingChoices {
     pub meet: Option<Meet>,

@@ -12,7 +12,7 @@ use crate::model::parse::Seconds;
 const INTERVAL: Duration = Duration::from_secs(5);
 const STALL_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// docs/options.md describes each.
+/// docs/reference/options.md describes each.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct WatchChoices {
     pub watch: Option<bool>,

@@ -6,7 +6,7 @@ use crate::config::rule::Name;
 use crate::model::DeviceVariable;
 use crate::model::one_or_many::OneOrMany;
 
-/// docs/profiles.md describes each key.
+/// docs/reference/profiles.md describes each key.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct LauncherKeys {

@@ -42,7 +42,7 @@ pub(crate) struct Grouping {
     started: Option<usize>,
 }
 
-/// docs/watching.md describes each key.
+/// docs/reference/watching.md describes each key.
 #[derive(Serialize)]
 struct Group {
     ranks: String,

@@ -19,7 +19,7 @@ use crate::os::sysroot::Sysroot;
 use crate::program::{KnownProgram, Table};
 use crate::site::Site;
 
-/// The options of `gpurun plan`, which docs/options.md describes.
+/// The options of `gpurun plan`, which docs/reference/options.md describes.
 #[derive(Default)]
 pub(crate) struct Preview {
     pub ranks: Option<usize>,

@@ -1,5 +1,5 @@
 //! Reading a command's scripts, to learn how they pick their GPU. Nothing is run, and no language is parsed: this looks for
-//! the signs that `site-configs/programs/signs.toml` lists. docs/scripts.md gives the rules.
+//! the signs that `site-configs/programs/signs.toml` lists. docs/reference/scripts.md gives the rules.
 //!
 //! [`commands`] follows the command line through wrappers and shell scripts. [`imports`] goes on from the Python and Julia
 //! programs that it met, and has [`code`] search each of their files.

@@ -1,4 +1,4 @@
-//! Which line runs next, and which has won. Nothing here does I/O. docs/trials.md describes the method.
+//! Which line runs next, and which has won. Nothing here does I/O. docs/reference/trials.md describes the method.
 //!
 //! All lines are first screened. That only picks a challenger, which must then beat the best line so far in a match on fresh
 //! runs. However many lines were screened, a fluke therefore has one match to survive.

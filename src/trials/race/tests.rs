@@ -1,4 +1,4 @@
-//! The race on simulated machines. `cargo test --lib trials::race -- --nocapture` prints the figures of docs/trials.md.
+//! The race on simulated machines. `cargo test --lib trials::race -- --nocapture` prints the figures of docs/reference/trials.md.
 
 use std::collections::BTreeSet;
 

@@ -17,7 +17,7 @@ use crate::model::{GpuIndex, hosts};
 /// A GPU is called idle only on the evidence of so many samples of its load.
 const ENOUGH_LOADS: u32 = 3;
 
-/// docs/watching.md describes it.
+/// docs/reference/watching.md describes it.
 #[derive(Serialize)]
 pub(crate) struct Summary {
     job: String,

@@ -1,4 +1,4 @@
-//! The kernel's files that a capture holds, and how much of each. Nothing else is copied. docs/diagnosis.md tells users the same.
+//! The kernel's files that a capture holds, and how much of each. Nothing else is copied. docs/reference/checks.md tells users the same.
 //!
 //! A test traces what a plan and the reading of the devices' health open in each generated tree, and fails if this list lacks it.
 
