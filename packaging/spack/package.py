@@ -48,3 +48,14 @@ class CargoBuilder(cargo.CargoBuilder):
     def install_man_pages_and_completions(self):
         with working_dir(self.build_directory):
             self.pkg.module.cargo("run", "--locked", *self.std_build_args, "--example", "generate", "--", self.prefix)
+
+    @run_after("install")
+    def install_manual(self):
+        manual = join_path(self.prefix.share, "doc", "gpurun")
+        with working_dir(self.build_directory):
+            install_tree("docs", join_path(manual, "docs"))
+            # The files that the manual links to keep their places beside it.
+            for path in ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE-*", "packaging/plugins/README.md"]:
+                directory = join_path(manual, os.path.dirname(path))
+                mkdirp(directory)
+                install(path, directory)
