@@ -46,7 +46,8 @@ pub(crate) struct LaunchArgs {
     pub dry_run: bool,
     #[command(flatten)]
     pub rank: RankArgs,
-    /// Never stop the job, leave the GPU list as it is, and yield to a gpurun further in
+    /// For use on every job: run the program even if gpurun fails, do not change the visible GPUs, and defer to a
+    /// gpurun in the user's own command
     #[arg(long, env = "GPURUN_AS_DEFAULT", value_parser = BoolishValueParser::new(), help_heading = FOR_PLUGINS)]
     pub as_default: bool,
     /// Further options in one word, which is split as a shell would
@@ -74,7 +75,7 @@ pub(crate) struct CommonArgs {
     /// Print JSON
     #[arg(long, env = "GPURUN_JSON", value_parser = BoolishValueParser::new(), help_heading = "Output")]
     pub json: bool,
-    /// Make warnings errors
+    /// Treat warnings as errors
     #[arg(long, env = "GPURUN_STRICT", value_parser = BoolishValueParser::new(), help_heading = "Output")]
     pub strict: bool,
     /// Hide warnings
@@ -151,13 +152,13 @@ impl From<RankArgs> for Overrides {
 pub(crate) struct OptionArgs {
     #[command(flatten)]
     placement: PlacementArgs,
-    /// Turn a named set on; `gpurun profile list` shows them
+    /// Turn on a named set of settings, such as nccl; `gpurun profile list` shows them
     #[arg(long, env = "GPURUN_WITH", help_heading = VARIABLES, value_name = "SET", value_delimiter = ',')]
     with: Vec<String>,
     /// Turn a named set off
     #[arg(long, env = "GPURUN_WITHOUT", help_heading = VARIABLES, value_name = "SET", value_delimiter = ',')]
     without: Vec<String>,
-    /// Set a variable, whatever else says. Values may hold {rank}, {gpu}, {host} and the like
+    /// Set a variable, overriding any other value. It may hold {rank}, {gpu}, {host} and the like
     #[arg(short, long, env = "GPURUN_ENV", help_heading = VARIABLES, value_name = "K=V", value_parser = assignment())]
     env: Vec<Assignment>,
     /// Set a variable unless it is inherited
@@ -166,7 +167,7 @@ pub(crate) struct OptionArgs {
     /// Put V first in the path list K, once
     #[arg(long, env = "GPURUN_PREPEND", help_heading = VARIABLES, value_name = "K=V", value_parser = assignment())]
     prepend: Vec<Assignment>,
-    /// Remove a variable, whatever else says
+    /// Unset an environment variable, even if the profile sets it
     #[arg(long, env = "GPURUN_UNSET", help_heading = VARIABLES, value_name = "K", value_delimiter = ',')]
     unset: Vec<Name>,
     /// Make a directory, private to the user
@@ -227,26 +228,29 @@ struct PlacementArgs {
     /// GPUs for each rank; `all` shares them out equally [default: 1; a node's only rank keeps all]
     #[arg(long, env = "GPURUN_GPUS_PER_RANK", value_name = "N|all")]
     gpus_per_rank: Option<GpusPerRank>,
-    /// Cores for each rank; `all` shares all of them out equally [default: an equal share; on a whole node, of those near its GPU]
+    /// Cores for each rank; `all` shares them out equally [default: an equal share; on a whole node, of the cores near
+    /// the rank's GPU]
     #[arg(long, env = "GPURUN_CORES", value_name = "N|all")]
     cores: Option<Cores>,
     /// Use every hardware thread of a rank's cores
     #[arg(long, env = "GPURUN_SMT", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     smt: Option<bool>,
-    /// Number the ranks along the CPUs or along the GPUs [default: cpu]
+    /// Assign local ranks 0, 1, ... in order of CPU number or of GPU number [default: cpu]
     #[arg(long, env = "GPURUN_ORDER")]
     order: Option<Order>,
-    /// Plan the cores, or keep the launcher's [default: auto]
+    /// `auto` lets gpurun set each rank's CPU affinity; `keep` leaves the launcher's [default: auto]
     #[arg(long, env = "GPURUN_CPU_BIND", value_name = "HOW")]
     cpu_bind: Option<CpuBind>,
     /// The memory policy: local, preferred, bind or interleave, over the rank's own NUMA nodes or the nearest of NODES [default: the inherited one]
     #[arg(long, env = "GPURUN_MEM_BIND", value_name = "POLICY[:NODES]")]
     mem_bind: Option<MemBind>,
-    /// GPUs by local rank, numbered as on the whole node: 3,2,1,0 or 0+1,2+3,none
+    /// The GPUs of each local rank, separated by commas, in the node's own numbering; + joins several for one rank:
+    /// 3,2,1,0 or 0+1,2+3,none
     #[arg(long, env = "GPURUN_GPU_MAP", value_name = "TABLE")]
     gpu_map: Option<GpuMap>,
-    /// CPUs by local rank: 1-7:9-15
+    /// The CPU list of each local rank, separated by colons: 1-7:9-15 gives CPUs 1-7 to local rank 0 and 9-15 to local
+    /// rank 1
     #[arg(long, env = "GPURUN_CPU_MAP", value_name = "TABLE")]
     cpu_map: Option<CpuMap>,
     /// Ranks that get no GPU: 0-7,64 or last:8 of the job, or local:4- of each node
@@ -268,7 +272,8 @@ struct PlacementArgs {
     /// How many claims may share a GPU [default: 1]
     #[arg(long, env = "GPURUN_CLAIMS_PER_GPU", value_name = "N")]
     claims_per_gpu: Option<Size<LocalRank>>,
-    /// Claim a GPU on which this much memory is neither in use nor promised, such as 20G. Such claims share a GPU
+    /// Claim a GPU with this much memory, such as 20G, that is neither in use nor reserved by other claims. Several
+    /// such tasks may share a GPU
     #[arg(long, env = "GPURUN_CLAIM_MEMORY", value_name = "SIZE")]
     claim_memory: Option<MemorySize>,
     /// Give up on a claim after this long [default: never]
@@ -294,10 +299,10 @@ struct PlacementArgs {
     /// Watch, and append the figures to this file for `gpurun audit`. It may hold {host}, {rank} and the like
     #[arg(long, env = "GPURUN_WATCH_LOG", value_name = "PATH", value_parser = path(), help_heading = "Watching")]
     watch_log: Option<Template>,
-    /// Watch, and take the job for stalled if this file, or all in this directory, stops changing
+    /// Report a stall if this file, or every file in this directory, stops changing. Implies --watch
     #[arg(long, env = "GPURUN_STALL_FILE", value_name = "PATH", value_parser = path(), help_heading = "Watching")]
     stall_file: Option<Template>,
-    /// How long it may stay unchanged [default: 600]
+    /// How long the --stall-file may stay unchanged before a stall is reported [default: 600]
     #[arg(long, env = "GPURUN_STALL_TIMEOUT", value_name = "SECONDS", help_heading = "Watching")]
     stall_timeout: Option<Seconds>,
     /// What to do about a stall [default: warn]

@@ -18,17 +18,19 @@ const SIGNAL_BASE: u8 = 128;
 
 #[derive(Debug, Args)]
 pub(crate) struct TrialsArgs {
-    /// A candidate, as options of gpurun's, with -n for the ranks on each node. It may be repeated [default: those that suit
-    /// the node, the site and the program]
+    /// Options of gpurun to try, such as '-n 8 --mps', where -n is the ranks per node. It may be repeated [default:
+    /// candidates that suit the node, the site and the program]
     #[arg(long = "try", value_name = "OPTIONS", allow_hyphen_values = true)]
     tries: Vec<OsString>,
-    /// Your old line, whole, for bash [default: plain `gpurun --`]
+    /// The complete command to compare against, launcher included, such as 'srun -n 8 ./app'. It is run by bash
+    /// [default: gpurun with no options]
     #[arg(long, value_name = "COMMAND", value_parser = NonEmptyStringValueParser::new())]
     baseline: Option<String>,
-    /// Judge by a number that the program prints: the first group of the last match [default: wall time]
+    /// Compare runs by a number that the program prints. REGEX's first capture group, in its last match, is the number
+    /// [default: wall time]
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
     figure: Option<FigurePattern>,
-    /// The figure is a rate, and not a time
+    /// A larger --figure is better, as for a rate
     #[arg(long, requires = "figure")]
     higher_is_better: bool,
     /// Stop after this long, such as 20m or 1h30m [default: before the allocation ends]

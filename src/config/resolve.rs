@@ -73,7 +73,8 @@ impl Config {
             placed = now;
             seen = config.outline;
         }
-        let problem = "its `when` and `unless` never settle: variables switch each other on and off. Break the circle";
+        let problem = "its `when` and `unless` conditions depend on each other in a cycle, so variables keep switching each \
+             other on and off. Remove one of those conditions";
         Err(Error::Profile { origin: profile.name.clone(), problem: problem.into() })
     }
 

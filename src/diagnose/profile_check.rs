@@ -48,7 +48,8 @@ impl ProfileCheck {
             } else {
                 print(
                     &profile,
-                    "valid; not compared with this node, which its [detect] does not name (give --hardware)",
+                    "valid. It was not compared with this node, because its [detect] section does not match this node. \
+                     Use --hardware to compare anyway",
                 )?;
             }
         }
@@ -57,8 +58,9 @@ impl ProfileCheck {
 
     fn compare(&self, profile: &Profile, process: &Process) -> Result<bool> {
         if profile.kinds.is_empty() {
-            let fault = "valid, but it describes no node, so nothing was compared. Give --profile, or add a sign to \
-                         your profile's [detect] that shows outside jobs too, such as `host`";
+            let fault = "valid, but it has no [node.NAME] section, so it was not compared with the hardware. If you expected \
+                 another profile, select it with --profile, or add a rule to its [detect] section that also matches \
+                 outside a job, such as `host`";
             return print(profile, fault).map(|()| false);
         }
         let (root, ignored) = (self.site.root(), &mut Warnings::default());

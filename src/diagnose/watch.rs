@@ -87,7 +87,7 @@ fn warnings(usage: &Usage, reported_kills: u64) -> Vec<String> {
         && cgroup::is_near_limit(usage.needed, limit)
     {
         warnings.push(format!(
-            "warning: the job needs {} of its limit of {}. Use more nodes, or ask for more memory",
+            "warning: the job is close to its memory limit: {} in use, of {}. Use more nodes, or request more memory",
             bytes(usage.needed),
             bytes(limit)
         ));
@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn it_warns_near_the_limit_and_once_for_a_kill() {
-        let near = "warning: the job needs 90 MiB of its limit of 100 MiB. Use more nodes, or ask for more memory";
+        let near = "warning: the job is close to its memory limit: 90 MiB in use, of 100 MiB. Use more nodes, or request more memory";
         let killed = "warning: the kernel has killed a process of the job: out of memory";
         for (needed, limit, kills, reported_kills, expected) in [
             (89 << 20, Some(100 << 20), 0, 0, vec![]),

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use super::Warning;
+use super::text::count;
 use crate::model::{CpuSet, GpuSet};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
@@ -24,8 +25,8 @@ pub enum Error {
     #[error("{0} needs this rank's number in the job, which the launcher does not give. Name the ranks as local:LIST")]
     RankUnknown(&'static str),
     #[error(
-        "Flux's shell did not say in {0} s how many ranks this node has, and a late reply would break MPI_Init. \
-             Give --local-size, and it is not asked"
+        "the Flux job shell did not report the number of ranks on this node within {0} s. gpurun stopped, because a \
+         late reply would break MPI_Init. Pass --local-size N to skip this query"
     )]
     PmiSilent(u64),
     #[error("unknown {what} `{name}`; {remedy}")]
@@ -42,23 +43,31 @@ pub enum Error {
     #[error("{option} has {entries} entries, but this node has {ranks} ranks. Give one entry for each local rank")]
     ShortMap { option: &'static str, entries: usize, ranks: usize },
     #[error(
-        "--cpu-map names CPUs {named}, but the grant is CPUs {grant}. Choose among those, or ask the launcher for more"
+        "--cpu-map names CPUs {named}, but the job may use only CPUs {grant} on this node. Choose among those, or \
+         request more from the launcher"
     )]
     CpusNotGranted { named: CpuSet, grant: CpuSet },
     #[error(
-        "--gpu-map names GPUs {named}, but the grant is GPUs [{grant}]. \
-         Choose among those, or ask the launcher for more"
+        "--gpu-map names GPUs {named}, but the job may use only GPUs [{grant}] on this node. Choose among those, or \
+         request more from the launcher"
     )]
     GpusNotGranted { named: GpuSet, grant: GpuSet },
-    #[error("--cores {each} for {ranks} ranks needs {} cores, but the grant has {cores} (CPUs \
-             {grant}). Lower --cores, or ask the launcher for more", each * ranks)]
+    #[error(
+        "--cores {each} for {} needs {} cores, but the job has only {cores} on this node (hardware threads {grant}). \
+         Lower --cores, or request more cores from the launcher",
+        count(*ranks, "rank"),
+        each * ranks
+    )]
     TooFewCores { each: usize, ranks: usize, cores: usize, grant: CpuSet },
     #[error(
-        "this node's ranks ask for {wanted} cores, but the grant has {cores} (CPUs {grant}). \
-             Lower --cores or --cpu-rank-cores, or ask the launcher for more"
+        "the ranks on this node need {wanted} cores, but the job has only {cores} here (hardware threads {grant}). \
+         Lower --cores or --cpu-rank-cores, or request more cores from the launcher"
     )]
     TooFewCoresForAll { wanted: usize, cores: usize, grant: CpuSet },
-    #[error("--gpus-per-rank {each} is more than the grant, GPUs [{grant}]. Lower it, or ask the launcher for more")]
+    #[error(
+        "--gpus-per-rank {each} needs more GPUs than are available to this rank (GPUs [{grant}]). Lower it, or request \
+         more GPUs from the launcher"
+    )]
     TooFewGpus { each: usize, grant: GpuSet },
     #[error("no GPU was free after {0:.1} s. See `gpurun claims` for who holds them, or raise --claim-timeout")]
     ClaimTimeout(f64),

@@ -60,14 +60,15 @@ impl Request {
 #[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Visibility {
-    /// Only the rank's
+    /// Only this rank's GPUs, numbered from device 0
     #[default]
     Own,
-    /// One list for all ranks, whose entry i is local rank i's
+    /// All allocated GPUs, in the same order on every rank; local rank i should use device i
     All,
-    /// All, with the rank's first
+    /// All allocated GPUs, reordered so that this rank's GPU is device 0
     First,
-    /// The inherited list; local rank i is placed beside its entry i, or its i-th block of --gpus-per-rank entries
+    /// Leave the inherited list unchanged, and bind local rank i near device i (or near its block of --gpus-per-rank
+    /// devices)
     Keep,
 }
 

@@ -32,17 +32,17 @@ const LATE_TICKS: u64 = 6000;
 /// Why the ranks did not meet.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum MeetingError {
-    #[error("the launcher's process or the number of ranks on this node cannot be seen")]
+    #[error("gpurun cannot identify the launcher's process or the number of ranks on this node")]
     StepUnknown,
-    #[error("local ranks {0} did not come in time")]
+    #[error("local ranks {0} did not respond in time")]
     Missing(IdSet<LocalRank>),
-    #[error("the rank that hosts the meeting did not answer in time")]
+    #[error("the coordinating rank did not respond in time")]
     NoAnswer,
-    #[error("a meeting of this step has already failed")]
+    #[error("an earlier exchange in this job step already failed")]
     FailedBefore,
-    #[error("another user holds the name of the meeting's socket")]
+    #[error("the socket name that the ranks use is taken by another user")]
     NameTaken,
-    #[error("the limit on file size is too low for the meeting's register")]
+    #[error("the file size limit (ulimit -f) is too low for the file that the ranks share")]
     FileSizeLimit,
     #[error("a rank's message could not be read")]
     Unreadable,

@@ -106,9 +106,6 @@ mod tests {
         let bare = Command::new(GREP[0]).args(&GREP[1..]).output().unwrap();
         let said = String::from_utf8(ran.stderr);
         assert!(ran.status.success() && ran.stdout.ends_with(&bare.stdout));
-        assert!(
-            said.unwrap()
-                .contains("[not-placed]: the program runs as the launcher left it, after an error: gpurun has a bug")
-        );
+        assert!(said.unwrap().contains("[not-placed]: gpurun hit an error, so the program runs with"));
     }
 }

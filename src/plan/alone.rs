@@ -132,8 +132,9 @@ impl Planner<'_> {
                 return by_rank;
             }
             let message = format!(
-                "the launcher does not show the other ranks' CPUs, so local rank {} took the GPU beside its own ({}) \
-                 without proof that it is free. Give the list to gpurun instead, as --cpu-map",
+                "gpurun cannot see which CPUs the launcher gave the other ranks, so local rank {} took the GPU nearest \
+                 to its CPUs ({}), and another rank may have taken the same GPU. Pass the CPU list to gpurun with \
+                 --cpu-map instead of to the launcher",
                 self.problem.rank.local, grant.own
             );
             warnings.add(Code::GpuUnproven, Scope::Rank, message);

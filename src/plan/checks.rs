@@ -100,8 +100,8 @@ impl Planner<'_> {
         let grant = &self.grant.gpus;
         (grant.sharing == GpuSharing::Unknown && self.request.listed_gpus.is_none()).then(|| {
             format!(
-                "cannot tell which of GPUs {} are this rank's to choose from, so GPUs and cores \
-                 stay as they were. {}, or give --gpu-map",
+                "cannot tell which of GPUs {} this rank may use, so gpurun did not change its GPUs or its CPU \
+                 affinity. {}, or assign GPUs with --gpu-map",
                 grant.set(),
                 grant.remedy.as_deref().unwrap_or("Have the launcher list the job's GPUs")
             )
@@ -144,35 +144,40 @@ impl Planner<'_> {
         let request = &self.problem.requests[LocalRank(first.local_rank.0 % self.ranks)];
         let grant = self.grant;
         let remedy = if grant.claim.is_some() {
-            "The grant has too few cores beside it: lower --cores or --claims-per-gpu".into()
+            "The allocation has too few cores near that GPU. Lower --cores or --claims-per-gpu".into()
         } else if request.listed_cpus.is_some() || request.listed_gpus.is_some() {
             "Correct --cpu-map or --gpu-map, or drop one".into()
         } else if first.is_rebound && self.has_whole_node() && request.cores == Some(Cores::All) {
-            "The node has too few cores beside it: run fewer ranks on it".into()
+            "The node has too few cores near that GPU. Run fewer ranks per node".into()
         } else if first.is_rebound && self.has_whole_node() {
             let flags = self.flags_for_near_cores();
             format!(
-                "The node has too few cores beside it: lower --cores, ask for fewer with {flags}, or give --cores all"
+                "The node has too few cores near that GPU. Request fewer cores per rank, with --cores or with {flags}, \
+                 or use --cores all to divide all of the node's cores equally"
             )
         } else if first.is_rebound {
             format!(
-                "The grant has too few cores beside it: lower --cores, or ask for whole nodes with {}{}",
+                "The allocation has too few cores near that GPU. Use fewer cores per rank (--cores), or request whole \
+                 nodes with {}{}",
                 self.flags_for_whole_node(),
                 self.advice_for_shared_node()
             )
         } else if grant.gpus.sharing == GpuSharing::Common {
-            "The ranks' CPUs were kept: drop the launcher's binding (or --cpu-bind keep), or list CPUs beside each GPU"
+            "gpurun did not change the ranks' CPU affinity. Remove the launcher's CPU binding option and gpurun's \
+             --cpu-bind keep, if given, or bind each rank to CPUs near its GPU"
                 .into()
         } else {
             format!(
-                "The launcher chose both: ask with {}, bind no GPUs, and let gpurun choose{}",
+                "The launcher chose both the CPUs and the GPU. Request GPUs with {}, and remove any GPU binding option \
+                 (Slurm: --gpu-bind, --gpus-per-task), so that gpurun can choose{}",
                 self.flags_for_gpus_by_node(),
                 self.advice_for_shared_node()
             )
         };
         let ranks: IdSet<LocalRank> = far.iter().map(|placement| placement.local_rank).collect();
         Some(format!(
-            "local ranks far from their GPU: {ranks}. Rank {} has CPUs {} (NUMA {}) and GPU {} (NUMA {}). {remedy}",
+            "local ranks {ranks} run on CPUs far from their GPU. For example, local rank {} has CPUs {} (NUMA {}) and \
+             GPU {} (NUMA {}). {remedy}",
             first.local_rank,
             first.cpus,
             self.node.numa_of(&first.cpus),
@@ -236,10 +241,16 @@ impl Planner<'_> {
         (busy < granted).then(|| {
             let (ranks, idle) = (count(self.ranks, "rank"), granted - busy);
             let remedy = match self.problem.rank.launcher {
-                LauncherKind::None => "Give --gpus-per-rank all to use them all, or --claim to run a task on each",
-                _ => "Run more ranks, or give --gpus-per-rank all",
+                LauncherKind::None => {
+                    "Run one rank per GPU, or use --gpus-per-rank all with a number of ranks that divides the number \
+                     of GPUs. For independent tasks, use --claim"
+                }
+                _ => {
+                    "Run one rank per GPU, or use --gpus-per-rank all with a number of ranks that divides the number \
+                     of GPUs"
+                }
             };
-            format!("{idle} of this node's {granted} granted GPUs stay idle under {ranks}. {remedy}")
+            format!("{idle} of this node's {granted} allocated GPUs will be idle with {ranks}. {remedy}")
         })
     }
 

@@ -118,8 +118,9 @@ impl Planner<'_> {
             return Ok(granted.clone());
         }
         Err(Error::Usage(
-            "--visible all needs one list whose entry i is local rank i's GPU, and the --gpu-map, --cpu-ranks or \
-             --gpus-per-rank in force allows none. Drop one of them, or use --visible first"
+            "--visible all gives every rank the same GPU list, ordered so that local rank i uses device i. No such \
+             order exists with the current --gpu-map, --cpu-ranks or --gpus-per-rank. Remove that option, or use \
+             --visible first"
                 .into(),
         ))
     }

@@ -18,8 +18,8 @@ impl Planner<'_> {
         let unlocated: GpuSet = chosen.filter(|&gpu| self.node.numa_cpus(gpu).is_empty()).collect();
         if !unlocated.is_empty() && self.node.numa_of(&self.node.cpus()).len() > 1 {
             let message = format!(
-                "nothing says on which NUMA node GPUs {unlocated} sit, so their ranks' cores are a guess and may be far. \
-                 If you know, give --cpu-map and --gpu-map, or describe the node in a profile"
+                "the NUMA node of GPUs {unlocated} is unknown, so their ranks may be bound to cores far from them. If \
+                 you know the topology, use --cpu-map and --gpu-map, or describe the node in a profile"
             );
             warnings.note(Code::GpuUnlocated, message);
         }
@@ -42,8 +42,8 @@ impl Planner<'_> {
         let all = self.node.core_count(&granted);
         if idle > 0 && idle * IDLE_FRACTION >= all {
             let message = format!(
-                "{idle} of the {} stay idle, as ranks get equal shares of those beside their GPUs. \
-                 If the program has a use for more threads, give --cores all",
+                "{idle} of the {} will be idle, because by default each rank gets only a share of the cores near its \
+                 GPU. If the program can use more threads, use --cores all",
                 count(all, "granted core")
             );
             warnings.note(Code::CoresIdle, message);
@@ -53,8 +53,9 @@ impl Planner<'_> {
             by_default.iter().filter(|(_, it)| it.has_extra_far_cores).map(|&(rank, _)| rank).collect();
         if !helped.is_empty() {
             let message = format!(
-                "the grant has few cores beside the GPUs of local ranks {helped}, so they also get far ones, \
-                 up to a quarter of the largest share. Give --cores N for equal counts"
+                "the allocation has few cores near the GPUs of local ranks {helped}, so these ranks also get cores far \
+                 from their GPU, until they have up to a quarter as many cores as the rank with the most. Use --cores \
+                 N to give every rank the same number"
             );
             warnings.note(Code::CoresBorrowed, message);
         }

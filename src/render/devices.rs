@@ -24,8 +24,9 @@ pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &
     if let Some(given) = placed.context.program.command.arguments().value(&["--local-rank"]).filter(|&it| it != device)
     {
         let message = format!(
-            "the program is given --local-rank={given}, but this rank's GPU is its device {device}, and gpurun changes no \
-             argument. Read {name} instead (torch.distributed.launch: --use-env), or drop --visible"
+            "the program was started with --local-rank={given}, but it will see this rank's GPU as device {device}, \
+             and gpurun does not rewrite arguments. Make the program read the {name} variable instead \
+             (torch.distributed.launch: --use-env), or remove --visible"
         );
         warnings.add(Code::DeviceStale, Scope::Rank, message);
     }
@@ -35,8 +36,9 @@ pub(super) fn follow(placed: &PlacedRank<'_>, changes: &mut Changes, warnings: &
         }
     } else if placed.placement.local_rank.to_string() != device {
         let message = format!(
-            "programs choose their GPU by {name}, which {} needs as it is, but local rank {}'s GPU is its device \
-             {device}. Drop --visible, and run no more ranks than GPUs",
+            "programs usually choose their GPU from {name}, but gpurun cannot change that variable because {} depends \
+             on it. Local rank {} should use device {device}, so it may select the wrong GPU. Remove --visible, and \
+             run at most one rank per GPU",
             rank.launcher, placed.placement.local_rank
         );
         warnings.add(Code::DeviceStale, Scope::Rank, message);

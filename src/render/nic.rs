@@ -17,8 +17,8 @@ pub(crate) fn note_unapplied_nics(context: &Context<'_>, warnings: &mut Warnings
             || config.settings.tool.command.iter().flat_map(|words| &words.0).any(|word| names_nic(&word.to_string()))
     };
     if node.active_nics().count() > 1 && !plan.mine().nics.is_empty() && !is_applied() {
-        let message = "no variable ties ranks to the NICs shown, so their library chooses. NCCL chooses well; for UCX \
-                       and libfabric, give --with nic";
+        let message = "gpurun sets no variable that selects the NICs shown, so the communication library will choose its own. \
+             NCCL picks a nearby NIC by itself. For UCX or libfabric, add --with nic";
         warnings.note(Code::NicUnapplied, message.into());
     } else if config.outline.has(VERBS_DEVICE) {
         note_verbs_prefix(node, plan, warnings);
@@ -31,8 +31,9 @@ fn note_verbs_prefix(node: &Node, plan: &Plan, warnings: &mut Warnings) {
     let mut chosen = plan.known().iter().filter_map(|placement| placement.nics.first());
     if let Some((nic, other)) = chosen.find_map(|nic| Some((&nic.name, &longer(&nic.name)?.name))) {
         let message = format!(
-            "{VERBS_DEVICE}={nic} also admits {other}, so a rank that uses libfabric's verbs provider may take that port. \
-             UCX is not affected. For libfabric, have the devices renamed, as rdma-core's udev rules do"
+            "libfabric's verbs provider matches {VERBS_DEVICE}={nic} as a prefix, so a rank may use {other} instead. \
+             UCX is not affected. For libfabric, ask the administrator to rename the devices so that no name is a \
+             prefix of another (rdma-core's udev rules do this)"
         );
         warnings.note(Code::NicUnapplied, message);
     }

@@ -138,14 +138,19 @@ fn launcher_inside(Context { program, grant, .. }: &Context<'_>) -> Option<Strin
     let has_gpurun = || program.command.words.iter().any(|word| word.as_encoded_bytes().ends_with(b"gpurun"));
     (program.is_launcher() && grant.claim.is_none() && !has_gpurun()).then(|| {
         let name = &program.command.name;
-        format!("{name} starts ranks, so it keeps the whole grant, and they are not placed. Write `{name} OPTIONS gpurun -- PROGRAM`")
+        format!(
+            "gpurun was put before the launcher {name}, so it cannot place the individual ranks, and leaves all \
+             allocated CPUs and GPUs to the launcher. Put gpurun after the launcher: `{name} OPTIONS gpurun -- \
+             PROGRAM`"
+        )
     })
 }
 
 fn pins_itself(Context { program, .. }: &Context<'_>) -> Option<String> {
     let (name, option) = (&program.command.name, program.threads.pins.as_ref()?);
     Some(format!(
-        "with {option}, {name} binds its threads itself, and may leave the cores shown for another rank's. Drop {option}"
+        "with {option}, {name} sets its own thread affinity, and may move its threads onto another rank's cores. \
+         Remove {option}"
     ))
 }
 

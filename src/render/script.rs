@@ -52,18 +52,24 @@ fn overridden(Context { grant, config, .. }: &Context<'_>, list: &GpuList) -> St
     };
     let outcome = match (&grant.claim, config.intent().placement.visible) {
         (Some(_), _) => "so the task may take a GPU that it has not claimed",
-        (None, Visibility::Keep) => "so gpurun leaves the list alone, and ranks may share a GPU or be far from theirs",
+        (None, Visibility::Keep) => {
+            "so gpurun does not set the visible GPUs itself, and ranks may share a GPU or run far from their GPU"
+        }
         (None, _) => "so ranks may share a GPU or be far from theirs",
     };
     let is_kept_for_it = grant.claim.is_none() && config.intent().placement.visible == Visibility::Keep;
     let otherwise = if is_kept_for_it { ". If that line never runs, give --visible own" } else { "" };
-    format!("{place} {verb} {variable} after gpurun, {outcome}. Drop that, and let gpurun choose the GPU{otherwise}")
+    format!(
+        "{place} {verb} {variable} after gpurun has run, {outcome}. Remove that setting, and let gpurun choose the \
+         GPU{otherwise}"
+    )
 }
 
 fn guessed(Sign { place, .. }: &Sign, visibility: Visibility) -> String {
     let visibility: &str = visibility.into();
     format!(
-        "{place} seems to pick its GPU by rank, so each rank sees all GPUs, as under --visible {visibility}. If it does \
-         not, all ranks will share one GPU: give --visible own"
+        "{place} appears to choose its GPU from the rank number, so gpurun made all GPUs visible to every rank (as \
+         with --visible {visibility}). If the program in fact always uses device 0, all ranks will share one GPU; in \
+         that case use --visible own"
     )
 }

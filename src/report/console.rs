@@ -86,7 +86,10 @@ impl Reporter for Console {
     }
 
     fn not_placed(self, cause: &Error) {
-        let message = format!("the program runs as the launcher left it, after an error: {cause}");
+        let message = format!(
+            "gpurun hit an error, so the program runs with the launcher's CPU affinity, GPUs and environment \
+             unchanged: {cause}"
+        );
         let warning = Warning { code: Code::NotPlaced, message, scope: Scope::Rank };
         match cause {
             _ if self.quiet || self.hides_not_placed => {}

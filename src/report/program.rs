@@ -50,7 +50,7 @@ impl<'a> Recognised<'a> {
     pub(super) fn lines(&self) -> impl Iterator<Item = String> {
         let behind =
             if self.wrappers.is_empty() { String::new() } else { format!(" behind {}", join(&self.wrappers, ", ")) };
-        let known = self.known_as.map_or("not known".into(), |key| format!("known as {key}"));
+        let known = self.known_as.map_or("unknown to gpurun".into(), |key| format!("known as {key}"));
         let changes = if self.changes.is_empty() {
             "the defaults apply".into()
         } else {

@@ -59,7 +59,11 @@ pub(crate) fn render(launch: &Launch, preview: &Preview, notes: &[Note]) -> Resu
 fn launch_line(LaunchLine { text, is_guessed, is_partial, launcher, wanted }: &LaunchLine) -> String {
     let gpus = if wanted.omits_idle_gpus { " without the idle GPUs" } else { "" };
     let guess = if *is_guessed { " under Slurm (the profile names no launcher)" } else { "" };
-    let caveat = if *is_partial { "; the launcher chooses which cores and GPUs" } else { "" };
+    let caveat = if *is_partial {
+        " (the launcher decides which cores and GPUs you get, so they may differ from the table)"
+    } else {
+        ""
+    };
     let advice = if *launcher == LauncherKind::Slurm && !wanted.is_whole_node && wanted.gpus > 0 {
         "On a shared node, give sbatch or salloc --gres-flags=enforce-binding, to get cores beside the GPUs.\n"
     } else {

@@ -59,7 +59,7 @@ fn a_table_that_no_common_list_can_follow_is_refused_under_visible_all() {
     let job = perlmutter("0-63", 5);
     assert_eq!(job.run("--visible all --gpu-map 3,2,1,0,3").gpus(), "3,2,1,0,3");
     let refusal = job.try_run("--visible all --gpu-map 3,2,1,0,2").unwrap_err().to_string();
-    assert!(refusal.contains("needs one list"), "{refusal}");
+    assert!(refusal.contains("No such order exists"), "{refusal}");
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn few_ranks_spread_over_the_numa_nodes() {
 fn cores_and_threads() {
     perlmutter(4).run("--cores 2 --smt").is("0-1,64-65:16-17,80-81:32-33,96-97:48-49,112-113", "3,2,1,0", "");
     assert_eq!(perlmutter(4).run("--cores 2 --smt").var("OMP_NUM_THREADS"), "4");
-    assert!(perlmutter(4).try_run("--cores 17").unwrap_err().to_string().contains("the grant has 64"));
+    assert!(perlmutter(4).try_run("--cores 17").unwrap_err().to_string().contains("has only 64"));
     assert!(perlmutter(1).try_run("--gpus-per-rank 5").unwrap_err().to_string().contains("GPUs [0-3]"));
 }
 

@@ -43,8 +43,8 @@ impl Site {
         if let Some(other) = Search::on(Host::of(process, &self.root())).left_out_by(profile, !self.profiles.is_empty())
         {
             let message = format!(
-                "profile {} leaves out {other}, which is this machine's. To build on that, put --profile auto \
-                 first, or write extends = [\"auto\"]",
+                "profile {} replaces {other}, the profile that would otherwise be used on this machine. To use both, \
+                 put --profile auto before your --profile, or add extends = [\"auto\"] to your profile",
                 profile.name
             );
             warnings.note(Code::ProfileLeftOut, message);

@@ -89,7 +89,7 @@ impl<'a> Search<'a> {
 
     pub(crate) fn warn_of_unread_files(&self, warnings: &mut Warnings) {
         for why in self.unread.take() {
-            warnings.add(Code::ProfileUnread, Scope::Job, format!("detection passed over a file: {why}"));
+            warnings.add(Code::ProfileUnread, Scope::Job, format!("a profile file was skipped while detecting this machine's profile: {why}. Correct or remove the file"));
         }
     }
 

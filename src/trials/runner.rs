@@ -208,7 +208,7 @@ impl Runner<'_, '_> {
             Event::StillRunning if self.is_out_of_time() => return self.stop(Stop::OutOfTime),
             Event::StillRunning => {
                 let (seconds, slack) = (time.as_secs(), SLOW_START.as_secs());
-                let limit = format!("{PATIENCE} times the baseline's longest run and {slack} s");
+                let limit = format!("the limit is {PATIENCE} times the baseline's longest run, plus {slack} s");
                 (FailureKind::Hung, format!("hung or is very slow, and was ended after {seconds} s: {limit}"))
             }
         };

@@ -66,7 +66,7 @@ fn no_error_of_gpuruns_stops_the_program_or_leaves_a_trace_on_it() {
         ("-p nosuch", "unknown profile"),
         ("--nosuch", "--nosuch"),
         ("--cores many", "many"),
-        ("--cores 16000", "the grant has"),
+        ("--cores 16000", "the job has only"),
         ("--smt true", "expected an option, found `true`"),
         ("'--options=--cores 1 stray'", "expected an option, found `stray`"),
         ("\"--options=-e 'open\"", "not closed"),

@@ -131,7 +131,11 @@ fn the_fabric_and_the_kernel() {
     tree.port("mlx5_1", "state", "1: DOWN")
         .file("proc/sys/kernel/osrelease", "5.4")
         .file("boot/config-5.4", "CONFIG_PCI=y");
-    assert_verdicts(&sandbox, "fabric", &[(line, "warning: 1 infiniband port up, but down: mlx5_1:1")]);
+    assert_verdicts(
+        &sandbox,
+        "fabric",
+        &[(line, "warning: 1 infiniband port up. These ports are down, and gpurun will not use them: mlx5_1:1")],
+    );
     assert_verdicts(&sandbox, "gpu-rdma", &[(line, "warning")]);
 
     tree.port("mlx5_0", "state", "2: INIT").file("sys/module/nvidia_peermem/version", "1");

@@ -137,7 +137,7 @@ fn nvshmem_gets_the_ranks_port_and_a_name_that_libfabric_finds_ambiguous_draws_a
     let mut tree = Tree::at(sandbox.path("t"));
     let card = tree.pci("f0", 0, 0x15b3, 0x0207);
     tree.verbs("mlx5_20", &card, "InfiniBand", 100);
-    assert_has(&plan(), &["FI_VERBS_DEVICE_NAME=mlx5_2 also admits mlx5_20"]);
+    assert_has(&plan(), &["FI_VERBS_DEVICE_NAME=mlx5_2 as a prefix, so a rank may use mlx5_20"]);
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn a_failed_meeting_spoils_no_later_launch_and_its_marker_goes() {
 fn a_script_whose_first_meeting_failed_does_not_wait_for_a_second() {
     let script = r#"export N PROGRAM; export -f rank
         bash -c "(rank 0 --meet-timeout 0.1 -q); (rank 0); true" >/dev/null"#;
-    assert_has(&run(script).err, &["has already failed"]);
+    assert_has(&run(script).err, &["step already failed"]);
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn another_user_can_spoil_a_meeting_but_not_mislead_it() {
         ./stranger bind $taken & stranger=$!; hosted; for r in 0 1 2; do (rank $r); done; kill $stranger";
     let ran = under_a_daemon(&sandbox, squatting);
     assert_eq!(ran.ok(), alone("0 1 2"));
-    assert_has(&ran.err, &["another user holds the name"]);
+    assert_has(&ran.err, &["is taken by another user"]);
 }
 
 #[test]

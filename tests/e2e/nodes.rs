@@ -137,7 +137,10 @@ fn a_second_kind_of_node_draws_a_note_and_its_faults_a_finding() {
         assert_eq!(excluded(&audit(&sandbox, (0..8).map(|n| if n < 2 { &broken } else { &sound }), "--json")), "n0 n1");
     }
     let narrow = line(&sandbox, FAULTS[4].0);
-    assert_has(audit(&sandbox, [&narrow; 8].into_iter(), "").ok(), &["Note: 8 of 8 nodes, as n0: a PCIe link"]);
+    assert_has(
+        audit(&sandbox, [&narrow; 8].into_iter(), "").ok(),
+        &["Note: 8 of 8 nodes have the same problem, for example n0: a PCIe link"],
+    );
 }
 
 #[test]
@@ -226,7 +229,7 @@ fn under_slurm_the_nodes_have_its_names_and_only_processes_of_no_job_count_as_bu
     let logs = run_lines(&Sandbox::with_gpus(), SLURM, &lines);
     assert!(logs[0].lines().count() == 2 && !logs[..2].concat().contains("ofjob"), "{logs:?}");
     assert_has(&logs[2], &["[busy-processes] n2: ", "stray (pid", "--exclude=n2"]);
-    assert_has(&logs[3], &["1 node gave no line: n2"]);
+    assert_has(&logs[3], &["line from 1 node: n2"]);
 }
 
 #[test]

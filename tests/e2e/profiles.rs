@@ -90,7 +90,7 @@ fn a_broken_profile_is_refused_with_its_place_and_a_remedy() {
         ("env.OMPI_MCA_io = \"{rank}\"", &["equal on all ranks"]),
         (
             "env.A = { value = \"1\", unless.env.B = \"*\" }\nenv.B = { value = \"1\", when.env.A = \"*\" }",
-            &["never settle"],
+            &["in a cycle"],
         ),
         (&"# filler\n".repeat(120_000), &["1 MiB"]),
         (&format!("a = {}", "[".repeat(100_000)), &["p.toml:1"]),
@@ -198,7 +198,7 @@ fn a_named_profile_that_leaves_the_sites_out_draws_a_note() {
         ["gpurun plan -p mine.toml", "GPURUN_PROFILE=mine.toml gpurun plan", "gpurun -p mine.toml --dry-run 2>&1"]
     {
         let ran = sandbox.run(&format!("SLURM_CLUSTER_NAME=frontier {line} --strict"));
-        assert_has(ran.quiet(), &["note [profile-left-out]", "leaves out frontier", "--profile auto"]);
+        assert_has(ran.quiet(), &["note [profile-left-out]", "replaces frontier", "--profile auto"]);
     }
     sandbox.run("SLURM_CLUSTER_NAME=frontier gpurun --strict -p mine.toml -- true").quiet();
 }
@@ -224,7 +224,7 @@ fn a_health_check_from_cron_compares_the_node_or_fails() {
     let sandbox = Sandbox::new();
     Tree::at(sandbox.path("t")).frontier();
     let run = |line: &str| sandbox.run(&format!("export GPURUN_SYSROOT=t GPURUN_PROFILE_PATH=d; {line}"));
-    assert_has(run("gpurun profile check").exits(1), &["nothing was compared"]);
+    assert_has(run("gpurun profile check").exits(1), &["was not compared with the hardware"]);
     run("mkdir d; SLURM_CLUSTER_NAME=mine gpurun profile init -o d/site.toml; gpurun profile check").quiet();
     assert_has(run("rm -r t/sys/class/kfd/kfd/topology/nodes/8; gpurun profile check").exits(1), &["this node has 7"]);
 }

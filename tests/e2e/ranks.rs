@@ -130,7 +130,7 @@ fn another_jobs_processes_on_the_ranks_core_are_found() {
         gpurun ranks --job $job",
         start(1, &on_one_cpu)
     ));
-    assert_has(ran.exits(1), &["[cores-busy] rank 0 gets only ", "where another job runs: process ", "1 finding."]);
+    assert_has(ran.exits(1), &["[cores-busy] rank 0 gets only ", "another job runs there: process ", "1 finding."]);
 }
 
 #[test]

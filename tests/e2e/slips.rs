@@ -57,14 +57,14 @@ fn what_a_profile_cannot_have_meant_fails_its_check_and_warns_in_a_launch() {
         ("default-nic-policy = 'numa'".into(), "Write one of BLOCK"),
         ("default-nic-policy = 'banana'".into(), "Write one of BLOCK"),
         (node("{ id = 0, cpus = '0-2' }"), "CPUs 3,7 lie in no NUMA node"),
-        (node("{ id = 0, cpus = '0-1' }, { id = 1, cpus = '2-4' }"), "CPUs 0,4 lie in two NUMA nodes"),
+        (node("{ id = 0, cpus = '0-1' }, { id = 1, cpus = '2-4' }"), "CPUs 0,4 are in two NUMA nodes"),
         (
             node("{ id = 0, cpus = '0-1', distances = [20, 10] }, { id = 1, cpus = '2-3', distances = [20, 10] }"),
             "nearer to another",
         ),
         (node("{ id = 0, cpus = '0-3', memory-gib = -1 }"), "negative"),
-        ("mkdir = ['~/c']".into(), "no shell expands it"),
-        ("mkdir = ['$SCRATCH/c']".into(), "no shell expands it"),
+        ("mkdir = ['~/c']".into(), "gpurun does not expand"),
+        ("mkdir = ['$SCRATCH/c']".into(), "gpurun does not expand"),
     ] {
         let sandbox = Sandbox::new();
         assert_has(sandbox.write("p.toml", &profile).run("gpurun profile check p.toml").exits(1), &[phrase]);

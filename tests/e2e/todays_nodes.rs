@@ -127,7 +127,7 @@ fn in_a_pod_ranks_get_only_the_ports_that_can_be_opened() {
     assert_eq!(node.ports(none), spaced(["-"; 8]));
     let fabric = |change| node.run(&format!("{change}; gpurun doctor --json")).check("fabric");
     assert_eq!([&fabric(some)["status"], &fabric(none)["status"]], ["ok", "warning"]);
-    assert_has(&text(&fabric(some)["detail"]), &["2 infiniband ports up", "/dev/infiniband opens for mlx5_5:1, "]);
+    assert_has(&text(&fabric(some)["detail"]), &["2 infiniband ports up", "/dev/infiniband device of mlx5_5:1, "]);
     assert_eq!(node.audit(some), "note nodes-differ n3");
 }
 

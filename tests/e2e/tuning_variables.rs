@@ -255,7 +255,7 @@ fn a_site_adds_advice_of_its_own() {
 #[test]
 fn doctor_warns_of_a_slip_and_says_what_it_cannot_judge() {
     let verdict = |line: &str| run(&line.replace("doctor", "gpurun doctor --json")).verdict("variables");
-    assert_has(&verdict("NCCL_DEBUG=INFO UCX_TLS=rc doctor"), &["ok: no slip"]);
+    assert_has(&verdict("NCCL_DEBUG=INFO UCX_TLS=rc doctor"), &["ok: found no mistake"]);
     assert_has(&verdict("NCCL_DEUBG=INFO doctor"), &["warning: [variable-misspelt]", "NCCL_DEBUG"]);
     assert_has(&verdict("NCCL_DEUBG=INFO doctor --silence variable-misspelt"), &["ok: "]);
     assert_has(&verdict("MPICH_SMP_SINGLE_COPY_MODE=XPMEM doctor"), &["unchecked: ", "MPICH_SMP_SINGLE_COPY_MODE"]);

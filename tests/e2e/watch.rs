@@ -5,8 +5,8 @@ use crate::support::{Sandbox, assert_has, needs, records};
 
 /// Judges the output of tests/testbed/grow-in-cgroup.
 pub(crate) fn assert_saw_the_kill(output: &str) {
-    assert_has(output, &["grow ended with 137", "of its limit of 64 MiB", "killed a process"]);
-    assert!(output.find("of its limit") < output.find("killed a process"), "{output}");
+    assert_has(output, &["grow ended with 137", "in use, of 64 MiB", "killed a process"]);
+    assert!(output.find("in use, of") < output.find("killed a process"), "{output}");
     let samples = records(output, " used=");
     let mebibytes = |figure: &str| figure.trim_end_matches("MiB").parse::<u32>().unwrap();
     assert!(mebibytes(samples[0]["used"]) < 30, "{output}");

@@ -226,7 +226,7 @@ fn an_unused_gpu_is_reported_after_a_slow_start_and_dropped_from_the_summary_onc
         exec ./use-gpu wait-until grep -q refuted.:true log",
     );
     let ran = sandbox.run(&format!("{LOGGED} -- ./late 2>said; gpurun audit log"));
-    assert_has(&sandbox.read("before"), &["[gpu-unused]", "and after 12"]);
+    assert_has(&sandbox.read("before"), &["[gpu-unused]", "used it after 12"]);
     assert_has(ran.quiet(), &["1 rank: no findings."]);
 }
 

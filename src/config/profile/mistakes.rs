@@ -41,7 +41,10 @@ fn of_numa(node: &Hardware) -> Option<String> {
     }
     let homeless = &node.cpus() - &placed;
     if !twice.is_empty() {
-        return Some(format!("CPUs {twice} lie in two NUMA nodes, through their siblings. List each core in one"));
+        return Some(format!(
+            "CPUs {twice} are in two NUMA nodes once each core's other hardware threads (`siblings`) are included. \
+             List each core in only one NUMA node"
+        ));
     }
     if !homeless.is_empty() {
         return Some(format!("CPUs {homeless} lie in no NUMA node. Add them to `numa`"));
@@ -65,7 +68,10 @@ fn of_numa(node: &Hardware) -> Option<String> {
 pub(crate) fn of_directory(path: &Template) -> Option<String> {
     let path = path.to_string();
     (path.starts_with('~') || path.contains('$')).then(|| {
-        format!("the directory {path:?} would have `~` or `$` in its very name, as no shell expands it. Write the path out, with {{user}} or {{tmp}}")
+        format!(
+            "the directory {path:?} contains `~` or `$`, which gpurun does not expand. Write the full path; {{user}} \
+             and {{tmp}} are available"
+        )
     })
 }
 

@@ -49,7 +49,7 @@ pub(crate) struct Requests {
 /// What a program's needs changed in the placement, for `plan` and `--report`.
 #[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
 pub(crate) enum Adjustment {
-    #[display("keeps the whole grant")]
+    #[display("keeps all allocated CPUs and GPUs")]
     WholeGrant,
     #[display("gets all GPUs and cores")]
     AllGpus,
@@ -57,7 +57,7 @@ pub(crate) enum Adjustment {
     KeptGpus(usize),
     #[display("gets {_0} GPUs")]
     Gpus(usize),
-    #[display("sees all GPUs, each rank's at the index that it takes")]
+    #[display("sees all GPUs, ordered so that the index which each rank picks is its own GPU")]
     CommonList,
     #[display("gets more CPUs for its {_0} threads")]
     MoreCpus(usize),

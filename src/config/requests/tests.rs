@@ -163,7 +163,11 @@ fn a_program_gets_the_gpus_that_it_drives_unless_the_user_or_the_launcher_decide
         (Case { user: "gpu-map = '2'", ..drives_all }, ALONE, "[2]/-"),
         (drives_all, Given { gpus: 1, ..ALONE }, "-/-"),
         (drives_two, TWO, "2/- 2/- (gets 2 GPUs)"),
-        (Case { profile: "gpus-per-rank = 'all'", ..drives_two }, TWO, "all/- all/- (keeps the whole grant)"),
+        (
+            Case { profile: "gpus-per-rank = 'all'", ..drives_two },
+            TWO,
+            "all/- all/- (keeps all allocated CPUs and GPUs)",
+        ),
         (Case { profile: "gpus-per-rank = 'all'", ..APP }, TWO, "all/- all/-"),
         (Case { profile: "workers = false", ..TORCHRUN }, TWO, "-/- -/-"),
         (Case { profile: of_site, ..drives_two }, TWO, "2/7 2/7 (gets 2 GPUs)"),
@@ -176,9 +180,9 @@ fn a_program_gets_the_gpus_that_it_drives_unless_the_user_or_the_launcher_decide
 fn a_program_that_starts_others_keeps_its_equal_share_unless_that_is_too_small() {
     let starts_two = Case { command: "torchrun --nproc-per-node 2 train.py", ..TORCHRUN };
     assert_asked(&[
-        (MPIEXEC, ALONE, "all/all+smt (keeps the whole grant)"),
-        (TORCHRUN, ALONE, "all/all+smt (keeps the whole grant)"),
-        (starts_two, TWO, "all/all+smt all/all+smt (keeps the whole grant)"),
+        (MPIEXEC, ALONE, "all/all+smt (keeps all allocated CPUs and GPUs)"),
+        (TORCHRUN, ALONE, "all/all+smt (keeps all allocated CPUs and GPUs)"),
+        (starts_two, TWO, "all/all+smt all/all+smt (keeps all allocated CPUs and GPUs)"),
         (starts_two, Given { gpus: 3, ..TWO }, "2/all+smt 2/all+smt (gets 2 GPUs)"),
         (Case { user: "gpus-per-rank = 2", ..starts_two }, Given { gpus: 3, ..TWO }, "all/all+smt all/all+smt"),
         (starts_two, Given { gpus: 2, ..UNCOUNTED }, "all/all+smt all/all+smt"),
@@ -280,7 +284,7 @@ fn a_process_that_drives_or_deals_out_all_gpus_gets_them_in_the_granted_order() 
 
 #[test]
 fn ranks_that_index_into_a_common_list_are_given_the_gpus_at_their_indices() {
-    let followed = "(sees all GPUs, each rank's at the index that it takes)";
+    let followed = "(sees all GPUs, ordered so that the index which each rank picks is its own GPU)";
     let with = |user| Case { user, ..LAMMPS };
     let relion = |command| Case { command, ..APP };
     let three = Given { ranks: Some(3), gpus: 2, ..ALONE };

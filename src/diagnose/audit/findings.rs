@@ -34,7 +34,7 @@ const CHECKS: [Check; 6] = [
     Check {
         code: Code::GpuShared,
         noun: "GPU",
-        fault: "shared while others have fewer ranks",
+        fault: "used by at least two more ranks than another GPU on the node",
         remedy: "Ask for GPUs by the node, without --gpu-bind, and launch through gpurun. A rank that \
                  sees the same several GPUs as another is taken to use the first; if the program \
                  chooses by local rank, give gpurun --visible all.",
@@ -61,9 +61,8 @@ const CHECKS: [Check; 6] = [
         code: Code::NicFar,
         noun: "rank",
         fault: "tied to a NIC that is far or down",
-        remedy: "Let gpurun choose: --with nic, or \
-                 with Cray MPICH, MPICH_OFI_NIC_POLICY=GPU.",
-        remedy_if_placed: "Give --with nic, or with Cray MPICH, MPICH_OFI_NIC_POLICY=GPU.",
+        remedy: "Launch through `gpurun --with nic`. With Cray MPICH, set MPICH_OFI_NIC_POLICY=GPU instead.",
+        remedy_if_placed: "Give gpurun `--with nic`. With Cray MPICH, set MPICH_OFI_NIC_POLICY=GPU instead.",
         find: |node| local_ranks(node, |it| it.nic_far),
     },
     Check {

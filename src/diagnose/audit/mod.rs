@@ -86,8 +86,9 @@ pub(crate) fn run(files: &[PathBuf], json: bool) -> Result<bool> {
     if launches.is_empty() && usage.is_empty() && nodes.len() == 0 {
         let damaged = if damaged > 0 { format!(" that are whole ({damaged} damaged)") } else { String::new() };
         return Err(Error::Usage(format!(
-            "found no `{MARK}` lines{damaged}. Launch `gpurun where` as the \
-             program, add --report and keep standard error, or give the output of `doctor --report` or the files of --watch-log"
+            "the input has no `{MARK}` lines{damaged}. gpurun audit reads any one of: the output of `srun gpurun \
+             where`; the standard error of a job run with `gpurun --report`; the output of `gpurun doctor --report`; \
+             the files written by --watch-log"
         )));
     }
     let Comparison { findings: of_nodes, notes, exclude, common } = nodes.compare();

@@ -24,7 +24,8 @@ pub(super) fn notes(launch: &Launch) -> impl Iterator<Item = Finding<JobPart>> {
     let differs = having(launch, RuntimeStatus::Differs).map(|(subject, cases)| Finding {
         code: Code::RuntimeDiffers,
         message: format!(
-            "for {}, the runtime's GPUs differ from those that the variables seem to name, and count instead: {cases}",
+            "for {}, the GPU runtime reports different GPUs than variables such as CUDA_VISIBLE_DEVICES suggest. This \
+             audit uses the runtime's list: {cases}",
             count(subject.count, "rank")
         ),
         subject,
@@ -32,7 +33,11 @@ pub(super) fn notes(launch: &Launch) -> impl Iterator<Item = Finding<JobPart>> {
     });
     let absent = having(launch, RuntimeStatus::Absent).map(|(subject, cases)| Finding {
         code: Code::RuntimeAbsent,
-        message: format!("the GPUs of {} are known only by their variables: {cases}", count(subject.count, "rank")),
+        message: format!(
+            "the GPU runtime could not be queried for {}, so this audit infers the GPUs from variables such as \
+             CUDA_VISIBLE_DEVICES: {cases}",
+            count(subject.count, "rank")
+        ),
         subject,
         remedy: "Load the modules that the job will have, or run `gpurun where --runtime` inside its container.",
     });
@@ -47,7 +52,7 @@ fn having(launch: &Launch, status: RuntimeStatus) -> Option<(JobPart, String)> {
         let case = match runtime {
             RuntimeView { name, error: Some(error), .. } => format!("{name}: {error}"),
             RuntimeView { name, pci, .. } => {
-                format!("{name} shows local rank {} [{}]", rank.local_rank, join(pci, " "))
+                format!("{name} on local rank {} reports GPUs [{}]", rank.local_rank, join(pci, " "))
             }
         };
         hosts_by_case.entry(shortened(&case)).or_default().push(&rank.host);

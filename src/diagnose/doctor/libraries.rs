@@ -96,18 +96,20 @@ impl<'a> Subject<'a> {
             )),
             (Gtl::Absent, true) => Status::Failed.because(Gtl::missing_message()),
             (Gtl::Absent, false) => Status::Ok.because(format!("no GTL library, and {SWITCH} is not 1")),
-            (Gtl::Unknown, _) => {
-                self.judge(|_| self.if_complete(Status::Unchecked.because("a missing library may link it")))
-            }
+            (Gtl::Unknown, _) => self.judge(|_| {
+                self.if_complete(Status::Unchecked.because(
+                    "cannot tell whether GTL is loaded, because some of the program's libraries were not found",
+                ))
+            }),
         }
     }
 
     pub(crate) fn xpmem(&self) -> Verdict {
         const LIBRARY: &str = "libxpmem";
         self.judge(|loaded| match (loaded.named(LIBRARY), self.env.text("MPICH_SMP_SINGLE_COPY_MODE")) {
-            (None, _) if loaded.all.iter().any(|(_, path)| path.is_none()) => {
-                Status::Unchecked.because("a missing library may link it")
-            }
+            (None, _) if loaded.all.iter().any(|(_, path)| path.is_none()) => Status::Unchecked.because(
+                "cannot tell whether libxpmem is loaded, because some of the program's libraries were not found",
+            ),
             (None, Some(mode)) if mode.eq_ignore_ascii_case("XPMEM") => self.if_complete(
                 Status::Warning.because(format!("not linked, so MPICH_SMP_SINGLE_COPY_MODE={mode} cannot be met")),
             ),

@@ -29,7 +29,7 @@ pub(crate) fn fabric(Setup { node, profile, .. }: &Setup) -> Verdict {
     for (remark, ports) in [
         ("ranks do not use", names(&|nic| nic.is_usable() && !node.ports().contains(nic))),
         ("down, on a card that has another port up:", names(&|nic| !nic.active && matters(nic) && is_spare(nic))),
-        ("no file in /dev/infiniband opens for", denied.clone()),
+        ("this process cannot open the /dev/infiniband device of", denied.clone()),
     ] {
         if !ports.is_empty() {
             others += &format!("; {remark} {ports}");
@@ -37,7 +37,8 @@ pub(crate) fn fabric(Setup { node, profile, .. }: &Setup) -> Verdict {
     }
     match in_use.map(|fabric| count(node.ports().len(), &format!("{fabric} port"))) {
         None if !denied.is_empty() => Status::Warning.because(format!(
-            "no port can be used{others}. For a job of several nodes, give the container those files"
+            "no RDMA port is usable{others}. If this is a container and the job spans several nodes, pass \
+             /dev/infiniband into it"
         )),
         None if down.is_empty() => Status::Irrelevant.because(format!("no RDMA port for ranks is up{others}")),
         None => {
@@ -45,7 +46,8 @@ pub(crate) fn fabric(Setup { node, profile, .. }: &Setup) -> Verdict {
         }
         Some(up) if down.is_empty() => Status::Ok.because(format!("{up} up{others}")),
         Some(up) => Status::Warning.because(format!(
-            "{up} up, but down: {down}. gpurun avoids those; have them checked if they are cabled{others}"
+            "{up} up. These ports are down, and gpurun will not use them: {down}. If they are cabled, have the links \
+             checked{others}"
         )),
     }
 }

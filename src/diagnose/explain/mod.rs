@@ -195,14 +195,13 @@ impl Report<'_> {
             paragraphs.push(self.survived.iter().map(line).collect());
         }
         if self.findings.is_empty() && self.first_failure.is_some() {
-            paragraphs.push(format!(
-                "No known failure matches it: gpurun has advice for {}, and this is none of them.\n",
-                self.known
-            ));
+            paragraphs
+                .push(format!("This error matches none of the {} failures that gpurun has advice for.\n", self.known));
         } else if self.findings.is_empty() {
             paragraphs.push(format!(
-                "No known failure found: the log points to none of the {} that gpurun knows. That does not mean that the \
-                 job was sound.\nTry `gpurun doctor -- PROGRAM`, and `gpurun audit` on a run with --report.\n",
+                "No known failure found: the log matches none of the {} that gpurun knows. The job may still have failed \
+                 for another reason.\nNext, run `gpurun doctor -- PROGRAM`, or rerun the job with `gpurun --report` and \
+                 pass its output to `gpurun audit`.\n",
                 self.known
             ));
         }

@@ -154,7 +154,7 @@ fn cores_are_busy_if_the_rank_loses_a_third_of_its_time_mostly_to_other_jobs() {
         let rivals = rivals.iter().map(|name| Rival { pid: 999, stranger: name.map(String::from) }).collect();
         Sample { cpu_share: Some(share), rivals, ..placed().on(3).threads(1, "0") }
     };
-    let busy = "[cores-busy] rank 0 gets only 19 % of its time on CPUs 0, where another job runs: process 999 (yes)";
+    let busy = "[cores-busy] rank 0 gets only 19 % of the CPU time that it needs on CPUs 0, because another job runs there: process 999 (yes)";
     assert_alone([
         ("a stranger", getting(0.19, &[Some("yes")]), busy),
         ("a stranger that takes little", getting(0.67, &[Some("yes")]), ""),
@@ -215,14 +215,14 @@ fn a_gpu_is_unused_only_after_the_grace_period_and_if_nobody_can_be_using_it() {
     let kept = || rank(0, 1).given("0-3", "2-3").with(|it| it.placement().has_kept_gpus = true);
     assert_alone([
         ("still starting", placed().aged(119), ""),
-        ("after it", placed().aged(120), "[gpu-unused] rank 0 was given GPU 3, and after 120 s holds nothing there"),
+        ("after it", placed().aged(120), "[gpu-unused] rank 0 was assigned GPU 3, but has not used it after 120 s"),
         (
             "one of two",
             rank(0, 1).given("0-3", "2-3").on(3),
-            "[gpu-unused] rank 0 was given GPU 2, and after 300 s holds nothing there",
+            "[gpu-unused] rank 0 was assigned GPU 2, but has not used it after 300 s",
         ),
         ("one of those that it kept", kept().on(3), ""),
-        ("none of those", kept(), "[gpu-unused] rank 0 was given GPU 2-3, and after 300 s holds nothing there"),
+        ("none of those", kept(), "[gpu-unused] rank 0 was assigned GPU 2-3, but has not used it after 300 s"),
         ("its users cannot be seen", placed().with(|it| it.known_gpus = set("0-2")), ""),
         ("an MPS server is there", placed().beside(3, None), ""),
         ("it has done with it", placed().with(|it| it.used_before = set("3")), ""),
@@ -268,12 +268,12 @@ fn each_shortage_of_memory_is_described() {
         (
             "a cgroup",
             short(Shortage::Cgroup { needed: 95 * MIB, limit: 100 * MIB }),
-            "[memory-low] rank 0 is in a cgroup that needs 95 MiB of its limit of 100 MiB",
+            "[memory-low] rank 0 is close to its cgroup's memory limit: 95 MiB in use, of 100 MiB",
         ),
         (
             "a NUMA node",
             short(Shortage::Numa { id: NumaId(2), available: 4 * MIB, total: 100 * MIB }),
-            "[memory-low] rank 0 runs on NUMA node 2, which has 4 MiB left of 100 MiB",
+            "[memory-low] rank 0 runs on NUMA node 2, which is low on memory: 4 MiB available, of 100 MiB",
         ),
     ]);
 }
@@ -380,7 +380,7 @@ fn a_granted_gpu_is_idle_if_no_rank_works_on_it_after_the_grace_period() {
         (
             "because the rank uses one of its two",
             of_two(rank(0, 1).given("0-3", "2-3").on(3)),
-            "[gpu-unused] rank 0 was given GPU 2, and after 300 s holds nothing there",
+            "[gpu-unused] rank 0 was assigned GPU 2, but has not used it after 300 s",
         ),
         (
             "the rank kept both by default",

@@ -53,7 +53,8 @@ fn cores_busy(sample: &Sample) -> Option<Finding> {
     }
     let (pid, name) = strangers.first()?;
     let message = format!(
-        "{} gets only {:.0} % of its time on CPUs {}, where another job runs: process {pid} ({name})",
+        "{} gets only {:.0} % of the CPU time that it needs on CPUs {}, because another job runs there: \
+         process {pid} ({name})",
         sample.name(),
         100.0 * share,
         sample.cpus()
@@ -121,7 +122,7 @@ fn gpu_unused(sample: &Sample) -> Option<Finding> {
         return None;
     }
     let seconds = sample.age.as_secs();
-    let message = format!("{} was given GPU {unused}, and after {seconds} s holds nothing there", sample.name());
+    let message = format!("{} was assigned GPU {unused}, but has not used it after {seconds} s", sample.name());
     Some(found(Code::GpuUnused, message))
 }
 
@@ -157,10 +158,14 @@ fn memory_low(sample: &Sample) -> Option<Finding> {
     let what = match sample.shortage? {
         Shortage::Killed => "is in a cgroup where the kernel has killed a process for lack of memory".into(),
         Shortage::Cgroup { needed, limit } => {
-            format!("is in a cgroup that needs {} of its limit of {}", bytes(needed), bytes(limit))
+            format!("is close to its cgroup's memory limit: {} in use, of {}", bytes(needed), bytes(limit))
         }
         Shortage::Numa { id, available, total } => {
-            format!("runs on NUMA node {id}, which has {} left of {}", bytes(available), bytes(total))
+            format!(
+                "runs on NUMA node {id}, which is low on memory: {} available, of {}",
+                bytes(available),
+                bytes(total)
+            )
         }
     };
     Some(found(Code::MemoryLow, format!("{} {what}", sample.name())))

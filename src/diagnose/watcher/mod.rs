@@ -139,7 +139,10 @@ impl Watcher {
             self.printer.note(Code::GpuUseUnknown, message);
         }
         if let Err(why) = logged {
-            self.printer.warn(Code::NotWatched, &format!("{why}. The job goes on without its figures"));
+            self.printer.warn(
+                Code::NotWatched,
+                &format!("{why}. The job continues, but its samples are not being written to the --watch-log file"),
+            );
         }
     }
 

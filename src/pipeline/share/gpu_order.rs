@@ -6,8 +6,8 @@ use crate::model::variables::CUDA;
 use crate::model::{GpuGrant, GpusPerRank, Ordinal, Rank, Visibility};
 use crate::pipeline::Setup;
 
-pub(super) const REMEDY: &str =
-    "They are of several models, which CUDA numbers by speed. Name them by UUID, export CUDA_DEVICE_ORDER=PCI_BUS_ID";
+pub(super) const REMEDY: &str = "The node has GPUs of different models, which CUDA numbers fastest first and not in \
+     PCI order. Export CUDA_DEVICE_ORDER=PCI_BUS_ID, or list the GPUs by UUID in CUDA_VISIBLE_DEVICES";
 
 /// Whether the inherited list names its GPUs by such numbers.
 pub(super) fn obscures_grant(setup: &Setup, gpus: &GpuGrant) -> bool {

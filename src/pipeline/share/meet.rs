@@ -78,8 +78,9 @@ impl Stage<'_> {
                 }
                 Err(error) if is_asked => {
                     let message = format!(
-                        "this node's ranks could not meet, as {error}. Each plans alone, and they may collide. Start \
-                         every rank through gpurun with --meet always, or raise --meet-timeout"
+                        "the ranks on this node could not exchange their CPU and GPU assignments: {error}. Each rank \
+                         will choose on its own, so two may take the same cores or GPU. Check that every rank is \
+                         started through gpurun with --meet always, or raise --meet-timeout"
                     );
                     warnings.add(Code::PeersAbsent, Scope::Rank, message);
                 }

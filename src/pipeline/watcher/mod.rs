@@ -103,7 +103,8 @@ pub(super) fn start(launch: &Launch, typed: &[OsString], is_quiet: bool) -> io::
     let Some(spec) = &launch.mine().1.watch else { return Ok(()) };
     if detach::adopts_orphans() {
         return Err(io::Error::other(
-            "the watcher would become the program's child, as under a container's first process",
+            "gpurun is PID 1 or a subreaper, as in a container, so the watcher would become a child of the program. \
+             Start gpurun from a shell that stays running, or under an init process (docker run --init)",
         ));
     }
     // The watcher leaves the working directory, so as not to keep it busy.

@@ -65,8 +65,9 @@ pub(crate) fn inherited(node: &Node, env: &Environment, warnings: &mut Warnings)
     }
     if let Some((variable, entry)) = listing.unreachable {
         let message = format!(
-            "the inherited {variable} names `{entry}`, which is repeated, mixes numbers with UUIDs, or is not among \
-             the {} GPUs within reach, so only {} count as granted. Unset it before the launcher, or correct it",
+            "the inherited {variable} has an invalid entry, `{entry}`: it is a duplicate, mixes indices with UUIDs, or \
+             is not one of the {} GPUs that this process can access. gpurun will use only {} of the listed GPUs. \
+             Correct the variable, or unset it before you run the launcher",
             node.accessible_gpus().len(),
             listing.visible.len()
         );
@@ -74,8 +75,9 @@ pub(crate) fn inherited(node: &Node, env: &Environment, warnings: &mut Warnings)
     }
     if let Granted::Unreadable(variable) = grid_engine::granted(node, env) {
         let message = format!(
-            "{variable}=\"{}\" does not name GPUs of this node as 0 or gpu0, so ranks may take one outside Grid Engine's \
-             grant. Set the GPU variable from it before gpurun",
+            "cannot read {variable}=\"{}\" as a list of this node's GPUs (expected entries such as 0 or gpu0), so \
+             ranks may use a GPU that Grid Engine did not allocate. Set CUDA_VISIBLE_DEVICES (AMD: \
+             ROCR_VISIBLE_DEVICES) to the allocated GPUs before you run gpurun",
             env.text(variable).unwrap_or_default()
         );
         warnings.add(Code::GpuUnreachable, Scope::Node, message);

@@ -9,7 +9,7 @@ use crate::trials::budget::Budget;
 use crate::trials::figure::{Measure, rounded};
 use crate::trials::lines::LeftOut;
 
-const RANKS_CAVEAT: &str = "Some programs then solve another problem";
+const RANKS_CAVEAT: &str = "In some programs the problem size depends on the number of ranks";
 
 impl Report<'_> {
     /// What is about to be run.
@@ -61,7 +61,7 @@ impl Report<'_> {
         let mut lines = Vec::new();
         for trial in self.trials.iter().filter(|trial| !trial.logs.is_empty()) {
             let new_warnings = trial.warnings.iter().filter(|warning| warned.insert(warning.code));
-            lines.extend(new_warnings.map(|warning| format!("Line {} drew {warning}", trial.number)));
+            lines.extend(new_warnings.map(|warning| format!("Line {} printed {warning}", trial.number)));
         }
         (!lines.is_empty()).then(|| as_text(&lines))
     }
@@ -130,7 +130,8 @@ impl Report<'_> {
     fn victory(&self, best: &Trial<'_>) -> Vec<String> {
         let mut lines = Vec::from_iter(best.change.map(|change| {
             format!(
-                "Line {} is the best. On fresh runs it changed the baseline's {} by {} % ({}).",
+                "Line {} is the best. In separate runs to confirm that, its {} differed from the baseline's by {} % \
+                 (95 % interval: {}).",
                 best.number,
                 self.noun(),
                 signed(change.percent),
@@ -142,7 +143,7 @@ impl Report<'_> {
         );
         if let Some(gain) = self.missed_gain.filter(|&gain| gain >= 1.0) {
             lines.push(format!(
-                "No other line beat it, but a further gain of up to {:.0} % could have been missed.",
+                "No other line beat it, but the runs varied enough to hide a further gain of up to {:.0} %.",
                 gain.ceil()
             ));
         }
@@ -157,7 +158,10 @@ impl Report<'_> {
             _ if rivals.iter().all(|rival| rival.failure.is_some()) => "All the other lines failed.".into(),
             _ if rivals.iter().all(is_out) => "All the other lines that ran are worse than the baseline.".into(),
             Some(gain) => {
-                format!("No clear difference. A gain of up to {:.0} % could have been missed.", gain.ceil().max(1.0))
+                format!(
+                    "No clear difference. The runs varied enough to hide a gain of up to {:.0} %.",
+                    gain.ceil().max(1.0)
+                )
             }
             None => "No clear difference. There were too few runs to rule out any gain.".into(),
         }

@@ -89,7 +89,7 @@ fn the_number_of_ranks_stays_where_the_arguments_or_the_user_fix_it() {
     let ran = sandbox.run(&format!("{}; gpurun trials --dry-run --try='-n 8' -- ./app --mpi 1.2.2.2", job(128, 4)));
     assert_has(
         ran.quiet(),
-        &["--mpi fixes the number of ranks", "8 ranks on each node, not 4. Some programs then solve"],
+        &["--mpi fixes the number of ranks", "8 ranks on each node, not 4. In some programs the problem size"],
     );
 }
 

@@ -59,7 +59,7 @@ fn no_clear_difference_says_what_could_have_been_missed() {
     );
     let ran = sandbox.run("gpurun trials --figure 't=(.*)' --try='-e A=1' -- ./app");
     assert!(
-        ran.ok().ends_with("A gain of up to 18 % could have been missed.\nKeep the baseline:\ngpurun -- ./app"),
+        ran.ok().ends_with("enough to hide a gain of up to 18 %.\nKeep the baseline:\ngpurun -- ./app"),
         "{}",
         ran.out
     );
@@ -247,5 +247,5 @@ fn a_run_during_which_gpurun_was_suspended_is_made_again() {
 fn a_warning_that_only_the_runs_draw_is_shown() {
     let old_line = "--baseline 'gpurun --tool-ranks 0 -- ./app'";
     let ran = with_app(Sandbox::new()).run(&format!("{TRIALS} {old_line} -- ./app"));
-    assert_eq!(ran.ok().matches("Line 0 drew warning [options-conflict]: --tool-ranks does nothing").count(), 1);
+    assert_eq!(ran.ok().matches("Line 0 printed warning [options-conflict]: --tool-ranks does nothing").count(), 1);
 }

@@ -105,7 +105,7 @@ impl Nodes {
         comparison.findings.push(Finding {
             code: Code::NodesMissing,
             subject: JobPart { job: String::new(), count: silent, hosts, first: None },
-            message: format!("{} gave no line{which}", count(silent, "node")),
+            message: format!("the input has no `doctor --report` line from {}{which}", count(silent, "node")),
             remedy: "Run `doctor --report` on every node, and give audit all of its output. If that was done, those \
                      nodes could not start it.",
         });
@@ -164,7 +164,12 @@ fn common(nodes: &[&NodeLine], defect: Defect) -> Option<String> {
     }
     let example = affected.first()?;
     let description = defect.describe(&example.health)?;
-    Some(format!("{} of {}, as {}: {description}", affected.len(), count(nodes.len(), "node"), example.host))
+    Some(format!(
+        "{} of {} have the same problem, for example {}: {description}",
+        affected.len(),
+        count(nodes.len(), "node"),
+        example.host
+    ))
 }
 
 /// The nodes whose driver is not the commonest: those with a rarer one, and those with one that is just as common.

@@ -117,9 +117,12 @@ impl Review {
         }
         if !self.unjudged.is_empty() {
             let names = join(&self.unjudged, ", ");
-            return Status::Unchecked.because(format!("what the program loads cannot be seen, and decides {names}"));
+            return Status::Unchecked.because(format!(
+                "{names} could not be checked: the check depends on which libraries the program loads, and gpurun \
+                 could not list them all. Name the executable itself: `gpurun doctor -- PROGRAM`"
+            ));
         }
-        Status::Ok.because(format!("no slip in {}", count(self.seen, "tuning variable")))
+        Status::Ok.because(format!("found no mistake in {}", count(self.seen, "tuning variable")))
     }
 }
 

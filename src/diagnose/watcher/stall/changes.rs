@@ -29,7 +29,7 @@ pub(super) enum Unsuitable {
     TooManyFiles,
     #[display("is neither a file nor a directory")]
     NoFile,
-    #[display("is written through over {} MiB of mapped memory", READ_LIMIT >> 20)]
+    #[display("is written through more than {} MiB of mmap, which is too much to compare", READ_LIMIT >> 20)]
     MappedAndLarge,
 }
 

@@ -117,7 +117,7 @@ impl StallGuard {
     }
 
     fn cannot_guard(self, why: impl Display, remedy: &'static str) {
-        let message = format!("{} {why}, so no stall can be noticed", self.spec.path.display());
+        let message = format!("{} {why}, so gpurun cannot detect a stall", self.spec.path.display());
         let warning = format!("{message}. {remedy}");
         if !self.watcher.orders.silenced.contains(&Code::NotWatched) {
             self.log(move |log| log.write_finding(&Finding::new(Code::NotWatched, message, remedy), None));

@@ -46,8 +46,9 @@ pub(super) fn capacity(
     rooms.retain(|&key, _| grant.gpus.visible.iter().any(|it| claims::key(&setup.node, it.gpu) == key));
     let Some(largest) = rooms.values().map(|room| room.total).max() else {
         return Err(Error::Usage(
-            "--claim-memory needs the GPUs' memory, which only NVML, through gpurun-probe, and AMD's driver tell, for whole \
-             cards. Give --claims-per-gpu instead"
+            "--claim-memory cannot be used here, because gpurun cannot read how much memory the GPUs have. It can do \
+             so only for whole NVIDIA GPUs (through gpurun-probe and NVML) and whole AMD GPUs. Use --claims-per-gpu \
+             instead"
                 .into(),
         ));
     };
@@ -79,8 +80,8 @@ pub(super) fn warn_of_other_use(
         holdings.iter().filter(is_noticeable).find(|it| !is_claimant(it))
     {
         let message = format!(
-            "GPU {gpu} was the best that is free of claims, but process {pid} holds {} there without one. To wait \
-             for memory, give --claim-memory",
+            "this task was given GPU {gpu}, the best unclaimed GPU, but process {pid}, which was not started with \
+             --claim, is using {} of its memory. To wait until enough memory is free, use --claim-memory SIZE",
             bytes(*held)
         );
         warnings.add(Code::GpuBusy, Scope::Rank, message);

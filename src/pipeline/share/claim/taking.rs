@@ -157,8 +157,8 @@ impl Taking<'_> {
     fn refuse_if_never_served(&self, claim: &Claim<'_>) -> Result<Vec<Part>> {
         claim.on_an_idle_node(self.capacity.clone()).and_then(|all| all.into_iter().next()).ok_or_else(|| {
             Error::Usage(format!(
-                "--claim can never be met: the node's {} need each other, and do not fit on {} at once. Run fewer \
-                 ranks, or let them share with --claims-per-gpu",
+                "--claim can never be met: the {} on this node must run at the same time, but do not fit on {}. Run \
+                 fewer ranks, or let them share GPUs with --claims-per-gpu",
                 count(claim.need.members.len(), "rank"),
                 count(self.me.granted.len(), "GPU"),
             ))
