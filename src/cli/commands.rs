@@ -150,7 +150,7 @@ pub(crate) enum ProfileCommand {
         /// Each is checked by itself [default: the profile in force]
         #[arg(value_name = "NAME|FILE")]
         names: Vec<String>,
-        /// Compare named profiles with this node even if their [detect] signs do not show here
+        /// Compare named profiles with this node even if their `[detect]` rules do not match it
         #[arg(long)]
         hardware: bool,
         /// Compare with the node of a dump instead. It may be repeated

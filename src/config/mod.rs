@@ -1,4 +1,5 @@
-//! Profiles, sets and the command line, resolved into one configuration for all ranks, and from that the ranks' requests.
+//! Resolves the site's profile, its sets and the command line into one `Config` for all ranks, and makes each rank's
+//! `Request` from that. A set is a named group of settings in a profile, which `--with` or a condition turns on.
 //! Nothing here does I/O.
 
 pub(crate) mod changes;

@@ -46,16 +46,19 @@ pub(crate) struct Set {
     pub batch: BatchKeys,
 }
 
+/// The result of combining the profile and the command line: the `Intent`, which says how to place and watch ranks, and
+/// the `Settings`, which hold variables, directories, limits and a tool. It is the same for all ranks.
 #[derive(Debug)]
 pub(crate) struct Config {
-    /// The sets that are on.
+    /// The names of the profile's sets that are on: first the automatic ones, then those that the user asked for.
     pub sets: Vec<String>,
     /// Private, so that no later stage can change it.
     intent: Intent,
     /// What the intent was made from, for the warnings about options that conflict.
     pub(super) sources: Sources,
     pub settings: Settings,
-    /// What the settings make of the variables, with placeholders left as they are.
+    /// The changes that `settings` make to the environment, with placeholders such as `{rank}` not yet filled in. It
+    /// tells what value a variable will have before any rank is placed.
     pub outline: Changes,
 }
 

@@ -40,7 +40,8 @@ use crate::model::{
 };
 use crate::os::process::Ancestor;
 
-/// Most likely to be innermost first, for when the process tree cannot tell.
+/// The built-in launchers. If the variables of several are set, and the process tree does not show which one started
+/// this process, the earliest in this list is taken.
 const LAUNCHERS: [&dyn Launcher; 8] = [
     &torchrun::Torchrun,
     &open_mpi::OpenMpi,
@@ -56,14 +57,16 @@ const LAUNCHERS: [&dyn Launcher; 8] = [
 #[derive(Debug)]
 struct Traits {
     kind: LauncherKind,
-    /// How the names of the processes that fork its ranks begin.
+    /// Name prefixes of the daemons that fork its ranks.
     daemons: &'static [&'static str],
-    /// Where it puts a rank's numbers. Of several variables, the first that is set counts.
+    /// This field and the seven after it name the environment variables in which the launcher gives each value. Of
+    /// several variables, the first that is set counts.
     local_rank: &'static [&'static str],
     local_size: &'static [&'static str],
     rank: &'static [&'static str],
     size: &'static [&'static str],
     node_rank: &'static [&'static str],
+    /// The variables for the number of nodes, not for their names.
     nodes: &'static [&'static str],
     job: &'static [&'static str],
     step: &'static [&'static str],
@@ -73,7 +76,8 @@ struct Traits {
     counts_from_one: bool,
     /// Whether each of its processes is a job of its own.
     is_independent: bool,
-    /// Whether its programs choose their GPU by its variable for the local rank.
+    /// Set if programs under this launcher use its local-rank variable as their GPU index. The value says whether
+    /// gpurun may rewrite that variable.
     device: Option<DeviceVariable>,
 }
 
@@ -152,12 +156,14 @@ trait Launcher: Sync {
         None
     }
 
-    /// By default a mask is common to all ranks if it is still the launcher's own.
+    /// The CPUs that the launcher granted. By default, a rank that still has the affinity mask of the launcher's daemon
+    /// counts as unbound, and that mask is the pool for all ranks.
     fn cpus(&self, view: &View<'_>) -> CpuGrant {
         view.pool_if_unbound()
     }
 
-    /// By default all ranks see the same GPUs, unless the list has changed since the launcher's daemon.
+    /// The GPUs that the launcher granted. By default all ranks are taken to see the same ones. The list is marked
+    /// `may_be_own` if this rank's GPU variables filter it and differ from those of the launcher's daemon.
     fn gpus(&self, view: &View<'_>, visible: Vec<VisibleGpu>) -> GpuGrant {
         GpuGrant { may_be_own: view.list_may_be_own(&visible), visible, ..GpuGrant::default() }
     }
@@ -209,7 +215,7 @@ fn rank_in<T: Id + FromStr<Err = String>>(
     }
 }
 
-/// What the user may say instead of the launcher.
+/// `--launcher`, `--local-rank` and `--local-size`, which override what gpurun detects.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Overrides {
     pub launcher: Option<LauncherKind>,

@@ -1,12 +1,13 @@
-//! Claims, by which independent tasks share a node's GPUs.
+//! Claims, by which independent tasks share a node's GPUs. Under `--claim`, a task reserves free GPUs, or a part of
+//! each, and waits if none is free.
 
 use std::str::FromStr;
 
 use super::GpuIndex;
 use super::parse::deserialize_by_parsing;
 
-/// One of the equal parts of a GPU, and of its cores, that `--claims-per-gpu` makes. Under `--claim-memory` its number
-/// is the MiB at which it begins.
+/// The part of a GPU that one claim holds. `--claims-per-gpu N` divides each GPU and its cores into N equal parts, and
+/// `number` says which this is. Under `--claim-memory`, `number` is the offset in MiB at which the part begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Part {
     pub gpu: GpuIndex,
@@ -32,7 +33,7 @@ pub(crate) enum GpuShare {
 }
 
 impl GpuShare {
-    /// As the board spells it: a share by memory has no parts.
+    /// Makes a share from the two numbers that a claim records in /dev/shm. `parts` is 0 for a claim by memory.
     pub(crate) fn new(parts: usize, mebibytes: usize) -> Self {
         if parts == 0 { Self::Mebibytes(mebibytes) } else { Self::OneOf(parts) }
     }

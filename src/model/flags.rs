@@ -74,7 +74,8 @@ impl Flags {
         }
     }
 
-    /// A node's `cores` and `gpus`, and no count for each rank, which would come before nearness.
+    /// The flags that ask for a whole node of `cores` cores and `gpus` GPUs. They give no count of cores for each rank,
+    /// because gpurun would meet that count even with cores that are far from the rank's GPUs.
     pub(crate) fn for_whole_node(self, cores: usize, gpus: usize) -> String {
         let cpus = (cores / gpus).max(1) * self.cpus_per_core;
         let slurm = format!("{} --cpus-per-gpu={cpus} and no -c", self.gpu_flag.asking_for(gpus));

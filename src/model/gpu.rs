@@ -23,7 +23,7 @@ pub struct Gpu {
     pub vendor: Vendor,
     pub kind: GpuKind,
     pub attachment: Attachment,
-    /// As the runtime's variable spells it.
+    /// The UUID in the form that the vendor's variable, such as CUDA_VISIBLE_DEVICES, accepts.
     pub uuid: Option<String>,
     /// Whether this process may open it.
     pub accessible: bool,
@@ -116,7 +116,8 @@ impl Vendor {
         }
     }
 
-    /// Whether the order of a list is the order that the program sees.
+    /// Whether the runtime numbers the GPUs in the order in which its variable lists them. Level Zero does not, so
+    /// gpurun cannot reorder Intel's GPUs.
     pub(crate) fn keeps_order(self) -> bool {
         self != Self::Intel
     }

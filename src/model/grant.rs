@@ -6,15 +6,19 @@ use super::gpu::VisibleGpu;
 use super::{ByRank, GpuIndex, GpuShare, LocalRank};
 use crate::model::{CpuSet, GpuSet};
 
+/// The CPUs and GPUs that the launcher gave the job step on this node, as one rank sees them. The planner chooses the
+/// rank's placement from these. A claim or an outer gpurun may have narrowed them.
 #[derive(Clone, Debug)]
 pub(crate) struct Grant {
     pub cpus: CpuGrant,
     pub gpus: GpuGrant,
-    /// How many GPUs the step has on this node, as far as can be told.
+    /// How many GPUs the step has on this node: `gpus.on_node` where the launcher says, and otherwise gpurun's
+    /// estimate. `None` if the GPUs within reach may be other jobs'. A grant that is narrowed to some GPUs counts only
+    /// those, except that a nested gpurun keeps the outer one's count.
     pub gpus_of_step: Option<usize>,
     /// Whether an outer gpurun has already placed this rank, so that the grant is that placement.
     pub is_nested: bool,
-    /// The claim by which the task holds these GPUs.
+    /// Set if this task has reserved its GPUs with `--claim` or `--claim-memory`. `gpus` then lists only those.
     pub claim: Option<Claimed>,
 }
 
@@ -22,6 +26,7 @@ pub(crate) struct Grant {
 pub(crate) struct Claimed {
     /// The process that holds the claim, as `PID-STARTTIME`.
     pub holder: String,
+    /// How much of each of its GPUs the claim takes.
     pub share: GpuShare,
 }
 
@@ -60,8 +65,10 @@ impl Grant {
 /// This rank's grant alone, or those of all ranks on the node.
 #[derive(Clone, Debug)]
 pub(crate) enum Grants {
+    /// This rank knows only its own grant.
     Own(Box<Grant>),
-    /// The ranks have met.
+    /// Every local rank's grant. The ranks have met: they have sent each other their grants and requests (see
+    /// `--meet`).
     All(ByRank<Grant>),
 }
 
@@ -76,7 +83,7 @@ impl Grants {
 
 #[derive(Clone, Debug)]
 pub(crate) struct CpuGrant {
-    /// This rank's mask.
+    /// The CPU affinity mask that this rank had before gpurun placed it.
     pub own: CpuSet,
     /// Every local rank's mask, by local rank, where the launcher reveals them.
     pub masks: Option<ByRank<CpuSet>>,
@@ -87,14 +94,16 @@ pub(crate) struct CpuGrant {
     pub per_task: Option<usize>,
 }
 
-/// Whether gpurun may move a rank.
+/// Whether gpurun may bind a rank to other CPUs than the launcher did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum CpuControl {
-    /// The step's CPUs are a pool that every rank sees alike.
+    /// Every rank knows the same set of CPUs for the step, and gpurun may divide that pool among the ranks. The ranks
+    /// are unbound, or have only a binding that the launcher made by itself, as Slurm does by default.
     Pool,
     /// The launcher or another tool bound each rank. Ranks that know all the masks may use them as a pool.
     Bound,
-    /// The user listed this rank's CPUs, as with `--cpu-bind=map_cpu`, so gpurun keeps the mask.
+    /// This rank's CPUs were chosen on purpose, so gpurun keeps the mask. The user listed them, as with
+    /// `--cpu-bind=map_cpu`, or mpibind or an outer gpurun placed the rank.
     Listed,
     /// The step's CPUs cannot be told from other jobs', so gpurun keeps the mask.
     Unknown,
@@ -123,31 +132,36 @@ pub(crate) struct GpuGrant {
     /// The GPUs that this rank's runtime would show it, in that order.
     pub visible: Vec<VisibleGpu>,
     pub sharing: GpuSharing,
-    /// Whether the other ranks may have other lists though `sharing` is `Common`. Only a meeting can tell.
+    /// Whether `visible` may be this rank's own list, although `sharing` is `Common`. The ranks find out by comparing
+    /// their lists when they meet. If they do not meet, some launchers can be asked.
     pub may_be_own: bool,
     /// Whether the GPUs within reach are other jobs', which must be hidden from the program.
     pub must_be_hidden: bool,
     /// What the user can do about [`GpuSharing::Unknown`], as the start of a sentence.
     pub remedy: Option<String>,
-    /// The GPUs that the user asked the launcher to give each task.
+    /// How many GPUs each task is to have, as with `srun --gpus-per-task`, or as inferred from the length of `visible`.
+    /// It is the default for `--gpus-per-rank`.
     pub per_task: Option<usize>,
     /// How many GPUs the step has on this node, where the launcher says.
     pub on_node: Option<usize>,
 }
 
-/// How this rank's GPUs relate to its neighbours'.
+/// How this rank's list of visible GPUs relates to the lists of the other ranks on the node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum GpuSharing {
     /// Every rank sees the same GPUs.
     #[default]
     Common,
-    /// Each GPU of the node belongs to exactly one rank.
+    /// Each rank sees only its own GPUs, and every GPU of the node belongs to exactly one rank, as when `srun
+    /// --gpus-per-task` divides a whole node.
     Owned,
-    /// Each rank sees the GPUs beside its CPUs, so neighbours may see the same ones.
+    /// Each rank sees the GPUs near its CPUs, as under `srun --gpu-bind=closest`, so several ranks may see the same
+    /// ones.
     Closest,
     /// The list is this rank's, and nothing is known of the others'.
     Private,
-    /// The list may hold other ranks' or other jobs' GPUs.
+    /// gpurun must not choose from the list: it may hold other ranks' or other jobs' GPUs, or it is unknown which GPUs
+    /// its numbers name.
     Unknown,
 }
 

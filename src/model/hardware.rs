@@ -18,11 +18,13 @@ const REMOTE_DISTANCE: u32 = 20;
 pub struct Hardware {
     /// Each core's hardware threads. Cores of one NUMA node are adjacent, and within it those of one L3 group.
     pub cores: Vec<CpuSet>,
+    /// The L3 groups. Each is the set of CPUs that share one L3 cache.
     pub l3: Vec<CpuSet>,
     /// By ascending id. Empty only where /sys is hidden, and `cores` are then no more than this process's CPUs.
     pub numa: Vec<Numa>,
-    /// Each vendor's, in its runtime's order.
+    /// The GPUs of all vendors. Each vendor's GPUs are in the order in which that vendor's runtime numbers them.
     pub gpus: Vec<Gpu>,
+    /// One entry for each port of each fabric NIC, whether or not the port is up.
     pub nics: Vec<Nic>,
     /// CPUs that the site keeps for the system.
     pub reserved: CpuSet,
@@ -39,7 +41,8 @@ pub struct Numa {
     pub has_memory: bool,
     /// Read only for reports; a launch has no use for it.
     pub bytes: Option<u64>,
-    /// To each of the node's NUMA nodes, in their order. Empty if unknown.
+    /// The firmware's distance from this NUMA node to each NUMA node, in the order of `Hardware::numa`. Empty if
+    /// unknown.
     pub distances: Vec<u32>,
 }
 
@@ -62,6 +65,7 @@ pub struct Attachment {
     pub closest: CpuSet,
 }
 
+/// One port of a fabric NIC. A device with two ports gives two of these, with the same `name`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Nic {
     pub name: String,

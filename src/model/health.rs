@@ -18,8 +18,9 @@ pub(crate) struct Health {
     pub gpus: BTreeMap<String, usize>,
     /// The version of the GPUs' driver. Empty if there is none.
     pub driver: String,
-    /// How many fabric ports there are, and how many of them are up at each speed in Gb/s. An unknown speed is 0.
+    /// How many fabric ports the node has.
     pub ports: usize,
+    /// For each speed in Gb/s, how many ports are up at that speed. An unknown speed is 0.
     pub gbps: BTreeMap<u32, usize>,
     pub defects: BTreeMap<Defect, Extent>,
 }

@@ -56,7 +56,8 @@ id! {
     Cpu, "CPU", 1 << 14;
     /// A NUMA node, as the kernel numbers it.
     NumaId, "NUMA node", 1 << 10;
-    /// A NUMA node, numbered among those that have cores in a pool.
+    /// A NUMA node, numbered among those that have cores in the planner's pool. The pool is the set of cores that is
+    /// divided among a node's ranks.
     Domain, "NUMA domain", 1 << 10;
     /// A core of a pool. Where ranks outnumber the cores, each core has a slot for each rank that shares it.
     Slot, "core", 1 << 15;

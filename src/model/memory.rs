@@ -30,7 +30,8 @@ pub(crate) enum MemoryPolicy {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct MemBind {
     pub policy: MemoryPolicy,
-    /// The NUMA nodes of which a rank takes the nearest. Without them it takes its own.
+    /// The NUMA nodes named after the colon. Each rank uses those of them that are nearest to its CPUs. With `None`, a
+    /// rank uses the NUMA nodes of its own CPUs.
     pub among: Option<NumaSet>,
 }
 
@@ -57,6 +58,7 @@ impl fmt::Display for MemBind {
 serialize_by_display!(MemBind);
 deserialize_by_parsing!(MemBind);
 
+/// A NUMA memory policy, and the NUMA nodes that it applies to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Display)]
 #[display("{policy}:{nodes}")]
 pub(crate) struct Memory {

@@ -5,28 +5,33 @@ use serde::{Deserialize, Serialize};
 use super::pci::PciAddress;
 use super::{CpuIndex, CpuSet, Gpu, GpuIndex, GpuKind, GpuSet, Hardware, Nic, NumaSet, Vendor};
 
-/// Hardware whose lists are in order and whose GPUs are all of one vendor. It cannot be changed, so a [`GpuIndex`]
-/// keeps its meaning for as long as the node exists.
+/// The compute node as the planner sees it: its `Hardware`, with the cores and NUMA nodes sorted and with only one
+/// vendor's GPUs. It cannot be changed, so a `GpuIndex` keeps its meaning for as long as the node exists.
 #[derive(Clone, Debug, derive_more::Deref)]
 pub(crate) struct Node {
     #[deref]
     hardware: Hardware,
+    /// For each CPU, the position of its core in `hardware.cores`.
     core_index: CpuIndex,
+    /// For each CPU, the position of its NUMA node in `hardware.numa`.
     numa_index: CpuIndex,
     other_vendors: Vec<Vendor>,
-    /// The ports that ranks are to use.
+    /// The NIC ports that ranks are to use, chosen from `hardware.nics`.
     ports: Vec<Nic>,
     quirks: GpuQuirks,
 }
 
-/// What makes the runtime's numbers differ from those of the usual node.
+/// The ways in which the GPU runtime (CUDA, HIP or Level Zero) numbers or shows this node's GPUs differently from
+/// usual.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct GpuQuirks {
-    /// NVIDIA cards of several models, with nothing to make CUDA count them in PCI order.
+    /// Whether CUDA's numbering is unknown: the node has NVIDIA cards of several models, and nothing makes CUDA number
+    /// them in PCI order.
     pub is_order_unknown: bool,
-    /// MIG, under a driver before 570.
+    /// Whether a process can see only one MIG instance: the node uses MIG, and its driver is older than 570 or of
+    /// unknown version.
     pub shows_one_instance: bool,
-    /// Intel's integrated graphics, which Level Zero counts too.
+    /// Whether the node has Intel integrated graphics beside its Intel cards. Level Zero lists that as a device too.
     pub has_integrated: bool,
     /// Those of AMD's GPUs that are a processor's integrated graphics.
     pub amd_integrated: GpuSet,
@@ -65,8 +70,9 @@ impl Node {
         &self.ports
     }
 
-    /// The node with the GPUs that only other ranks can see. `described` are the GPUs that they reported, each with its index
-    /// there; the index that each has here is returned too. This rank's own GPUs keep theirs.
+    /// Returns this node with the GPUs added that only other ranks can see, and with `reserved` as its reserved CPUs.
+    /// `described` are the GPUs that the ranks reported, each with its index on the reporting rank. The second result
+    /// has the index of each of them in the returned node. This rank's own GPUs keep their indices.
     pub(crate) fn joined(&self, reserved: CpuSet, described: &[&GpuReport]) -> (Self, Vec<GpuIndex>) {
         let mut hardware = Hardware { reserved, ..self.hardware.clone() };
         let own: Vec<_> = self.accessible_gpus().into_iter().map(|gpu| self.report(gpu)).collect();
@@ -102,7 +108,8 @@ impl Node {
         GpuReport { index, part, gpu: self.gpu(index).clone() }
     }
 
-    /// As [`Hardware::core_count`], in a time that does not grow with the node. The next two are likewise.
+    /// How many cores have a hardware thread in `cpus`. This method, `whole_cores` and `numa_of` give the same results
+    /// as those of `Hardware`, in a time that does not grow with the node.
     pub(crate) fn core_count(&self, cpus: &CpuSet) -> usize {
         self.core_index.touched(cpus).len()
     }
@@ -115,7 +122,7 @@ impl Node {
         cpus.iter().filter_map(|cpu| self.numa_index.of(cpu)).map(|place| self.numa[place].id).collect()
     }
 
-    /// Whether `cpus` have a part of every core that the site has not reserved.
+    /// Whether `cpus` include at least one hardware thread of every core that the site has not reserved.
     pub(crate) fn is_covered_by(&self, cpus: &CpuSet) -> bool {
         self.unreserved_cpus().is_subset(&self.whole_cores(cpus))
     }
@@ -161,7 +168,7 @@ impl Node {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct GpuReport {
     pub index: GpuIndex,
-    /// Its place among the GPUs of its card.
+    /// Its position among the tiles, partitions or MIG instances of its card. 0 for an undivided card.
     part: usize,
     gpu: Gpu,
 }

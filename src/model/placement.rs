@@ -2,25 +2,33 @@
 
 use super::{ByRank, CpuSet, GpuGrant, GpuIndex, LocalRank, Memory, Nic, Rank};
 
+/// The planner's result for one rank: its CPUs, GPUs, memory policy and NICs.
 #[derive(Clone, Debug)]
 pub(crate) struct Placement {
     pub local_rank: LocalRank,
+    /// The hardware threads that the rank is bound to.
     pub cpus: CpuSet,
-    /// Whether gpurun chose the CPUs, rather than keeping the launcher's.
+    /// Whether `cpus` come from gpurun's division of the step's CPUs or from `--cpu-map`. If not, they are the
+    /// launcher's mask, or the part of it that `--cores N` leaves.
     pub is_rebound: bool,
-    /// Whether it has near cores, and also far ones from `--cores all` or to even out shares. That draws no warning.
+    /// Whether the rank has cores near its GPUs, and was also given far ones on purpose: under `--cores all`, or to
+    /// even out the ranks' numbers of cores. gpurun does not warn about these.
     pub has_extra_far_cores: bool,
-    /// Whether it is far from its GPUs for any other reason.
+    /// Whether the rank's cores are far from its GPUs, by `plan::is_far`. Always false if `has_extra_far_cores` is
+    /// true.
     pub is_far: bool,
-    /// The default for OMP_NUM_THREADS: the number of its CPUs, divided among the ranks that share them.
+    /// The default for OMP_NUM_THREADS: one for each of the rank's cores, or with SMT for each hardware thread. It is
+    /// divided among ranks that have the same mask, and limited by the cgroup's CPU quota.
     pub threads: usize,
+    /// The GPUs that the rank is to work on. The program may see more: see `shown`.
     pub gpus: Vec<GpuIndex>,
     /// Whether it has no GPU because it asked for none.
     pub is_cpu_rank: bool,
     /// The GPUs that the program is to see, in order. `None` leaves the inherited variables alone.
     pub shown: Option<Vec<GpuIndex>>,
     pub memory: Memory,
-    /// The nearest to each of its GPUs, without repeats.
+    /// The NIC port nearest to each of the rank's GPUs, without repeats, or to its CPUs if it has no GPU. Where one GPU
+    /// needs several ports for its bandwidth, as with EFA, the rank gets several.
     pub nics: Vec<Nic>,
 }
 
@@ -31,9 +39,12 @@ impl Placement {
     }
 }
 
+/// The placements that one rank has worked out: those of all ranks on its node, or only its own. Each rank computes a
+/// plan for itself.
 #[derive(Debug)]
 pub(crate) enum Plan {
-    /// `mine` is this rank's entry. It is not its local rank where the number of ranks is unknown and was guessed too low.
+    /// A placement for each rank on the node. `mine` is the index of this rank's, and is normally its local rank. If
+    /// the number of ranks is unknown and was guessed too low, `mine` is the local rank modulo that guess.
     AllRanks { placements: ByRank<Placement>, mine: LocalRank },
     /// The other ranks' grants are unknown. The placement cannot collide with those that they make for themselves.
     ThisRank(Box<Placement>),

@@ -22,7 +22,8 @@ impl PortSpeeds {
     }
 }
 
-/// What a profile says, as patterns for `NAME` or `NAME:PORT`.
+/// The ports that a profile tells ranks to use (`named`) or to avoid (`excluded`), as patterns for `NAME` or
+/// `NAME:PORT`.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PortChoice {
     pub named: Vec<String>,

@@ -41,6 +41,8 @@ impl RankName {
     }
 }
 
+/// Which rank this process is. `local` and `local_size` are its number and the number of ranks on its node, and
+/// `global` and `size` are the same for the whole job. A number is `None` if it is unknown.
 #[derive(Clone, Debug)]
 pub(crate) struct Rank {
     pub launcher: LauncherKind,
@@ -51,13 +53,15 @@ pub(crate) struct Rank {
     /// Names for the job and its step that all ranks share.
     pub job: String,
     pub step: Option<String>,
-    /// Whether it is one of several processes that a script numbered by hand, and that share one task's grant.
+    /// Whether it is one of several processes that a script started inside one of the launcher's tasks, and numbered
+    /// with `--local-rank`. Those processes divide that task's CPUs and GPUs among them.
     pub is_slot: bool,
     /// Whether its local rank was given with `--local-rank`.
     pub is_numbered_by_hand: bool,
     /// Whether it is a job of its own, as under GNU parallel, whose local rank is only the number of a free slot.
     pub is_independent: bool,
-    /// The launcher's variable by which programs choose their GPU.
+    /// The launcher's local-rank variable, if its programs use that as their GPU index, as with torchrun's LOCAL_RANK.
+    /// The second part says whether gpurun may rewrite it.
     pub device_variable: Option<(&'static str, DeviceVariable)>,
 }
 

@@ -15,7 +15,7 @@ pub(crate) enum RankList {
     Local(IdSet<LocalRank>),
 }
 
-/// What a job's size stands for.
+/// Whether the job size that gpurun has is that of the whole job. In a preview it may be that of only a part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum JobExtent {
     Whole,
@@ -24,7 +24,8 @@ pub(crate) enum JobExtent {
 }
 
 impl RankList {
-    /// Whether it names a rank that the job lacks. Of a job that may be larger, it must name only such ranks.
+    /// Whether the list names a rank that the job lacks. Under `JobExtent::Part` the real job may be larger, so this is
+    /// true only if none of the listed ranks exists.
     pub(crate) fn goes_beyond(&self, rank: &Rank, extent: JobExtent) -> bool {
         let Some(size) = rank.size else { return false };
         match (self, extent) {

@@ -9,28 +9,39 @@ use super::{CpuSet, GpuGrant, GpuSharing, MemBind, Size};
 use crate::model::parse::deserialize_by_parsing;
 use crate::model::{Cpu, GpuIndex, Id};
 
-/// The placement options as they apply to one rank.
+/// What one rank asks the planner for: the placement options as they apply to that rank. `config::requests` makes it
+/// from the `Intent` and the `Grant`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Request {
+    /// How many GPUs the rank is to have. `None` means the launcher's count for each task, or else one. A count of 0
+    /// makes it a CPU rank.
     pub gpus: Option<GpusPerRank>,
-    /// Its entry in `--gpu-map`.
+    /// The exact GPUs that the rank is to have: its entry in `--gpu-map`, or those that its program will pick by index.
     pub listed_gpus: Option<Vec<GpuIndex>>,
+    /// How many cores the rank is to have. `None` means a share of the cores near its GPUs.
     pub cores: Option<Cores>,
     /// Its entry in `--cpu-map`.
     pub listed_cpus: Option<CpuSet>,
-    /// `--cpu-bind keep`.
+    /// Whether the rank keeps the affinity mask that it inherited, as under `--cpu-bind keep`.
     pub keeps_cpus: bool,
+    /// Whether the rank uses every hardware thread of its cores, rather than one thread of each.
     pub smt: bool,
-    /// Whether it should stay inside one NUMA node, wherever the counts allow.
+    /// Whether the rank's cores should all be in one NUMA node, where the numbers of ranks and cores allow. Cray
+    /// MPICH's NUMA policy for NICs aborts a rank that spans several.
     pub one_numa: bool,
+    /// `--mem-bind`. `None` keeps the inherited memory policy.
     pub memory: Option<MemBind>,
+    /// Which GPUs the program is to see, as set by `--visible`.
     pub visible: Visibility,
     /// `visible` was set explicitly, so warn if it cannot be met.
     pub is_visible_asked: bool,
-    /// Whether a lone rank that gets all GPUs gets them in the granted order, as its arguments may name them by index.
+    /// Whether a node's only rank, if it gets all of the granted GPUs, gets them in the inherited order. The program's
+    /// arguments may name GPUs by index, so gpurun must not reorder them.
     pub keeps_gpu_order: bool,
-    /// The list that the rank is to see, where the program's way of indexing has decided it.
+    /// The GPUs that the program is to see, in order. It is set only for a program whose ranks pick their GPUs by index
+    /// from one common list. `None` lets the planner derive the list from `visible`.
     pub shown: Option<Vec<GpuIndex>>,
+    /// `--order`: whether consecutive local ranks follow the order of the CPUs or that of the GPUs.
     pub order: Order,
 }
 
@@ -55,6 +66,7 @@ impl Request {
     }
 }
 
+/// `--visible`: which GPUs the program sees. The variants' comments are also the text of `--help`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[derive(strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -67,11 +79,12 @@ pub enum Visibility {
     All,
     /// All allocated GPUs, reordered so that this rank's GPU is device 0
     First,
-    /// Leave the inherited list unchanged, and bind local rank i near device i (or near its block of --gpus-per-rank
-    /// devices)
+    /// The inherited list, unchanged; local rank i is bound near device i, or near its block of --gpus-per-rank devices
     Keep,
 }
 
+/// `--order`: how GPUs are dealt out to local ranks 0, 1, 2 and so on. `Cpu` takes the GPUs in the order of their NUMA
+/// nodes' CPUs, and `Gpu` takes them in the order of the inherited list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[derive(strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -82,6 +95,8 @@ pub enum Order {
     Gpu,
 }
 
+/// `--cpu-bind`: under `Auto` gpurun chooses each rank's cores where it may, and under `Keep` the launcher's binding
+/// stays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[derive(strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -91,6 +106,7 @@ pub enum CpuBind {
     Keep,
 }
 
+/// `--amd-select`: the variable through which gpurun selects AMD GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[derive(strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -102,6 +118,8 @@ pub enum AmdSelect {
     Hip,
 }
 
+/// `--meet`: when the ranks of a node meet, which means that they send each other their grants and requests before they
+/// plan.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[derive(strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -116,6 +134,8 @@ pub(crate) enum Meet {
     Never,
 }
 
+/// `--gpus-per-rank`. `All` divides the GPUs equally among ranks that see the same list. A rank whose list is its own
+/// gets the whole list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[derive(strum::Display)]
 pub(crate) enum GpusPerRank {
@@ -151,7 +171,7 @@ impl FromStr for GpusPerRank {
 pub(crate) enum Cores {
     #[strum(to_string = "{0}")]
     Count(usize),
-    /// An equal share of all, near or not.
+    /// An equal share of all granted cores, including those that are far from the rank's GPUs.
     #[strum(to_string = "all")]
     All,
 }

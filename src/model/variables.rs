@@ -32,14 +32,14 @@ const COMMON: [&str; 19] = [
     "OMPI_MCA_pml", "RCCL_", "UCX_",
 ];
 
-/// Those among them, and beside them, that are each rank's or each node's own.
+/// Tuning variables whose values may differ between ranks or nodes, even if their names begin as in `COMMON`.
 const OWN: [&str; 14] = [
     "FI_CXI_DEVICE_NAME", "FI_EFA_IFACE", "FI_OPX_HFI_SELECT", "FI_VERBS_DEVICE_NAME", "HCOLL_MAIN_IB", "HFI_UNIT",
     "HSA_CU_MASK", "MPICH_OFI_NIC_MAPPING", "NCCL_IB_HCA", "NVSHMEM_HCA_LIST", "OMP_NUM_THREADS", "OMP_PLACES",
     "OMP_PROC_BIND", "UCX_NET_DEVICES",
 ];
 
-/// How the names end of those that say where something is, which tunes nothing.
+/// The suffixes of variables that only name a file, a directory or a host, and so tune nothing.
 const LOCATIONS: [&str; 7] = ["_DIR", "_FILE", "_HOME", "_HOSTNAME", "_PATH", "_ROOT", "_directory"];
 
 pub(crate) fn must_be_equal(name: &str) -> bool {

@@ -62,8 +62,9 @@ pub(crate) struct Usage {
     pub rank: Option<GlobalRank>,
     pub local_rank: LocalRank,
     pub pid: i32,
-    /// In seconds: since 1970, and until the next line is due.
+    /// In seconds since 1970.
     pub time: f64,
+    /// The seconds until the next line is due.
     pub interval: f64,
     pub cpus: usize,
     pub cpu_use: Option<f64>,

@@ -47,12 +47,18 @@ impl JobFacts {
     }
 }
 
+/// What gpurun reads before it decides anything. `configure` combines these with the options.
 pub(crate) struct Facts {
+    /// The directory under which /sys, /proc and /dev are read: `/`, unless `--sysroot` or a preview replaces it.
     pub root: Sysroot,
+    /// What this process inherited: its environment, CPU affinity and memory policy.
     pub process: Process,
     pub job: JobFacts,
+    /// The site's configuration, as named by `--profile` or detected.
     pub profile: Profile,
+    /// This node's hardware, with what the profile adds to it. `configure` makes the `Node` from it.
     pub machine: Machine,
+    /// The command to run, and what gpurun knows about its program.
     pub program: Program,
 }
 
@@ -61,7 +67,7 @@ pub(crate) struct Facts {
 pub(crate) enum Purpose {
     /// The rank is about to be placed. What the site's plugin did to it is undone first.
     Launch,
-    /// Both are taken as they are.
+    /// The process and the node are taken as they are, for `doctor` and `where`.
     Diagnosis,
 }
 

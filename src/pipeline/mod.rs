@@ -35,9 +35,10 @@ pub(crate) struct Launch {
     pub setup: Setup,
     pub rank: Rank,
     pub grant: Grant,
+    /// How many GPUs and cores a rank asked for, once the options had been fitted to the grant.
     pub sizing: Sizing,
     pub plan: Plan,
-    /// This rank, or in a preview every rank.
+    /// The placement and the `LaunchSpec` of this rank alone or, in a preview (`gpurun plan`), of every planned rank.
     pub ranks: Vec<(Placement, LaunchSpec)>,
     /// What the program's needs changed in the placement.
     pub adjustments: Vec<Adjustment>,
@@ -45,7 +46,8 @@ pub(crate) struct Launch {
     pub mps: Option<Daemon>,
 }
 
-/// The stages between gathering the facts and applying the result.
+/// Runs the stages between gathering the facts and applying the result: resolves the configuration, reads the grant and
+/// the command's scripts, meets the other ranks or claims GPUs, plans, and renders.
 pub(crate) fn decide(
     facts: Facts,
     options: &Options,

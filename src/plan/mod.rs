@@ -29,15 +29,18 @@ use crate::model::{
     MemoryGrant, Node, OnDemand, Plan, Rank, Request, Result, Scope, Warnings,
 };
 
+/// The planner's input.
 pub(crate) struct Problem<'a> {
     pub node: &'a Node,
-    /// A profile's node, whose GPUs stand in for ones that the kernel does not show.
+    /// The node as the profile describes it. It is set only if the kernel shows no GPU driver, so that `node`'s GPUs
+    /// were taken from the profile. GPUs are then dealt out by this node's layout.
     pub model: Option<&'a Node>,
     pub rank: &'a Rank,
     pub grants: &'a Grants,
     pub memory: &'a MemoryGrant,
     pub requests: &'a ByRank<Request>,
-    /// For the remedy of a warning.
+    /// Facts that are read only when needed: the cgroup's CPU quota, and the launcher's flags that a warning
+    /// recommends.
     pub on_demand: &'a dyn OnDemand,
 }
 
@@ -49,19 +52,21 @@ pub(crate) fn plan(problem: &Problem<'_>, warnings: &mut Warnings) -> Result<Pla
     Ok(plan)
 }
 
-/// A problem, and what follows from it at once.
+/// The planner's input, and the values derived from it that all steps of planning use.
 struct Planner<'a> {
     problem: &'a Problem<'a>,
     node: &'a Node,
     grant: &'a Grant,
-    /// How many ranks are planned for, and which of them this one is. With their number unknown, ranks wrap round.
+    /// How many ranks are planned for. It is a guess if the launcher does not give the number of ranks on the node.
     ranks: usize,
+    /// This rank's index among those: its local rank modulo `ranks`.
     me: LocalRank,
-    /// This rank's.
+    /// This rank's request.
     request: &'a Request,
-    /// Its GPUs, as if all ranks were like it.
+    /// The granted GPUs and the rules for dividing them, assuming that every rank has the same request as this one.
     choice: GpuChoice,
-    /// The cores that each rank was to have from the launcher.
+    /// How many cores a rank needs if its request gives no count: the launcher's count for each task, but at most an
+    /// equal share of the step's cores, and at least one.
     cores_each: usize,
 }
 

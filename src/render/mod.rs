@@ -38,7 +38,8 @@ use crate::model::{
 };
 use crate::program::KnownProgram;
 
-/// What is the same for every rank of the node.
+/// What `render` needs besides a placement. `rank` and `grant` are those of the rank that made the plan, even where a
+/// preview renders the other ranks' placements with the same context.
 pub(crate) struct Context<'a> {
     /// As inherited.
     pub env: &'a Environment,
@@ -53,21 +54,29 @@ pub(crate) struct Context<'a> {
     pub config: &'a Config,
     pub sizing: &'a Sizing,
     pub plan: &'a Plan,
+    /// Whether Cray MPICH chooses NICs by its NUMA policy (MPICH_OFI_NIC_POLICY=NUMA). It is not a memory policy.
     pub numa_policy: NumaPolicy,
+    /// The NIC policy that gpurun sets for Cray MPICH, so that ranks get near NICs. `None` if gpurun sets none here.
     pub near_nics: Option<NearNics>,
     /// For each rank that is to run under MPS, its daemon's directory.
     pub mps_directories: &'a BTreeMap<LocalRank, &'a Path>,
     pub on_demand: &'a dyn OnDemand,
 }
 
-/// What one rank does, besides binding, before it becomes the program.
+/// What gpurun does for one rank before it executes the program, apart from binding the CPUs and the memory, which the
+/// `Placement` describes.
 #[derive(Debug)]
 pub(crate) struct LaunchSpec {
+    /// The environment variables to set or unset.
     pub changes: Changes,
+    /// The private directories to create, as with `--mkdir`.
     pub directories: Vec<Directory>,
+    /// The soft resource limits to set, as with `--limit`.
     pub limits: IndexMap<Limit, Amount>,
-    /// The words that go before the program's.
+    /// The command that the program runs under, such as a profiler with its arguments (`--tool`). Empty if this rank
+    /// has none.
     pub tool: Vec<OsString>,
+    /// The watcher's settings, with this rank's paths filled in. `None` if the rank gets no watcher.
     pub watch: Option<WatchSpec>,
 }
 

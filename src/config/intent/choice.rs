@@ -1,4 +1,5 @@
-//! One choice of a placement: as a source makes it, and as it stands once all have spoken.
+//! One placement option: `Choice` is what one source says about it, and `Decided` is the result of combining all
+//! sources.
 
 /// Who has a say in a placement. The weakest comes first, and each overrules those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -7,9 +8,11 @@ pub(crate) enum Source {
     Default,
     /// The profile, with the sets that it turns on.
     Profile,
-    /// What keeps a job safe under `--as-default`.
+    /// The cautious defaults of `--as-default`, with which a site's plugin puts gpurun before programs whose users did
+    /// not ask for it.
     Plugin,
-    /// What the table of programs says that the program needs.
+    /// What the program needs, according to gpurun's table of known programs (`site-configs/programs/` and the
+    /// profile).
     Program,
     /// Options, their variables, and the sets that `--with` names.
     User,
@@ -49,8 +52,8 @@ impl<T> From<Option<T>> for Choice<T> {
     }
 }
 
-/// A choice together with its source. Some needs of the program and of the plugin depend on the grant. When those are known,
-/// this tells whether they outrank the choice.
+/// The winning choice, and the source that made it. The source is kept because some needs of the program and of the
+/// plugin are known only with the grant, and such a need must not overrule a stronger source.
 #[derive(Clone, Debug)]
 pub(crate) struct Decided<T> {
     /// `None` leaves it to the planner.
@@ -63,7 +66,8 @@ impl<T: Clone> Decided<T> {
         self.source == Source::User
     }
 
-    /// What `source` wants, unless a stronger source has made the choice.
+    /// Returns `wanted`, which is what `source` asks for, unless a stronger source made this choice. Then it returns
+    /// that choice.
     pub(crate) fn yielding_to(&self, source: Source, wanted: Option<T>) -> Option<T> {
         if self.source > source { self.value.clone() } else { wanted }
     }

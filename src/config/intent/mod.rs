@@ -1,4 +1,6 @@
-//! Deciding once. Five [`Sources`] each make [`Choices`], and [`Intent::of`] combines them. Nothing changes the result.
+//! Combines the options into the `Intent`. Five sources each make `Choices`: the user, the program's needs, a site's
+//! plugin, the profile and gpurun's defaults. `Intent::of` takes each choice from the first of those that makes it, and
+//! nothing changes the result afterwards.
 //!
 //! The intent holds all that can be decided before the grant is known. `config::requests` fits it to a grant.
 
@@ -46,16 +48,20 @@ impl Choices {
     }
 }
 
-/// What a launch is to do. It is the same for all ranks that run one command line on one node.
+/// What a launch is to do, once the user's options, the profile and the defaults have been combined. It does not depend
+/// on which CPUs and GPUs were granted, and is the same for all ranks that run one command line on one node.
 #[derive(Debug)]
 pub(crate) struct Intent {
     pub placement: PlacementIntent,
+    /// Whether the ranks divide the job's grant among them, or each task claims free GPUs.
     pub sharing: Sharing,
-    /// `None` if the rank gets no watcher.
+    /// The settings of the watcher, a process that stays beside the program and samples it (`--watch`). `None` if the
+    /// rank gets no watcher.
     pub watch: Option<WatchSpec<Template>>,
-    /// `None` unless the program starts workers of its own.
+    /// What gpurun does about the worker processes of a program such as torchrun. `None` if the program starts none.
     pub workers: Option<Workers>,
-    /// Whether a gpurun that the program runs later is to undo this launch, and place the rank afresh.
+    /// Whether a gpurun that the program runs later is to undo this launch, and place the rank afresh. That is so under
+    /// `--as-default`, unless the rank claims its GPUs.
     pub is_provisional: bool,
 }
 
@@ -78,8 +84,8 @@ impl Intent {
         smt.value == Some(true) && matches!(smt.source, Source::User | Source::Profile)
     }
 
-    /// How many ranks keep so many GPUs busy, for a preview that was not told their number. `runs_alone` says that the program
-    /// is usually the only process that a launcher starts on a node.
+    /// How many ranks to assume on a node with `gpus` GPUs, in a preview that was not told the number. `runs_alone`
+    /// says that the program is usually the only process that a launcher starts on a node.
     pub(crate) fn usual_ranks(&self, gpus: usize, runs_alone: bool) -> usize {
         let groups = gpus / self.placement.gpus_each();
         match &self.sharing {

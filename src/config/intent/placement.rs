@@ -64,6 +64,8 @@ impl PlacementChoices {
     }
 }
 
+/// The placement options after all sources have been combined. Most fields are named for their option, as `gpu_map` is
+/// for `--gpu-map`. A `Decided` field also records which source set it.
 #[derive(Debug)]
 pub(crate) struct PlacementIntent {
     pub visible: Visibility,
@@ -111,7 +113,7 @@ impl PlacementIntent {
         }
     }
 
-    /// Whether a person chose `visible`, and so is to hear if it cannot be met.
+    /// Whether the user or the profile set `visible`. Only then does gpurun warn if it cannot be met.
     pub(crate) fn is_visible_asked(&self) -> bool {
         matches!(self.visible_source, Source::User | Source::Profile)
     }

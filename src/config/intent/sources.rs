@@ -1,5 +1,5 @@
-//! The five sources of a launch. The user and the profile speak for themselves. This file says what the program needs, what
-//! the plugin asks for, and what gpurun does if nobody has chosen.
+//! The five sources of a launch's choices. The user's and the profile's choices are passed in. This file works out the
+//! other three: what the program needs, what a site's plugin asks for, and what gpurun does if nobody has chosen.
 
 use std::ffi::OsString;
 
@@ -7,12 +7,12 @@ use super::{Choice, Choices, Decided, Fit, PlacementChoices, Sharing, Source, Wo
 use crate::model::{AmdSelect, Cores, CpuBind, GpusPerRank, Visibility};
 use crate::program::{KnownProgram, Layout};
 
-/// The launch about which the sources are asked.
+/// The facts about a launch that the program's, the plugin's and the default choices depend on.
 pub(crate) struct Subject<'a> {
     pub program: &'a KnownProgram,
     /// Whether the rank is the only one on its node.
     pub is_alone: bool,
-    /// Whether the launcher's programs choose their GPU by their local rank.
+    /// Whether programs under this launcher use their local rank as their GPU index, as they do under torchrun.
     pub picks_by_rank: bool,
     /// Whether torchrun started this process.
     pub is_worker: bool,

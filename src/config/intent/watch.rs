@@ -42,7 +42,8 @@ impl WatchChoices {
     }
 }
 
-/// `Path` is a [`Template`] in the intent, and is filled in for each rank.
+/// The watcher's settings: how often it samples, where it logs, and which file it checks for a stall. `Path` is a
+/// `Template` in the intent, and an `OsString` once the placeholders have been filled in for a rank.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct WatchSpec<Path = OsString> {
     pub interval: Duration,

@@ -7,13 +7,16 @@ use crate::model::GpusPerRank;
 use crate::program::KnownProgram;
 use crate::program::entry::Starts;
 
+/// What gpurun does about the worker processes that a program such as torchrun starts.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Workers {
-    /// They may be started through PYTHON_EXEC, and so through gpurun again. The user's options are then meant for them.
+    /// gpurun names itself in PYTHON_EXEC, so that the program starts each worker through gpurun. The user's `options`
+    /// then apply to the workers, and each worker takes `gpus_each` GPUs.
     ThroughGpurun { options: Vec<OsString>, gpus_each: usize },
-    /// They are left to the program.
+    /// gpurun cannot place the workers. It still tells the program about the job, through torchrun's `PET_*` variables.
     Unseen,
-    /// As [`Self::Unseen`], and the program learns nothing of the job: its command line is complete.
+    /// gpurun neither places the workers nor sets `PET_*` variables. This is for `--as-default`, where the command was
+    /// written to run without gpurun.
     AsTyped,
 }
 
