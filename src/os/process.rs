@@ -131,6 +131,13 @@ pub(crate) fn thread_state(pid: i32, thread: i32) -> Option<(char, Cpu)> {
     stat.field(3).zip(stat.field(39))
 }
 
+/// The CPU time of a process and of the children that it has waited for. Each of the four parts is rounded down to 10 ms.
+pub(crate) fn cpu_time_with_children(pid: i32) -> Option<Duration> {
+    let stat = Stat::read(pid)?;
+    let ticks: u64 = (14..=17).map(|number| stat.field::<u64>(number)).sum::<Option<_>>()?;
+    Some(Duration::from_millis(ticks * 10))
+}
+
 /// `/proc/PID/stat`.
 struct Stat(String);
 

@@ -70,6 +70,28 @@ fn audit_sums_up_the_logs_of_a_real_job() {
 }
 
 #[test]
+fn the_cpu_time_of_commands_that_end_between_two_samples_counts() {
+    let sandbox = sandbox();
+    // Fields 16 and 17 are the hundredths of a second that the script's children have used.
+    sandbox.script(
+        "job",
+        r#"wait-until test -s log
+        until awk '{ for (i = 0; i < 100000; i++); exit $16 + $17 < 150 }' /proc/$$/stat; do :; done
+        before=$(wc -l <log)
+        wait-until "[ \$(wc -l <log) -ge $((before + 2)) ]"
+        cut -d' ' -f14-17 /proc/$$/stat"#,
+    );
+    let ran = sandbox.run(&format!("{LOGGED} -q -- ./job; {NONE_LEFT}"));
+    let used = ran.ok().split(' ').map(|hundredths| hundredths.parse::<f64>().unwrap() / 100.0).sum::<f64>();
+    let lines: Vec<serde_json::Value> =
+        sandbox.read("log").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let time = |line: &serde_json::Value| line["time"].as_f64().unwrap();
+    let seconds = |pair: &[serde_json::Value]| Some(pair[1]["cpu_use"].as_f64()? * (time(&pair[1]) - time(&pair[0])));
+    let logged: f64 = lines.windows(2).filter_map(seconds).sum();
+    assert!((0.4 * used..1.5 * used).contains(&logged), "{logged} s of {used} s");
+}
+
+#[test]
 fn audit_names_the_ranks_and_nodes_that_stand_out() {
     let line = |rank: usize, time: usize| {
         let node = rank / 4;

@@ -1,6 +1,7 @@
 //! Taking samples of running ranks and of their node. A sample compares one look with the one before.
 
 mod company;
+mod cpu_time;
 mod memory;
 mod node;
 
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+use self::cpu_time::CpuTimeMeter;
 use self::memory::MemoryMeter;
 use self::node::PacketCounts;
 pub(crate) use self::node::Traffic;
@@ -38,6 +40,7 @@ pub(crate) struct Sampler {
     packets: Option<PacketCounts>,
     /// Each rank's memory cgroups.
     cgroups: HashMap<ProcessId, Vec<Cgroup>>,
+    cpu_times: HashMap<ProcessId, CpuTimeMeter>,
     memory: HashMap<ProcessId, MemoryMeter>,
     /// Whether a kill from before the first look is reported.
     pub counts_earlier_kills: bool,
@@ -84,6 +87,7 @@ impl Sampler {
             taken: None,
             packets: None,
             cgroups: HashMap::new(),
+            cpu_times: HashMap::new(),
             memory: HashMap::new(),
             counts_earlier_kills: false,
         }
@@ -99,6 +103,7 @@ impl Sampler {
         self.taken = Some(Instant::now());
         let is_there = |id: &ProcessId| ranks.iter().any(|rank| rank.pid() == id.pid);
         self.cgroups.retain(|id, _| is_there(id));
+        self.cpu_times.retain(|id, _| is_there(id));
         self.memory.retain(|id, _| is_there(id));
         let mut samples: Vec<_> = ranks.into_iter().map(|rank| self.sample(rank, &before, gpus)).collect();
         let runnable = LazyCell::new(|| company::runnable(&self.table));
@@ -114,7 +119,8 @@ impl Sampler {
     fn sample(&mut self, mut rank: RunningRank, before: &EarlierLook, gpus: &GpuUse) -> Sample {
         let ThreadUse { busy, busy_times, ran_by_process } = self.thread_use(&rank, before);
         let busiest = ran_by_process.iter().max_by_key(|&(pid, ran)| (*ran, *pid)).map_or(rank.pid(), |(&pid, _)| pid);
-        let ran = ran_by_process.into_values().reduce(Duration::saturating_add);
+        let threads_ran = ran_by_process.into_values().reduce(Duration::saturating_add);
+        let ran = self.cpu_times.entry(rank.processes[0].id()).or_default().read(&rank.processes, threads_ran);
         let was_given_gpus = exported::outer_vendor(&rank.env).is_some();
         let may_use_gpus =
             was_given_gpus || !self.node.gpus.is_empty() && !rank.given.as_ref().is_some_and(|it| it.is_cpu_rank);
