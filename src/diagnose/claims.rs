@@ -17,7 +17,7 @@ use crate::report::output::{self, cell};
 /// How many characters of a command line the tables show.
 const COMMAND_WIDTH: usize = 60;
 
-/// docs/reference/sharing-gpus.md describes each key.
+/// docs/reference/json.md describes each key.
 #[derive(Serialize)]
 struct Report {
     gpus: Vec<Gpu>,

@@ -58,7 +58,7 @@ struct JobStacks {
     groups: Grouping,
 }
 
-/// docs/reference/watching.md describes each key.
+/// docs/reference/json.md describes each key.
 #[derive(Serialize)]
 struct Row {
     job: String,

@@ -1,6 +1,6 @@
 //! The records of `--watch-log`. The watcher writes each as a line of JSON, and `audit` reads them.
 //!
-//! docs/reference/watching.md describes each key. Logs of 0.2.0 have only [`Usage`] lines, without the keys that have a default here.
+//! docs/reference/json.md describes each key. Logs of 0.2.0 have only [`Usage`] lines, without the keys that have a default here.
 
 use std::time::{Duration, UNIX_EPOCH};
 

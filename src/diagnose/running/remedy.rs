@@ -40,6 +40,6 @@ pub(crate) fn of(code: Code) -> &'static str {
             "Lower its number of threads or workers (OMP_NUM_THREADS, OPENBLAS_NUM_THREADS, MKL_NUM_THREADS), or ask for \
              more cores."
         }
-        _ => "See this code in the manual's page on warnings.",
+        _ => "See this code in the manual's page on codes.",
     }
 }

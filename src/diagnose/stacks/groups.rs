@@ -42,7 +42,7 @@ pub(crate) struct Grouping {
     started: Option<usize>,
 }
 
-/// docs/reference/watching.md describes each key.
+/// docs/reference/json.md describes each key.
 #[derive(Serialize)]
 struct Group {
     ranks: String,

@@ -11,7 +11,7 @@ use super::runner::{Failure, FailureKind, Record, Run, Stop};
 use super::statistics::{self, Gain};
 use crate::model::Warning;
 
-/// docs/reference/trials.md describes each key.
+/// docs/reference/json.md describes each key.
 #[derive(Serialize)]
 pub(super) struct Report<'a> {
     trials: Vec<Trial<'a>>,
