@@ -30,9 +30,9 @@ fn assert_replaces(
     libraries: &[&str],
     expected: &[(&str, &str)],
 ) {
-    let page = page("users/wrapper-scripts.md");
+    let page = page("docs/users/wrapper-scripts.md");
     let sandbox = Sandbox::new();
-    let line = blocks(page.split_once(&format!("## {heading}")).unwrap().1, "sh").next().unwrap();
+    let line = blocks(page.split_once(&format!("## {heading}")).unwrap().1).remove(0).text;
     build(&mut Tree::at(sandbox.path("t")));
     for name in ["srun", "flux", "mpirun", "mpiexec"] {
         sandbox.script(name, LAUNCHER);
