@@ -207,7 +207,9 @@ impl<'a> Search<'a> {
             (None, Some(own)) if child.is_some_and(|child| child.name.eq_ignore_ascii_case(name)) => read_layer(own),
             _ => {
                 let known = self.files.iter().map(|(name, _)| name.as_str());
-                Err(Error::unknown("profile", name, known.chain(built_in::ALL.iter().map(|profile| profile.name))))
+                // The shared parts are there to be extended, and are no choice for `--profile`.
+                let built_in = built_in::ALL.iter().filter(|profile| child.is_some() || !profile.shared);
+                Err(Error::unknown("profile", name, known.chain(built_in.map(|profile| profile.name))))
             }
         }
     }

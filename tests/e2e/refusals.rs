@@ -51,6 +51,7 @@ fn a_mistyped_command_is_suggested_only_where_no_such_program_exists() {
 fn options_that_make_no_sense() {
     for (options, phrase) in [
         ("-p fronteir", "did you mean `frontier`?"),
+        ("-p leonardo", "tuolumne, tursa."),
         ("-p ./nosuch.toml", "No such file"),
         ("--with pytroch", "did you mean `pytorch`?"),
         ("--without nosuch", "unknown set `nosuch`"),
