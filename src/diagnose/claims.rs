@@ -170,7 +170,10 @@ impl Report {
             self.waiting.iter().map(|it| [it.gpus.to_string()].iter().chain(&it.task.cells()).map(cell).collect());
         format!(
             "{held}\n{}",
-            output::table(&["GPUs", "waiting, the earliest first", "user", "age", "share", "command"], waiters)
+            output::table(
+                &["GPUs wanted", "waiting task, the earliest first", "user", "age", "share", "command"],
+                waiters
+            )
         )
     }
 }

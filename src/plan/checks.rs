@@ -176,8 +176,8 @@ impl Planner<'_> {
         };
         let ranks: IdSet<LocalRank> = far.iter().map(|placement| placement.local_rank).collect();
         Some(format!(
-            "local ranks {ranks} run on CPUs far from their GPU. For example, local rank {} has CPUs {} (NUMA {}) and \
-             GPU {} (NUMA {}). {remedy}",
+            "these local ranks run on CPUs far from their GPU: {ranks}. Local rank {} has CPUs {} (NUMA {}) and GPU {} \
+             (NUMA {}). {remedy}",
             first.local_rank,
             first.cpus,
             self.node.numa_of(&first.cpus),

@@ -34,7 +34,9 @@ pub(super) fn of(launch: &Launch) -> Option<String> {
     }
     let evidence = match &script.sign {
         Some(Sign { choice: GpuChoice::DeviceZero, place }) => format!(" (as {place} suggests)"),
-        _ if script.files_read > 0 => format!(" (no sign in {})", count(script.files_read, "file")),
+        _ if script.files_read > 0 => {
+            format!(" (gpurun read {}, and saw no GPU chosen there)", count(script.files_read, "file"))
+        }
         _ if script.is_script => " (no file of it was read)".into(),
         _ => String::new(),
     };

@@ -52,7 +52,7 @@ impl<'a> Recognised<'a> {
             if self.wrappers.is_empty() { String::new() } else { format!(" behind {}", join(&self.wrappers, ", ")) };
         let known = self.known_as.map_or("unknown to gpurun".into(), |key| format!("known as {key}"));
         let changes = if self.changes.is_empty() {
-            "the defaults apply".into()
+            "it is placed like any other program".into()
         } else {
             format!("it {}", self.changes.join("; it "))
         };

@@ -54,7 +54,7 @@ fn the_failing_worker_of_recorded_torchrun_jobs_is_named() {
         ("raise", "localhost", &["in load", "> [rank3]: BadShard: shard 3 is empty"][..]),
         ("early-tee", "localhost", &["> [default3]:BadShard"]),
         ("crash", "localhost", &["SIGSEGV"]),
-        ("srun-l", "n2", &["> 1: [rank3]: BadShard", "one of the 2 nodes", "--exclude=n2"]),
+        ("srun-l", "n2", &["> 1: [rank3]: BadShard", "Of the 2 nodes that the log names, only n2", "--exclude=n2"]),
     ] {
         let ran = run(&format!(r#"gpurun explain "$REPOSITORY/tests/data/failed/torchrun-{name}.log""#));
         let opening = ran.quiet().split("\n\n").next().unwrap();

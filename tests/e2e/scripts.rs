@@ -194,7 +194,7 @@ fn plan_and_report_say_what_was_assumed_and_what_to_give_otherwise() {
     for (arguments, phrases) in [
         ("-- true", &["true is assumed to take device 0, so", "give --visible all"][..]),
         ("-- python zero.py", &["(as zero.py:2 suggests)"]),
-        ("-- python plain.py", &["(no sign in 1 file)"]),
+        ("-- python plain.py", &["(gpurun read 1 file, and saw no GPU chosen there)"]),
         ("-- python absent.py", &["(no file of it was read)"]),
         ("-n 1 -- true", &["it keeps all 4 GPUs", "assumed to use all 4 GPUs", "give --gpus-per-rank 1"]),
         ("-n 2 -- ./job.sh", &["starts workers (job.sh:2)"]),

@@ -34,7 +34,7 @@ const CHECKS: [Check; 6] = [
     Check {
         code: Code::GpuShared,
         noun: "GPU",
-        fault: "used by at least two more ranks than another GPU on the node",
+        fault: "shared, while another GPU has at least two ranks fewer",
         remedy: "Ask for GPUs by the node, without --gpu-bind, and launch through gpurun. A rank that \
                  sees the same several GPUs as another is taken to use the first; if the program \
                  chooses by local rank, give gpurun --visible all.",

@@ -13,8 +13,8 @@ pub(crate) fn of(code: Code) -> &'static str {
             "Turn the program's own pinning off (GROMACS: -pin off), and drop any taskset or numactl after gpurun."
         }
         Code::CoresShared => {
-            "Launch through gpurun, ask for at least a core for each thread (Slurm: -c), and turn the program's own \
-             pinning off."
+            "Ask for at least a core for each thread (Slurm: -c), turn the program's own pinning off, and launch \
+             through gpurun if you do not yet."
         }
         Code::GpuBusy => {
             "If that process was left behind, end it or tell the administrator. On a machine without a scheduler, give \

@@ -109,8 +109,8 @@ impl FirstFailure {
             );
         } else if let [host] = &self.exclude[..] {
             text += &format!(
-                "All first failures are on {host}, one of the {} that the log names. Unless the message points to the \
-                 program, resubmit without that node:\n{}",
+                "Of the {} that the log names, only {host} failed first. If the message above is not about your \
+                 program or its input, that node may be faulty. To resubmit without it:\n{}",
                 count(self.nodes, "node"),
                 exclude::options([host.as_str()])
             );

@@ -89,7 +89,7 @@ impl StallGuard {
                 (Verdict::Unseen, _) if is_unseen => {}
                 (Verdict::Unseen, _) => {
                     is_unseen = true;
-                    self.cannot_guard(why_unseen, "Check the path in --stall-file.");
+                    self.cannot_guard(why_unseen, "Check --stall-file, or create the file before the launch.");
                 }
                 (Verdict::Stalled, Some(ranks)) => {
                     stalls += 1;
