@@ -8,7 +8,10 @@ local sites = pathJoin(prefix:match("^(.*)/") .. "/", "gpurun-profiles")
 local own = pathJoin(prefix, "etc/gpurun/profiles")
 
 prepend_path("PATH", pathJoin(prefix, "bin"))
-prepend_path("MANPATH", pathJoin(prefix, "share/man"))
+-- Without MANPATH, man finds these pages through PATH. Setting it then would hide the system's own.
+if (os.getenv("MANPATH") or "") ~= "" then
+    prepend_path("MANPATH", pathJoin(prefix, "share/man"))
+end
 for _, profiles in ipairs({ sites, own }) do
     prepend_path("GPURUN_PROFILE_PATH", profiles)
     -- The site's default. Without one, gpurun detects the site.

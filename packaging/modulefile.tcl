@@ -13,7 +13,10 @@ set sites [file join [file dirname $prefix] gpurun-profiles]
 set own $prefix/etc/gpurun/profiles
 
 prepend-path PATH $prefix/bin
-prepend-path MANPATH $prefix/share/man
+# Without MANPATH, man finds these pages through PATH. Setting it then would hide the system's own.
+if {[info exists env(MANPATH)] && $env(MANPATH) ne ""} {
+    prepend-path MANPATH $prefix/share/man
+}
 foreach profiles [list $sites $own] {
     prepend-path GPURUN_PROFILE_PATH $profiles
     # The site's default. Without one, gpurun detects the site.
