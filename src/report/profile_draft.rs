@@ -53,7 +53,8 @@ description = {description}
 [launch]
 # Which launcher do they use: "slurm", "flux" or "pals"?
 {launcher}
-# Does `srun -c` count each "core" or each "thread"? It is cores if `srun -n1 -c2 gpurun where` shows two of those.
+# Does `srun -c` count each "core" or each "thread"? It is "core" if `srun -n1 -c2 gpurun where` shows two cores.
+# Without SMT, both mean the same.
 {cpu_unit}
 
 [placement]
