@@ -21,6 +21,8 @@ fn follow_with(mpirun: &str, changes: &[(&str, &str)]) {
     require!(needs::time(), needs::two_cpus(), needs::programs(mpirun));
     require!(needs::that(our_cpus().contains(&0), "CPU 0, to which the tutorial's script binds"));
     let sandbox = Sandbox::new();
+    let has_no_devices = sandbox.run("gpurun where").ok().contains(" node-gpus=0 nics=- ");
+    require!(needs::that(has_no_devices, "a machine without a GPU or a fabric, as the tutorial's output shows"));
     for name in ["bin/mpirun", "bin/mpiexec"] {
         sandbox.script(name, &format!(r#"exec {mpirun} "$@""#));
     }
