@@ -106,6 +106,8 @@ mod tests {
         let bare = Command::new(GREP[0]).args(&GREP[1..]).output().unwrap();
         let said = String::from_utf8(ran.stderr);
         assert!(ran.status.success() && ran.stdout.ends_with(&bare.stdout));
-        assert!(said.unwrap().contains("[not-placed]: gpurun hit an error, so the program runs with"));
+        let warning = "[not-placed]: gpurun hit an error, so the program runs with the launcher's CPU affinity, GPUs and \
+                       environment unchanged: gpurun has a bug";
+        assert!(said.unwrap().contains(warning));
     }
 }
