@@ -101,12 +101,16 @@ fn a_broken_profile_is_refused_with_its_place_and_a_remedy() {
     sandbox.run("gpurun -p /dev/zero -- echo started").refused(125, &["1 MiB"]);
 }
 
+fn built_in_profiles() -> impl Iterator<Item = std::path::PathBuf> {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/site-configs")).unwrap();
+    files.map(|file| file.unwrap().path()).filter(|path| path.is_file())
+}
+
 #[test]
 fn the_list_says_which_profiles_only_follow_another() {
     let listed = run("gpurun profile list");
-    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/site-configs")).unwrap();
     let mut followers = 0;
-    for path in files.map(|file| file.unwrap().path()).filter(|path| path.is_file()) {
+    for path in built_in_profiles() {
         let profile: toml::Table = std::fs::read_to_string(&path).unwrap().parse().unwrap();
         if profile.keys().all(|key| ["format", "description", "extends", "detect"].contains(&key.as_str())) {
             let name = path.file_stem().unwrap().to_str().unwrap();
@@ -122,8 +126,7 @@ fn the_list_says_which_profiles_only_follow_another() {
 fn every_built_in_profile_is_listed_plans_without_a_warning_and_shows_as_itself() {
     let sandbox = Sandbox::new();
     let listed = run("gpurun profile list");
-    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/site-configs")).unwrap();
-    for path in files.map(|file| file.unwrap().path()).filter(|path| path.is_file()) {
+    for path in built_in_profiles() {
         let name = path.file_stem().unwrap().to_str().unwrap();
         assert_has(listed.quiet(), &[&format!("\n{name} ")]);
         sandbox.run(&format!("gpurun profile check {name}; gpurun profile show {name} >{name}.toml")).quiet();
